@@ -1,0 +1,6 @@
+"""Train, simulate, validate, quantise and export spiking neural networks."""
+
+import lazy_loader
+
+# The public names stand in __init__.pyi. Each loads on first use, so importing eventsnn costs next to nothing.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

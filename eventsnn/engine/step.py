@@ -1,0 +1,166 @@
+"""One step of one neuron. This is the only place where the dynamics are written.
+
+The engine, the trainer's backward pass and the exports all come from tracing `step`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from eventsnn.engine.trace import Value, detach, floor, flush, maximum, minimum, surrogate, tanh, where
+from eventsnn.model import Arithmetic
+
+Values = Mapping[str, Value]
+
+
+@dataclass(frozen=True)
+class Form:
+    """Which parts of the step a population uses. Populations of one form share their compiled kernels."""
+
+    arithmetic: Arithmetic | None = None
+    activation: str | None = None  # set for a Rate population, to which nothing below applies
+    receptors: tuple[int, ...] = ()  # those that receive anything
+    currents: tuple[int, ...] = ()  # those of them whose current outlasts the step
+    jumps: bool = False  # whether anything arrives on receptor "v"
+    spiking: bool = False
+    fire: str = ">"
+    reset: str = "value"
+    max_spikes: int = 1
+    refractory: bool = False
+    adaptive: bool = False
+    floored: bool = False
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The sums of what arrives in a step, one a receptor."""
+        return (*(f"x{k}" for k in self.receptors), *["xv"] * self.jumps)
+
+    @property
+    def state(self) -> tuple[str, ...]:
+        """`wait` counts the steps that a neuron is still refractory. It is always an int32."""
+        if self.activation:
+            return ()
+        return ("v", *(f"i{k}" for k in self.currents), *["w"] * self.adaptive, *["wait"] * self.refractory)
+
+    @property
+    def binary(self) -> bool:
+        """Whether all that it sends is 0 or 1."""
+        return self.spiking and self.max_spikes == 1
+
+
+class _Float:
+    def widen(self, value: Value) -> Value:
+        return value
+
+    def decay(self, value: Value, factor: Value) -> Value:
+        return value * factor
+
+    def bound(self, value: Value) -> Value:
+        return value
+
+    def settle(self, value: Value) -> Value:
+        return flush(value)
+
+    def gains(self, x: Value, kept: Value | None, gain: Value) -> tuple[Value, Value]:
+        current = x if kept is None else flush(kept + x)
+        return current, gain * current
+
+    def whole_drops(self, excess: Value, drop: Value, strict: bool) -> Value:
+        return -floor(-excess / drop) if strict else floor(excess / drop) + 1
+
+
+@dataclass
+class _Integer:
+    arithmetic: Arithmetic
+
+    def widen(self, value: Value) -> Value:
+        return value.astype(np.int64)
+
+    def decay(self, value: Value, factor: Value) -> Value:
+        bits, rounding = self.arithmetic.decay_bits, self.arithmetic.rounding
+        if rounding == "zero":
+            return value * factor / 2**bits
+        return (value * factor + 2 ** (bits - 1) if rounding == "nearest" else value * factor) >> bits
+
+    def bound(self, value: Value) -> Value:
+        limit = 2 ** (self.arithmetic.state_bits - 1)
+        return minimum(maximum(value, -limit), limit - 1)
+
+    settle = bound
+
+    def gains(self, x: Value, kept: Value | None, gain: Value) -> tuple[Value, Value]:
+        # The gain comes before the decay, so that the current has the voltage's resolution.
+        current = self.bound(gain * x if kept is None else kept + gain * x)
+        return current, current
+
+    def whole_drops(self, excess: Value, drop: Value, strict: bool) -> Value:
+        return (excess - 1 if strict else excess) / drop + 1
+
+
+def step(form: Form, coefficients: Values, state: Values, inputs: Values) -> tuple[Value, dict[str, Value]]:
+    """Return what the neuron sends and its next state. What it sends never depends on ``inputs["xv"]``."""
+    if form.activation:
+        return _activate(form.activation, sum(inputs.values(), coefficients["c"])), {}
+
+    maths = _Integer(form.arithmetic) if form.arithmetic else _Float()
+    p, old, x = (
+        {name: maths.widen(value) for name, value in group.items()} for group in (coefficients, state, inputs)
+    )
+    new: dict[str, Value] = {}
+
+    v = maths.decay(old["v"], p["b"])
+    for k in form.receptors:
+        kept = maths.decay(old[f"i{k}"], p[f"a{k}"]) if k in form.currents else None
+        new[f"i{k}"], rise = maths.gains(x[f"x{k}"], kept, p[f"g{k}"])
+        v = v + rise
+    v = maths.settle(v + p["c"])
+    if form.floored:
+        v = maximum(v, p["v_min"])
+    if form.refractory:
+        resting = old["wait"] > 0
+        v = where(resting, old["v"], v)
+
+    sent = v
+    if form.spiking:
+        threshold = p["threshold"]
+        if form.adaptive:
+            new["w"] = maths.decay(old["w"], p["rho"])
+            threshold = threshold + new["w"]
+        fired = v > threshold if form.fire == ">" else v >= threshold
+        if form.refractory:
+            fired = fired & ~resting
+        spikes = fired.astype(v.dtype)
+        if form.max_spikes > 1:
+            drops = maths.whole_drops(detach(v - threshold), detach(p["v_drop"]), form.fire == ">")
+            spikes = where(fired, minimum(maximum(drops, 1), form.max_spikes), 0)
+        sent = surrogate(spikes, v - threshold)
+        if form.refractory:
+            sent = where(resting, 0, sent)
+
+    if form.jumps:
+        jumped = maths.bound(v + p["gv"] * x["xv"])
+        # As in Brian2, a refractory period begins with the spike itself.
+        v = where(resting | (fired & (p["refractory"] > 0)), v, jumped) if form.refractory else jumped
+
+    if form.spiking:
+        # The reset uses `spikes`, which has no derivative: a surrogate through it destabilises training.
+        if form.reset == "value":
+            v = where(fired, p["v_reset"], v)
+        elif form.reset == "subtract":
+            v = maths.bound(v - spikes * p["v_drop"])
+        if form.adaptive:
+            new["w"] = maths.settle(new["w"] + sent * p["adaptation"])
+        if form.refractory:
+            new["wait"] = maximum(where(fired, p["refractory"], old["wait"]) - 1, 0)
+    new["v"] = v
+    return sent.astype(state["v"].dtype), {name: new[name].astype(state[name].dtype) for name in form.state}
+
+
+def _activate(activation: str, x: Value) -> Value:
+    if activation == "relu":
+        return maximum(x, 0)
+    if activation == "sigmoid":
+        return 0.5 * tanh(0.5 * x) + 0.5
+    # A softmax spans the population, so whoever runs the step applies it to what is returned here.
+    return tanh(x) if activation == "tanh" else x

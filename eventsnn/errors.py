@@ -1,0 +1,29 @@
+"""What a user can get wrong. Each message names the object, the value, what is allowed and the remedy."""
+
+
+class Error(Exception):
+    """The base of every error that eventsnn raises on purpose."""
+
+
+class ModelError(Error, ValueError):
+    """A network, or a part of one, is impossible."""
+
+
+class DataError(Error, ValueError):
+    """Input, samples or labels do not fit the network or hold impossible values."""
+
+
+class SettingError(Error, ValueError):
+    """An argument, a command-line option or a scenario key is wrong."""
+
+
+class FileError(Error):
+    """A file is missing, damaged, of another kind, or cannot be written."""
+
+
+class UnsupportedError(Error):
+    """The network is sound, but this operation has no meaning for it or cannot be exact."""
+
+
+class TrainingError(Error):
+    """Training cannot go on."""

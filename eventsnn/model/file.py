@@ -1,0 +1,95 @@
+"""The stored form of a `Part`: a safetensors file whose header describes the part in JSON."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from scipy import sparse
+
+from eventsnn.checks import Array
+from eventsnn.errors import FileError
+from eventsnn.files import PathLike, write_atomically
+from eventsnn.model.part import Part
+
+VERSION = 1
+
+Stored = TypeVar("Stored", bound=Part)
+
+
+def write(part: Part, path: PathLike) -> Path:
+    arrays: dict[str, Array] = {}
+
+    def describe(value: Any) -> Any:
+        if isinstance(value, Part):
+            described = {field.name: describe(getattr(value, field.name)) for field in fields(value)}
+            return {"kind": type(value).__name__, "fields": described}
+        if sparse.issparse(value):
+            return {"csr": describe((value.data, value.indices, value.indptr)), "shape": value.shape}
+        if isinstance(value, np.ndarray):
+            name = str(len(arrays))
+            arrays[name] = np.asarray(value, value.dtype.newbyteorder("="), order="C")
+            return {"array": name}
+        if isinstance(value, Mapping):
+            return {"map": {key: describe(item) for key, item in value.items()}}
+        if isinstance(value, tuple | list):
+            return [describe(item) for item in value]
+        return value.item() if isinstance(value, np.generic) else value
+
+    # One metadata entry, because safetensors writes several in no fixed order.
+    header = json.dumps({"version": VERSION, "content": describe(part)})
+    return write_atomically(path, safetensors.numpy.save(arrays, {"eventsnn": header}))
+
+
+def read(path: PathLike, kind: type[Stored]) -> Stored:
+    """Read a part of this kind. Its constructor checks it, as it does one built in code."""
+    if not Path(path).is_file():
+        raise FileError(f"There is no file {path}. Check the path.")
+    try:
+        with safetensors.safe_open(path, framework="numpy") as stored:
+            header = json.loads((stored.metadata() or {})["eventsnn"])
+            if header["version"] != VERSION:
+                raise FileError(
+                    f"{path} has format version {header['version']!r}, and this eventsnn reads up to {VERSION}. "
+                    "Upgrade eventsnn."
+                )
+            arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+        part = _build(header["content"], arrays)
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error}.") from error
+    except (
+        safetensors.SafetensorError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
+        raise FileError(
+            f"{path} is damaged, cut short or not an eventsnn file ({error}). Save or copy it again."
+        ) from error
+    if not isinstance(part, kind):
+        raise FileError(f"{path} holds a {type(part).__name__}, not a {kind.__name__}.")
+    return part
+
+
+def _build(value: Any, arrays: dict[str, Array]) -> Any:
+    match value:
+        case {"kind": kind, "fields": described}:
+            return Part.kinds[kind](**{name: _build(item, arrays) for name, item in described.items()})
+        case {"csr": parts, "shape": shape}:
+            return sparse.csr_array(_build(parts, arrays), shape=tuple(shape))
+        case {"array": name}:
+            # Each array serves once, so that a small file cannot describe a huge network.
+            array = arrays.pop(name)
+            array.flags.writeable = False
+            return array
+        case {"map": items}:
+            return {key: _build(item, arrays) for key, item in items.items()}
+        case list():
+            return tuple(_build(item, arrays) for item in value)
+    return value

@@ -1,0 +1,222 @@
+"""The network: a graph of populations and projections, with all that turns a raw sample into an answer."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import one_of, real_number, require
+from eventsnn.errors import ModelError
+from eventsnn.files import PathLike
+from eventsnn.model import file
+from eventsnn.model.encoders import Encoder, Scaling
+from eventsnn.model.integer import Arithmetic, IntegerLIF, require_width
+from eventsnn.model.part import Part
+from eventsnn.model.populations import LIF, Input, Rate
+from eventsnn.model.projections import Background, Projection
+from eventsnn.model.timing import MAX_DELAY_STEPS, MAX_REFRACTORY_STEPS, delay_steps
+
+Population = Input | LIF | Rate | IntegerLIF
+
+READOUTS = ("count", "mean", "peak", "final")
+
+
+class Populations(dict[str, Population]):
+    """A dictionary that refuses changes, which would bypass the network's checks."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("A network does not change. Make another with network.replace(populations=...).")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Populations, (dict(self),)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network(Part):
+    """A directed graph of named populations and projections. It may have cycles, and never changes.
+
+    Parameters
+    ----------
+    dt
+        The length of a step, in ms.
+    output
+        The population whose activity is the answer. By default the last one.
+    encoder, scaling
+        What turns raw samples into input, for `predict`, `evaluate` and `train`.
+    readout
+        How the output's activity over time becomes one score a neuron: its sum (``"count"``), ``"mean"``,
+        ``"peak"`` or ``"final"`` value. By default the count of a spiking output, else the mean.
+    classes
+        A name for each output neuron.
+    arithmetic
+        The widths and rounding of a quantised network; ``None`` for a float one.
+    """
+
+    populations: Mapping[str, Population]
+    projections: Sequence[Projection] = ()
+    _: KW_ONLY
+    dt: float = 1.0
+    background: Sequence[Background] = ()
+    output: str = ""
+    encoder: Encoder | None = None
+    scaling: Scaling | None = None
+    readout: str = ""
+    classes: Sequence[str] | None = None
+    arithmetic: Arithmetic | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.populations, Mapping) or not self.populations:
+            raise ModelError("Network populations must be a dictionary of at least one population, by name.")
+        for name, kind in (("projections", Projection), ("background", Background)):
+            parts = getattr(self, name)
+            if not isinstance(parts, list | tuple) or not all(isinstance(part, kind) for part in parts):
+                raise ModelError(f"Network {name} must be a list of es.{kind.__name__}.")
+            self._set(**{name: tuple(parts)})
+        for name, base in (("encoder", Encoder), ("scaling", Scaling), ("arithmetic", Arithmetic)):
+            if not isinstance(getattr(self, name), base | None):
+                raise ModelError(
+                    f"Network {name} is {getattr(self, name)!r}. Give an es.{base.__name__} or None."
+                )
+        self._set(
+            dt=real_number("Network dt", self.dt, 0, above=True), populations=Populations(self.populations)
+        )
+        for name, population in self.populations.items():
+            self._check_population(name, population)
+        for projection in self.projections:
+            self._check_projection(projection)
+        for noise in self.background:
+            self._check_receptor(noise)
+            if self.arithmetic is not None:
+                raise ModelError(f"{noise.label}: an integer network takes no background. Use an Input.")
+        self._check_cycles()
+        self._check_ends()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the `Input` populations."""
+        return tuple(name for name, population in self.populations.items() if isinstance(population, Input))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """What it runs in by default: int32 if quantised, float32 if all its weights are, else float64."""
+        if self.arithmetic is not None:
+            return np.dtype(np.int32)
+        single = {projection.weights.dtype for projection in self.projections} == {np.dtype(np.float32)}
+        return np.dtype(np.float32 if single else np.float64)
+
+    def save(self, path: PathLike) -> Path:
+        """Write the network to an ``.esnn`` file, which `load` reads."""
+        return file.write(self, path)
+
+    def _check_population(self, name: Any, population: Any) -> None:
+        what = f"Population {name!r}"
+        if not isinstance(name, str) or not re.fullmatch(r"[^.\x00-\x1f]{1,200}", name):
+            raise ModelError(f"{what}: a name is 1 to 200 printable characters without a dot.")
+        allowed = (Input, LIF, Rate) if self.arithmetic is None else (Input, IntegerLIF)
+        if not isinstance(population, allowed):
+            raise ModelError(
+                f"{what} is a {type(population).__name__}. {'An integer' if self.arithmetic else 'A float'} "
+                f"network holds {', '.join(kind.__name__ for kind in allowed)}."
+            )
+        if isinstance(population, IntegerLIF) and self.arithmetic is not None:
+            population.check_widths(what, self.arithmetic)
+        if not isinstance(population, LIF):
+            return
+        rest = population.refractory
+        limit = MAX_REFRACTORY_STEPS
+        require(f"{what}: refractory", rest, rest <= limit * self.dt, f"It must be at most {limit:,} steps.")
+        if population.method == "euler":
+            taus = [("tau_mem", population.tau_mem), *(("tau_syn", tau) for tau in population.tau_syn)]
+            taus += [("tau_adapt", population.tau_adapt)] if population.adaptation.any() else []
+            rule = f"Euler's method overshoots below dt={self.dt:g} ms. Use method='exact', or lower dt."
+            for field, tau in taus:
+                require(f"{what}: {field}", tau, (tau == 0) | (tau >= self.dt), rule)
+
+    def _check_receptor(self, part: Projection | Background) -> None:
+        target = self.populations[one_of(f"{part.label}: target", part.target, self.populations)]
+        if not target.receptors:
+            raise ModelError(f"{part.label}: an Input receives nothing. Choose another target.")
+        if part.receptor not in target.receptors:
+            raise ModelError(
+                f"{part.label}: receptor is {part.receptor!r}, but {part.target!r} has "
+                f"{', '.join(map(repr, target.receptors))}. A tuple as tau_syn gives a LIF more receptors."
+            )
+
+    def _check_projection(self, projection: Projection) -> None:
+        what, dt = projection.label, self.dt
+        one_of(f"{what}: source", projection.source, self.populations)
+        self._check_receptor(projection)
+        shape = (self.populations[projection.source].size, self.populations[projection.target].size)
+        if projection.weights.shape != shape:
+            hint = " Transpose them." if projection.weights.shape == shape[::-1] else ""
+            raise ModelError(
+                f"{what}: weights have shape {projection.weights.shape}. "
+                f"They must be [source, target] = {shape}.{hint}"
+            )
+        delays = projection.delays
+        rule = f"It must be at most {MAX_DELAY_STEPS:,} steps of dt={dt:g} ms."
+        require(f"{what}: delay", delays, delays <= MAX_DELAY_STEPS * dt, rule)
+        rule = (
+            f"That rounds to 0 steps at dt={dt:g} ms, and a positive delay must last at least one step. "
+            f"Set delay={dt:g} or delay=0, or lower dt."
+        )
+        require(f"{what}: delay", delays, (delays == 0) | (delay_steps(delays, dt) > 0), rule)
+        if self.arithmetic is not None:
+            require_width(f"{what}: weights", projection.values, self.arithmetic.weight_bits)
+            if projection.bias is not None:
+                require_width(f"{what}: bias", projection.bias, 32)
+
+    def _check_cycles(self) -> None:
+        order: TopologicalSorter[str] = TopologicalSorter()
+        for projection in self.projections:
+            if projection.receptor != "v" and not projection.delays.all():
+                order.add(projection.target, projection.source)
+        try:
+            order.prepare()
+        except CycleError as error:
+            raise ModelError(
+                f"The cycle {' -> '.join(map(repr, error.args[1]))} has no delay, so none of it can go first. "
+                f"Give one of its projections delay={self.dt:g}, or receptor='v'."
+            ) from None
+
+    def _check_ends(self) -> None:
+        self._set(
+            output=one_of("Network output", self.output or list(self.populations)[-1], self.populations)
+        )
+        output = self.populations[self.output]
+        default = "count" if output.spiking else "mean"
+        self._set(readout=one_of("Network readout", self.readout or default, READOUTS))
+        if self.classes is not None:
+            self._set(classes=tuple(map(str, self.classes)))
+            if len(self.classes) != output.size:
+                raise ModelError(
+                    f"Network classes has {len(self.classes)} names, but the output {self.output!r} has "
+                    f"{output.size} neurons. Give one name for each."
+                )
+        if self.encoder is None and self.scaling is None:
+            return
+        if len(self.inputs) != 1:
+            raise ModelError(
+                f"An encoder or scaling needs exactly one Input; this network has {len(self.inputs)}."
+            )
+        size = self.populations[self.inputs[0]].size
+        features = self.encoder.features(size) if self.encoder else size
+        for values in (self.scaling.offset, self.scaling.scale) if self.scaling else ():
+            if values.shape not in ((), (features,)):
+                raise ModelError(
+                    f"Network scaling is for {values.size} features, but a sample has {features}."
+                )
+
+    def __repr__(self) -> str:
+        lines = [f"{name}: {population!r}" for name, population in self.populations.items()]
+        lines += map(
+            repr, (*self.projections, *self.background, *filter(None, (self.encoder, self.arithmetic)))
+        )
+        head = f"Network(dt={self.dt:g} ms, output={self.output!r}, readout={self.readout!r})"
+        return "\n  ".join([head, *lines])

@@ -1,0 +1,175 @@
+"""What carries input to a population: projections from other populations, and background noise."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from eventsnn.checks import Array, finite, frozen, numbers, real_number, require, whole_number
+from eventsnn.errors import ModelError
+from eventsnn.model.conv import Conv
+from eventsnn.model.part import Part
+from eventsnn.model.populations import per_neuron
+
+
+def _with_pattern(data: Array, pattern: sparse.csr_array) -> sparse.csr_array:
+    return sparse.csr_array(
+        (frozen(data), frozen(pattern.indices), frozen(pattern.indptr)), shape=pattern.shape
+    )
+
+
+def _checked_sparse(what: str, matrix: Any) -> sparse.csr_array:
+    """Return a read-only CSR array with sorted rows, in which repeated entries are summed."""
+    try:
+        if matrix.format in ("csr", "csc", "bsr"):
+            # SciPy trusts these formats' indices, and so do our kernels.
+            type(matrix)(matrix).check_format(full_check=True)
+        matrix = sparse.csr_array(matrix)
+    except ValueError as error:
+        raise ModelError(f"{what} is not a sound sparse matrix: {error}.") from error
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    finite(f"{what}.data", matrix.data)
+    return _with_pattern(matrix.data, matrix)
+
+
+def _checked_receptor(what: str, receptor: Any) -> int | str:
+    return (
+        "v"
+        if isinstance(receptor, str) and receptor == "v"
+        else whole_number(f"{what} receptor", receptor, 0)
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Projection(Part):
+    """Synapses from one population to another, or to itself.
+
+    Parameters
+    ----------
+    weights
+        ``[source, target]``: a NumPy array, a SciPy sparse array or a `Conv`.
+    delay
+        In ms, rounded to the nearest step: one number, or an array shaped like the weights.
+    receptor
+        The index of the target's synaptic current, or ``"v"`` to add straight to its voltage.
+    bias
+        Added to the receptor's input at every step: one number, or one for each target neuron.
+    """
+
+    source: str
+    target: str
+    weights: Any
+    _: KW_ONLY
+    delay: Any = 0
+    receptor: int | str = 0
+    bias: Any = None
+
+    def __post_init__(self) -> None:
+        weights, what = self.weights, f"{self.label}: weights"
+        if not isinstance(weights, Conv) and not sparse.issparse(weights):
+            weights = frozen(finite(what, weights))
+        if len(weights.shape) != 2:
+            raise ModelError(f"{what} have shape {weights.shape}. They must be [source, target].")
+        self._set(weights=_checked_sparse(what, weights) if sparse.issparse(weights) else weights)
+        self._set(delay=self._checked_delay(), receptor=_checked_receptor(f"{self.label}:", self.receptor))
+        if self.bias is not None:
+            self._set(bias=per_neuron(f"{self.label}: bias", self.bias, weights.shape[1]))
+
+    def _checked_delay(self) -> Any:
+        what, weights = f"{self.label}: delay", self.weights
+        delay = (
+            _checked_sparse(what, self.delay) if sparse.issparse(self.delay) else numbers(what, self.delay)
+        )
+        if delay.shape and (delay.shape != weights.shape or isinstance(weights, Conv)):
+            allowed = (
+                "" if isinstance(weights, Conv) else f", or an array of the weights' shape {weights.shape}"
+            )
+            raise ModelError(f"{what} has shape {delay.shape}. Give one number{allowed}.")
+        if delay.shape and sparse.issparse(weights):
+            aligned = sparse.issparse(delay) and all(
+                np.array_equal(getattr(delay, name), getattr(weights, name)) for name in ("indptr", "indices")
+            )
+            if aligned or not weights.nnz:
+                values = delay.data if aligned else np.zeros(0)
+            else:
+                values = delay[
+                    np.repeat(np.arange(weights.shape[0]), np.diff(weights.indptr)), weights.indices
+                ]
+            delay = _with_pattern(values, weights)
+        else:
+            delay = values = frozen(delay.toarray() if sparse.issparse(delay) else delay)
+        require(what, values, finite(what, values) >= 0, "A delay must be at least 0 ms.")
+        return delay
+
+    @property
+    def label(self) -> str:
+        return f"Projection {self.source!r} -> {self.target!r}"
+
+    @property
+    def values(self) -> Array:
+        """The stored weights: the matrix, the sparse array's data, or the kernel."""
+        weights = self.weights
+        values: Array = (
+            weights.kernel
+            if isinstance(weights, Conv)
+            else weights.data
+            if sparse.issparse(weights)
+            else weights
+        )
+        return values
+
+    @property
+    def delays(self) -> Array:
+        """The delays in ms: one number, or an array shaped like `values`."""
+        delays: Array = self.delay.data if sparse.issparse(self.delay) else self.delay
+        return delays
+
+    def shaped(self, values: Array) -> Any:
+        """Return an array that is shaped like `values` in the form of the weights."""
+        if isinstance(self.weights, Conv):
+            return self.weights.replace(kernel=values)
+        return _with_pattern(values, self.weights) if sparse.issparse(self.weights) else values
+
+    def __repr__(self) -> str:
+        weights = self.weights
+        if isinstance(weights, Conv):
+            form = repr(weights)
+        else:
+            form = f"{weights.shape[0]}x{weights.shape[1]} {weights.dtype}"
+            form += f", {weights.nnz:,} synapses" if sparse.issparse(weights) else ""
+        if self.delays.any():
+            low, high = self.delays.min(), self.delays.max()
+            form += f", delay={low:g}" + (f"..{high:g}" if high > low else "")
+        form += f", receptor={self.receptor!r}" if self.receptor else ""
+        return f"Projection({self.source!r} -> {self.target!r}, {form})"
+
+
+@dataclass(frozen=True, eq=False)
+class Background(Part):
+    """Independent Poisson input to each neuron of `target`, drawn as the run goes and never stored.
+
+    In each step a neuron receives a Poisson number of spikes of `weight`, with mean ``sources * rate * dt``.
+    `rate` is in Hz.
+    """
+
+    target: str
+    rate: float
+    weight: float
+    _: KW_ONLY
+    sources: int = 1
+    receptor: int | str = 0
+
+    def __post_init__(self) -> None:
+        self._set(
+            rate=real_number(f"{self.label}: rate", self.rate, 0),
+            weight=real_number(f"{self.label}: weight", self.weight),
+            sources=whole_number(f"{self.label}: sources", self.sources, 1),
+            receptor=_checked_receptor(f"{self.label}:", self.receptor),
+        )
+
+    @property
+    def label(self) -> str:
+        return f"Background of {self.target!r}"
