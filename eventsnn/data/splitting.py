@@ -1,0 +1,30 @@
+"""Seeded, stratified splits."""
+
+import numpy as np
+
+from eventsnn.checks import Array, real_number, whole_number
+from eventsnn.data.dataset import Dataset
+from eventsnn.errors import SettingError
+
+MAX_SHARE = 0.9
+
+
+def hold_out(data: Dataset, share: float, seed: int, what: str) -> tuple[Dataset, Dataset | None]:
+    """Return the rest, and a `share` of each class. Both keep their order; each class stays in the rest."""
+    count = round(real_number(what, share, 0, MAX_SHARE, SettingError) * len(data))
+    random = np.random.default_rng(whole_number("The split's seed", seed, 0, 2**32 - 1, SettingError))
+    held = _spread_over_classes(data.y if data.labelled else np.zeros(len(data), int), count, random)
+    return (data.take(~held), data.take(held)) if held.any() else (data, None)
+
+
+def _spread_over_classes(labels: Array, count: int, random: np.random.Generator) -> Array:
+    order = np.lexsort((random.random(labels.size), labels))
+    sizes = np.bincount(labels)
+    size, first = sizes[labels[order]], (np.cumsum(sizes) - sizes)[labels[order]]
+    rank = np.arange(labels.size) - first
+    # Spacing each class evenly over 0..1 makes any first stretch hold the classes in proportion.
+    place = (rank + 0.5) / size
+    spare = np.flatnonzero(rank < size - 1)
+    held = np.zeros(labels.size, bool)
+    held[order[spare[np.lexsort((random.random(spare.size), place[spare]))[:count]]]] = True
+    return held

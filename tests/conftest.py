@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    """The folder of public data sets, with one folder a set, such as mnist/."""
+    folder = os.environ.get("EVENTSNN_TEST_DATA")
+    if not folder:
+        pytest.skip("needs public data: set EVENTSNN_TEST_DATA to the folder that holds it")
+    return Path(folder).resolve()
