@@ -14,6 +14,7 @@ from eventsnn.data.idx import read_idx_folder
 from eventsnn.data.splitting import hold_out
 from eventsnn.errors import DataError, FileError, SettingError
 from eventsnn.files import PathLike
+from eventsnn.model import Spikes
 
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_SAMPLES = 5000
@@ -69,7 +70,7 @@ def load_dataset(
     seed: int = 0,
     progress: bool | None = None,
 ) -> Splits:
-    """Load and split ``"digits"``, ``"mnist"``, ``"fashion-mnist"``, a folder of IDX files or an ``.npz`` file.
+    """Load and split ``"digits"``, ``"mnist"``, ``"fashion-mnist"``, an IDX folder or an ``.npz`` file.
 
     Images of the built-in sets and of IDX folders come flat, as float32 in 0..1.
 
@@ -105,7 +106,7 @@ def load_dataset(
     train, validation_part = hold_out(rest, validation, seed, "The validation share")
 
     # Pixels stay bytes until they are split, so that the large float array is made only once.
-    pixels = train.x.dtype == np.uint8 if source in DOWNLOADS or Path(source).expanduser().is_dir() else False
+    pixels = (source in BUILT_IN or Path(source).expanduser().is_dir()) and train.x.dtype == np.uint8
 
     def finish(part: Dataset) -> Dataset:
         x = np.divide(part.x, 255, dtype=np.float32) if pixels else part.x
@@ -122,7 +123,8 @@ def labelled(samples: Samples, classes: Sequence[str] | None) -> Dataset:
     labels = samples.labels
     if labels is not None and classes is not None and all(name.lstrip("-").isdigit() for name in classes):
         labels = class_indices("A label", labels, classes)
-    return Dataset(samples.x, labels, classes)
+    dense = samples.encoded and not isinstance(samples.x, Spikes)
+    return Dataset(Spikes.from_dense(samples.x) if dense else samples.x, labels, classes)
 
 
 def _digits() -> Dataset:
