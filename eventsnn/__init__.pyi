@@ -1,4 +1,7 @@
 from . import export as export
+from . import plot as plot
+from .analysis.comparison import Comparison as Comparison
+from .analysis.comparison import compare as compare
 from .analysis.evaluation import Evaluation as Evaluation
 from .analysis.evaluation import evaluate as evaluate
 from .data import Dataset as Dataset
@@ -7,6 +10,7 @@ from .data import load_dataset as load_dataset
 from .engine.inference import encode as encode
 from .engine.inference import predict as predict
 from .engine.inference import scores as scores
+from .engine.recording import Probe as Probe
 from .engine.simulation import Run as Run
 from .engine.simulation import simulate as simulate
 from .engine.state import State as State
@@ -35,4 +39,6 @@ from .model import feedforward as feedforward
 from .quantization import quantize as quantize
 from .training import Fit as Fit
 from .training import train as train
+from .validation import Validation as Validation
 from .validation import validate as validate
+from .validation.translation import to_brian2 as to_brian2

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from numpy.lib import format as npy
 
 from eventsnn.checks import Array, finite, require
 from eventsnn.data.reading import reading, require_size
@@ -41,7 +40,7 @@ def read_arrays(path: Path) -> tuple[Samples, Samples | None]:
         if {"step", "neuron", "shape"} <= arrays.keys():
             if arrays.get("version", EVENTS_VERSION) != EVENTS_VERSION:
                 raise FileError(f"{path} has format version {arrays['version']}. Upgrade eventsnn.")
-            events = {name: arrays[name] for name in EVENT_FIELDS if name in arrays}
+            events: dict[str, Any] = {name: arrays[name] for name in EVENT_FIELDS if name in arrays}
             spikes = Spikes(**events | {"shape": arrays["shape"].tolist()})
             return Samples(spikes, _labels(arrays, "y", spikes.batch), encoded=True), None
         for name in ("x", "input", *(arrays if len(arrays) == 1 else ())):
@@ -99,6 +98,7 @@ def _named_arrays(path: Path) -> dict[str, Array]:
 
 
 def _array(file: IO[bytes], size: int) -> Array:
+    npy: Any = np.lib.format
     # NumPy allocates whatever the header claims before it reads, so the claim is checked first.
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
@@ -107,4 +107,4 @@ def _array(file: IO[bytes], size: int) -> Array:
     if (claimed := math.prod(shape) * max(dtype.itemsize, 1)) > size:
         raise ValueError(f"its header promises {claimed:,} bytes, and it holds {size:,}")
     file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
+    return np.asarray(npy.read_array(file, allow_pickle=False))

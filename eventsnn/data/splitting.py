@@ -13,11 +13,16 @@ def hold_out(data: Dataset, share: float, seed: int, what: str) -> tuple[Dataset
     """Return the rest, and a `share` of each class. Both keep their order; each class stays in the rest."""
     count = round(real_number(what, share, 0, MAX_SHARE, SettingError) * len(data))
     random = np.random.default_rng(whole_number("The split's seed", seed, 0, 2**32 - 1, SettingError))
-    held = _spread_over_classes(data.y if data.labelled else np.zeros(len(data), int), count, random)
+    held = _stratified_choice(data.y if data.labelled else np.zeros(len(data), int), count, random)
     return (data.take(~held), data.take(held)) if held.any() else (data, None)
 
 
-def _spread_over_classes(labels: Array, count: int, random: np.random.Generator) -> Array:
+def spread(data: Dataset, count: int) -> Dataset:
+    """Return `count` samples, evenly spaced, so that a file sorted by class gives some of each."""
+    return data if len(data) <= count else data.take(np.arange(count) * len(data) // count)
+
+
+def _stratified_choice(labels: Array, count: int, random: np.random.Generator) -> Array:
     order = np.lexsort((random.random(labels.size), labels))
     sizes = np.bincount(labels)
     size, first = sizes[labels[order]], (np.cumsum(sizes) - sizes)[labels[order]]
