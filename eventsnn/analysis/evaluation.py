@@ -1,0 +1,80 @@
+"""How well a network classifies."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array, require
+from eventsnn.data import Dataset
+from eventsnn.engine.inference import NO_ANSWER, decide, infer
+from eventsnn.errors import DataError
+from eventsnn.model import Network
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """A sample whose top scores tie, or whose output is silent, has no answer and counts as wrong.
+
+    Attributes
+    ----------
+    predictions
+        Each sample's class, or -1.
+    confusion
+        ``[true class, predicted class]``, over the samples that have an answer.
+    spikes
+        The mean number of spikes in a sample, for each spiking population.
+    """
+
+    samples: int
+    correct: int
+    ties: int
+    silent: int
+    predictions: Array
+    confusion: Array
+    spikes: dict[str, float]
+
+    @property
+    def accuracy(self) -> float:
+        return self.correct / self.samples
+
+    def __repr__(self) -> str:
+        return (
+            f"Evaluation(accuracy={self.accuracy:.2%}, {self.correct:,} of {self.samples:,} right, "
+            f"{self.ties:,} tied, {self.silent:,} silent)"
+        )
+
+
+def class_labels(network: Network, dataset: Any) -> Array:
+    """Return the labels of a data set, having checked that they name the network's output neurons."""
+    if not isinstance(dataset, Dataset):
+        raise DataError(f"Expected an es.Dataset(x, y), such as data.test, not a {type(dataset).__name__}.")
+    labels, outputs = dataset.y, network.populations[network.output].size
+    if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu" or not labels.size:
+        raise DataError(
+            "The data set has no class labels. Give at least one sample, with a whole number as y."
+        )
+    rule = f"The output {network.output!r} has {outputs} neurons, so labels must lie in 0..{outputs - 1}."
+    require("The labels", labels, (labels >= 0) & (labels < outputs), rule, DataError)
+    return labels.astype(np.int64, copy=False)
+
+
+def evaluate(
+    network: Network, dataset: Dataset, *, dtype: Any = None, threads: int | None = None
+) -> Evaluation:
+    """Classify the raw samples of a data set, and compare with its labels."""
+    labels = class_labels(network, dataset)
+    found = infer(network, dataset.x, dtype, threads)
+    predictions, outputs = decide(found.scores), found.scores.shape[1]
+    answered, silent = predictions != NO_ANSWER, int((~found.scores.any(axis=1)).sum())
+    confusion = np.zeros((outputs, outputs), np.int64)
+    np.add.at(confusion, (labels[answered], predictions[answered]), 1)
+    return Evaluation(
+        samples=labels.size,
+        correct=int((predictions == labels).sum()),
+        ties=int((~answered).sum()) - silent,
+        silent=silent,
+        predictions=predictions,
+        confusion=confusion,
+        spikes={name: total / labels.size for name, total in found.spikes.items()},
+    )

@@ -1,0 +1,91 @@
+"""From raw samples to answers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.engine.encoding import Samples
+from eventsnn.engine.plan import Plan, plan_for, resolve_dtype
+from eventsnn.engine.program import Program
+from eventsnn.engine.recording import EventLog
+from eventsnn.engine.threads import Crew, thread_count
+from eventsnn.errors import DataError
+from eventsnn.model import Input, Network, Spikes
+
+NO_ANSWER = -1
+
+
+@dataclass(frozen=True)
+class Inference:
+    scores: Array
+    spikes: dict[str, int]  # of each spiking population, over all samples
+
+
+def infer(network: Network, samples: Any, dtype: Any = None, threads: int | None = None) -> Inference:
+    plan = plan_for(network, dtype)
+    checked = Samples(network, samples, plan.dtype)
+    found = np.zeros((checked.count, network.populations[network.output].size))
+    spiking = [name for name, population in network.populations.items() if population.spiking]
+    source = checked.source(checked.raw(slice(checked.chunk)))
+    size = thread_count(threads, checked.count, plan.work * checked.count * source.steps)
+    programs = [Program(plan, {checked.name: source}) for _ in range(size)]
+    readouts = [program.read_out(network, found) for program in programs]
+    counters = {name: [program.count_events(name) for program in programs] for name in spiking}
+    for program in programs:
+        program.start_from(None, {})
+    with Crew(size) as crew:
+        for first in range(0, checked.count, checked.chunk):
+            chosen = slice(first, first + checked.chunk)
+            source = checked.source(checked.raw(chosen)) if first else source
+            if network.arithmetic is not None:
+                plan.check_sums({checked.name: source.peak})
+            for program, readout in zip(programs, readouts, strict=True):
+                readout.rebind(scores=found[chosen])
+                program.load({checked.name: source}, source.lengths, source.steps)
+            crew.walk(programs, len(source.lengths), source.steps)
+    if not np.isfinite(found).all():
+        raise DataError(f"The output overflowed {plan.dtype}. Lower the weights or the input.")
+    return Inference(found, {name: int(np.sum(totals)) for name, totals in counters.items()})
+
+
+def scores(network: Network, samples: Any, *, dtype: Any = None, threads: int | None = None) -> Array:
+    """Return the network's readout of raw samples, as float64 ``[samples, outputs]``."""
+    return infer(network, samples, dtype, threads).scores
+
+
+def predict(network: Network, samples: Any, *, dtype: Any = None, threads: int | None = None) -> Array:
+    """Return the index of each raw sample's class, or -1 where the top scores tie or the output is silent."""
+    return decide(scores(network, samples, dtype=dtype, threads=threads))
+
+
+def decide(scores: Array) -> Array:
+    """Return the index of the single highest score along the last axis, or -1."""
+    alone = (scores == scores.max(axis=-1, keepdims=True)).sum(axis=-1) == 1
+    return np.where(alone & scores.any(axis=-1), scores.argmax(axis=-1), NO_ANSWER)
+
+
+def read_out(network: Network, output: Array) -> Array:
+    """Return the scores of an output that is already there, ``[batch, steps, neurons]`` with or without batch."""
+    output = np.asarray(output, np.float64)
+    alone = Network({"output": Input(output.shape[-1])}, readout=network.readout)
+    return scores(alone, output).reshape(*output.shape[:-2], output.shape[-1])
+
+
+def encode(network: Network, samples: Any) -> Spikes:
+    """Return the input that `predict` gives the network for raw samples, ``[batch, steps, inputs]``."""
+    checked = Samples(network, samples, resolve_dtype(network, None))
+    source = checked.source(checked.raw(slice(None)))
+    plan = Plan(Network({checked.name: Input(checked.size)}), checked.dtype)
+    log = EventLog(plan, checked.name, whole=not source.graded)
+    programs = [
+        Program(plan, {checked.name: source})
+        for _ in range(thread_count(None, checked.count, plan.work * checked.count * source.steps))
+    ]
+    for program in programs:
+        log.attach(program)
+        program.load({}, source.lengths, source.steps)
+    with Crew(len(programs)) as crew:
+        crew.walk(programs, checked.count, source.steps, lambda thread, start, _: log.drain(thread, start))
+    return log.spikes((checked.count, source.steps), source.lengths)

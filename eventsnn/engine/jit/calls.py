@@ -1,0 +1,132 @@
+"""A kernel bound to its arguments. A program is a tree of these, so a new graph compiles nothing new."""
+
+import ctypes
+import hashlib
+import sys
+import threading
+import types as python_types
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import config
+
+from eventsnn.checks import Array
+from eventsnn.engine.jit.llvm import I64, Span, cpu_features
+from eventsnn.engine.jit.traced import Arguments, Layout, RecordType, traced
+from eventsnn.engine.trace import Value
+
+Kernel = Callable[[Arguments, int, int], None]
+
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_compiled: dict[tuple[Kernel, Layout], Any] = {}
+_compiling = threading.Lock()
+
+
+class Fixed(int):
+    """An integer argument that is compiled into the kernel."""
+
+
+@cache
+def _sources(module: str) -> bytes:
+    """A digest of all that a kernel may inline. Numba's cache watches the kernel's own file alone."""
+    engine = Path(__file__).parent.parent
+    files = [*engine.glob("jit/*.py"), *engine.glob("kernels/*.py")]
+    files += [engine / name for name in ("trace.py", "step.py", "randomness.py")]
+    files += Path(str(sys.modules[module].__file__)).parent.glob("*.py")
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(set(files)))).digest()
+
+
+def _compile(kernel: Kernel, layout: Layout) -> Any:
+    # A name of its own gives each variant its own cache files, which racing processes cannot mix up.
+    variant = repr((layout, sorted(cpu_features()), config.BOUNDSCHECK)).encode() + _sources(
+        kernel.__module__
+    )
+    copy = python_types.FunctionType(kernel.__code__, kernel.__globals__, kernel.__name__)
+    copy.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(variant).hexdigest()[:24]}"
+    signature = numba.void(RecordType(layout), numba.int64, numba.int64)
+    try:
+        compiler = numba.cfunc(signature, cache=True, error_model="numpy")
+        return compiler(copy)
+    except (OSError, RuntimeError):  # Nowhere to keep a cache.
+        return numba.cfunc(signature, error_model="numpy")(copy)
+
+
+def _pack(arguments: Mapping[str, Any], words: list[int]) -> Layout:
+    layout, start = [], len(words)
+    for name, value in arguments.items():
+        word, detail = len(words) - start, None
+        if isinstance(value, np.ndarray):
+            assert value.flags.c_contiguous, name
+            kind, detail = "array", value.dtype.str
+            words += (value.ctypes.data, value.size)
+        elif type(value) is int:
+            kind, detail = "scalar", "<i8"
+            words.append(value)
+        elif isinstance(value, np.number | float):
+            number = np.asarray(value)
+            kind, detail = "scalar", number.dtype.str
+            words.append(int.from_bytes(number.tobytes().ljust(8, b"\0"), "little", signed=True))
+        elif isinstance(value, Mapping) or hasattr(value, "_asdict"):
+            kind, detail = "record", _pack(value if isinstance(value, Mapping) else value._asdict(), words)
+        else:
+            kind, detail = "constant", int(value) if isinstance(value, Fixed) else value
+        layout.append((name, kind, detail, word))
+    return tuple(layout)
+
+
+class Call:
+    """``kernel(a, start, stop)`` with its arguments ``a``, ready to run without the GIL.
+
+    Arrays and numbers are passed at run time, and mappings and named tuples as nested records. Anything else
+    (booleans, strings, `Fixed`, frozen dataclasses) is compiled in.
+    """
+
+    def __init__(self, kernel: Kernel, /, **arguments: Any) -> None:
+        self.kernel, self.arguments = kernel, arguments
+        words: list[int] = []
+        self._layout = _pack(arguments, words)
+        self._words = np.array(words, np.int64)
+        key = kernel, self._layout
+        if key not in _compiled:
+            with _compiling:
+                if key not in _compiled:
+                    _compiled[key] = _compile(*key)
+        self.entry: tuple[int, int] = _compiled[key].address, self._words.ctypes.data
+
+    def rebind(self, **changes: Any) -> None:
+        """Replace arguments by others of the same types. The tables that hold this call see the change."""
+        self.arguments |= changes
+        words: list[int] = []
+        if _pack(self.arguments, words) != self._layout:
+            raise TypeError(f"The arguments of {self.kernel.__name__} changed their types.")
+        self._words[:] = words
+
+    def __call__(self, start: int = 0, stop: int = 0) -> None:
+        _Entry(self.entry[0])(self.entry[1], start, stop)
+
+
+class Table(dict[str, Array | int]):
+    """Calls as an argument of another kernel, which runs them in order with `invoke`."""
+
+    def __init__(self, calls: Iterable[Call]) -> None:
+        self.calls = list(calls)
+        super().__init__(
+            entries=np.array([call.entry for call in self.calls], np.int64), size=len(self.calls)
+        )
+
+
+@traced
+def invoke(table: Arguments, start: Value | int, stop: Value | int) -> None:
+    entries: Span = table.entries
+    tracer = entries.tracer
+    pointer = ir.FunctionType(ir.VoidType(), [I64.as_pointer(), I64, I64]).as_pointer()
+    with numba.core.cgutils.for_range(tracer.builder, table.size.ref) as loop:
+        place = Value(tracer, loop.index, np.int64) * 2
+        kernel = tracer.builder.inttoptr(entries[place].ref, pointer)
+        arguments = tracer.builder.inttoptr(entries[place + 1].ref, I64.as_pointer())
+        tracer.builder.call(kernel, [arguments, tracer.index(start).ref, tracer.index(stop).ref])

@@ -1,0 +1,96 @@
+"""Kernels that update populations."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from eventsnn.engine.jit import Arguments, lanes_of, traced
+from eventsnn.engine.kernels.buffers import SAMPLE, bucket, close, each_neuron, row, send, value_of
+from eventsnn.engine.step import step
+from eventsnn.engine.trace import Value, differs
+
+
+def operands(a: Arguments, t: Any, first: Any) -> tuple[dict[str, Value], ...]:
+    """Load the coefficients, state and inputs of one vector of neurons."""
+    return (
+        {name: each_neuron(value, first, a.lanes) for name, value in a.coefficients.items()},
+        {name: rows.data.load(row(rows, t) + first, a.lanes) for name, rows in a.state.items()},
+        {name: rows.data.load(row(rows, t) + first, a.lanes) for name, rows in a.inputs.items()},
+    )
+
+
+@traced
+def _advance(a: Arguments, t: Any, first: Any, end: Any) -> Any:
+    assert a.lanes == lanes_of(a.queue.values.dtype)
+    sent, state = step(a.form, *operands(a, t, first))
+    if a.commits:
+        for name, rows in a.state.items():
+            rows.data.store(row(rows, t + 1) + first, state[name])
+        for name, bias in a.refills.items():
+            a.inputs[name].data.store(row(a.inputs[name], t) + first, each_neuron(bias, first, a.lanes))
+    if not a.sends:
+        return a.tracer.index(end)
+    if a.keep is not None:
+        sent = sent * a.keep.load(first, a.lanes)
+    neurons = a.tracer.ramp(a.lanes) + a.tracer.index(first).astype(np.int32)
+    return send(a.queue, end, differs(sent, 0) & (neurons < a.size.astype(np.int32)), neurons, sent)
+
+
+def sweep(a: Arguments, start: int, stop: int) -> None:
+    """Step every neuron.
+
+    Where spikes reach receptor "v" round a cycle without delay, a step takes two sweeps: one that `sends`,
+    and after the delivery one that `commits`. A commit sets the inputs named in `refills` back to their bias.
+    """
+    for t in range(start, stop):
+        end = row(a.queue, t)
+        for first in range(0, a.size, a.lanes):
+            end = _advance(a, t, first, end)
+        if a.sends:
+            close(a.queue, t, end)
+
+
+@traced
+def _fill(a: Arguments, t: Any, first: Any) -> None:
+    a.rows.data.store(row(a.rows, t) + first, each_neuron(a.value, first, a.lanes))
+
+
+def fill(a: Arguments, start: int, stop: int) -> None:
+    for t in range(start, stop):
+        for first in range(0, a.rows.stride, a.lanes):
+            _fill(a, t, first)
+
+
+def restore(a: Arguments, start: int, stop: int) -> None:
+    """Set a state variable for the sample's first step. A `stride` of 0 gives all samples the same."""
+    origin = a.cursor[SAMPLE] * a.stride
+    for j in range(a.size):
+        a.rows.data[j] = a.values[origin + j]
+
+
+def softmax(a: Arguments, start: int, stop: int) -> None:
+    """Replace what a population sent by its softmax."""
+    queue = a.queue
+    for t in range(start, stop):
+        first, last = bucket(queue, t)
+        for j in range(a.size):
+            a.scratch[j] = 0
+        for event in range(first, last):
+            a.scratch[queue.neurons[event]] = value_of(queue, event)
+        peak, total = a.scratch[0], 0.0
+        for j in range(a.size):
+            peak = max(peak, a.scratch[j])
+        for j in range(a.size):
+            a.scratch[j] = math.exp(a.scratch[j] - peak)
+            total += a.scratch[j]
+        for j in range(a.size):
+            queue.neurons[first + j] = j
+            queue.values[first + j] = a.scratch[j] / total
+        close(queue, t, first + a.size)
+
+
+def empty_past(a: Arguments, start: int, stop: int) -> None:
+    """Leave no event in flight from before the first step."""
+    for t in range(start - a.steps, start):
+        close(a.queue, t, row(a.queue, t))

@@ -1,0 +1,84 @@
+"""Kernels that read a queue or the state, and change neither."""
+
+from eventsnn.engine.jit import Arguments
+from eventsnn.engine.kernels.buffers import FULL, LENGTH, SAMPLE, bucket, row, value_of
+
+
+def log_events(a: Arguments, start: int, stop: int) -> None:
+    """Append events to a log, which counts as full past `limit`. With a `tail`, only that many last steps."""
+    queue, used = a.queue, a.used[0]
+    origin = stop - a.tail if a.tail else 0
+    for t in range(origin if a.tail else start, stop):
+        first, last = bucket(queue, t)
+        for event in range(first, last):
+            a.samples[used] = a.cursor[SAMPLE]
+            a.steps[used] = t - origin
+            a.neurons[used] = queue.neurons[event]
+            a.values[used] = value_of(queue, event)
+            used += a.chosen[queue.neurons[event]] if a.filters else 1
+    a.used[0] = used
+    if used > a.limit:
+        a.cursor[FULL] = 1
+
+
+def tally(a: Arguments, start: int, stop: int) -> None:
+    """Add up what each neuron sent."""
+    queue, origin = a.queue, a.cursor[SAMPLE] * a.stride
+    for t in range(start, stop):
+        first, last = bucket(queue, t)
+        for event in range(first, last):
+            a.totals[origin + queue.neurons[event]] += value_of(queue, event)
+
+
+def count_events(a: Arguments, start: int, stop: int) -> None:
+    """Count a population's spikes or, if it does not fire, its values that are not zero."""
+    queue, total = a.queue, 0
+    for t in range(start, stop):
+        first, last = bucket(queue, t)
+        if a.weighs:
+            for event in range(first, last):
+                total += int(value_of(queue, event))
+        else:
+            total += last - first
+    a.total[0] += total
+
+
+def read_out(a: Arguments, start: int, stop: int) -> None:
+    """Reduce the output over time to the sample's scores. `moments` notes the step of each peak."""
+    queue, origin, length = a.queue, a.cursor[SAMPLE] * a.size, a.cursor[LENGTH]
+    if start == 0:
+        for j in range(a.size):
+            a.scores[origin + j] = 0
+    for t in range(max(start, length - 1) if a.final else start, stop):
+        event, last = bucket(queue, t)
+        if a.peak:
+            for j in range(a.size):
+                value = 0.0
+                if event < last and queue.neurons[event] == j:
+                    value = value_of(queue, event)
+                    event += 1
+                if t == 0 or not value <= a.scores[origin + j]:
+                    a.scores[origin + j] = value
+                    a.moments[j] = t
+        else:
+            for listed in range(event, last):
+                a.scores[origin + queue.neurons[listed]] += value_of(queue, listed)
+    if a.mean and stop == length:
+        for j in range(a.size):
+            a.scores[origin + j] /= max(length, 1)
+
+
+def trace_variable(a: Arguments, start: int, stop: int) -> None:
+    """Copy chosen neurons' values at the end of every step that is a multiple of `every`, counted from `phase`."""
+    for t in range(start + (a.phase - start) % a.every, stop, a.every):
+        place = (a.cursor[SAMPLE] * a.moments + t // a.every) * a.count
+        origin = row(a.rows, t + 1)
+        for k in range(a.count):
+            a.trace[place + k] = a.rows.data[origin + a.chosen[k]]
+
+
+def keep_variable(a: Arguments, start: int, stop: int) -> None:
+    """Copy a state variable after the sample's last step."""
+    place, origin = a.cursor[SAMPLE] * a.size, row(a.rows, stop)
+    for j in range(a.size):
+        a.values[place + j] = a.rows.data[origin + j]

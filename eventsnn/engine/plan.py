@@ -1,0 +1,114 @@
+"""A network made ready to run: all that does not depend on the input, and that threads share."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.engine.jit import aligned
+from eventsnn.engine.lowering import lower
+from eventsnn.engine.schedule import stages
+from eventsnn.engine.synapses import lay_out, padded, weights_in
+from eventsnn.errors import DataError, ModelError, SettingError
+from eventsnn.model import Conv, IntegerLIF, Network, Projection
+from eventsnn.model.integer import INT32_MAX
+
+_MAX_BLOCK_STEPS = 128
+_BLOCK_BYTES = 2**18
+
+
+class Plan:
+    """`block` is the number of steps that a stage runs before the next, so that its weights stay in cache."""
+
+    def __init__(
+        self, network: Network, dtype: np.dtype[Any], values: Callable[[Projection, Any], Array] = weights_in
+    ) -> None:
+        self.dtype = dtype
+        self.projections = network.projections
+        self.populations = network.populations
+        self.stages = stages(network)
+        self.cells = {
+            name: lower(network, name, dtype) for name in self.populations if name not in network.inputs
+        }
+        self.synapses = [lay_out(network, projection, dtype) for projection in self.projections]
+        self.history = dict.fromkeys(self.populations, 0)
+        for projection, synapses in zip(self.projections, self.synapses, strict=True):
+            synapses.load(values(projection, dtype))
+            self.history[projection.source] = max(self.history[projection.source], synapses.longest_delay)
+        self.coefficients = {
+            name: self._per_lane(name, cell.coefficients) for name, cell in self.cells.items()
+        }
+        self.biases = {name: self._per_lane(name, cell.biases) for name, cell in self.cells.items()}
+        widest = max((cell.size for cell in self.cells.values()), default=1)
+        self.block = min(max(_BLOCK_BYTES // (widest * dtype.itemsize), 1), _MAX_BLOCK_STEPS)
+
+    def width(self, name: str) -> int:
+        return padded(self.populations[name].size, self.dtype)
+
+    def pad(self, name: str, values: Array) -> Array:
+        """One value a lane. The lanes past the last neuron repeat it, so that they compute nothing wild."""
+        lanes = aligned(self.width(name), values.dtype)
+        lanes[:] = values.flat[-1]
+        lanes[: self.populations[name].size] = values
+        return lanes
+
+    def _per_lane(self, name: str, parameters: dict[str, Array]) -> dict[str, Any]:
+        return {
+            key: values.flat[0] if values.min() == values.max() else self.pad(name, values)
+            for key, values in parameters.items()
+        }
+
+    @cached_property
+    def work(self) -> float:
+        """Roughly the nanoseconds of one step, to tell whether threads are worth starting."""
+        neurons = sum(population.size for population in self.populations.values())
+        return 50 + neurons / 4 + sum(projection.values.size for projection in self.projections) / 500
+
+    @cached_property
+    def _reach(self) -> list[Array]:
+        """For each projection, the sum of each target's absolute weights."""
+        matrices = (
+            p.weights.to_sparse() if isinstance(p.weights, Conv) else p.weights for p in self.projections
+        )
+        return [np.asarray(abs(matrix.astype(float)).sum(axis=0)) for matrix in matrices]
+
+    def check_sums(self, peaks: dict[str, float]) -> None:
+        """Refuse integer input so large, by `peaks`, that a 32-bit sum could overflow."""
+        bounds: dict[tuple[str, str], Any] = {}
+        for projection, reach in zip(self.projections, self._reach, strict=True):
+            source, key = self.populations[projection.source], (projection.target, f"x{projection.receptor}")
+            peak = source.max_spikes if isinstance(source, IntegerLIF) else peaks[projection.source]
+            bounds[key] = bounds.get(key, abs(self.cells[key[0]].biases[key[1]].astype(float))) + reach * peak
+            if bounds[key].max() > INT32_MAX:
+                raise (ModelError if isinstance(source, IntegerLIF) else DataError)(
+                    f"{projection.label}: with values up to {peak:g} from {projection.source!r}, a neuron's "
+                    "input could overflow its 32-bit sum. Scale the input down, or quantise to fewer bits."
+                )
+
+
+_plans: WeakKeyDictionary[Network, dict[np.dtype[Any], Plan]] = WeakKeyDictionary()
+
+
+def resolve_dtype(network: Any, dtype: Any) -> np.dtype[Any]:
+    if not isinstance(network, Network):
+        raise ModelError(f"Expected an es.Network, not a {type(network).__name__}.")
+    allowed = ("float32", "float64") if network.arithmetic is None else ("int32",)
+    try:
+        chosen = network.dtype if dtype is None else np.dtype(dtype)
+    except TypeError:
+        chosen = None
+    if chosen is None or chosen.name not in allowed:
+        raise SettingError(f"dtype is {dtype!r}. This network runs in {' or '.join(allowed)}.")
+    return np.dtype(chosen.name)
+
+
+def plan_for(network: Network, dtype: Any) -> Plan:
+    """Return the network's plan, which lives as long as the network does."""
+    dtype = resolve_dtype(network, dtype)
+    plans = _plans.setdefault(network, {})
+    if dtype not in plans:
+        plans[dtype] = Plan(network, dtype)
+    return plans[dtype]

@@ -1,0 +1,201 @@
+"""One thread's buffers, and the calls that run a plan on them."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.engine.jit import Call, Fixed, Table, aligned, lanes_of
+from eventsnn.engine.kernels import control, neurons, observers
+from eventsnn.engine.kernels.buffers import Queue, Rows
+from eventsnn.engine.plan import Plan
+from eventsnn.engine.schedule import Stage
+from eventsnn.engine.sources import Source
+from eventsnn.model import Network
+
+
+class Program:
+    """Runs `begin` for each sample, `body` for each block of its steps, and then `end`. Callers add to them.
+
+    Parameters
+    ----------
+    traced
+        The ``(population, variable)`` pairs whose values must outlast a step, until the end of its block.
+    tape
+        If set, the state, input and events of this many steps are all kept, for the backward pass.
+    keep
+        For some populations, a factor for what each neuron sends.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        sources: Mapping[str, Source],
+        *,
+        traced: Collection[tuple[str, str]] = (),
+        tape: int = 0,
+        keep: Mapping[str, Array] | None = None,
+    ) -> None:
+        self.plan, self.tape, self.keep = plan, tape, keep or {}
+        self.cursor = aligned(4, np.int64)
+        self.lanes = Fixed(lanes_of(plan.dtype))
+        self.begin: list[Call] = []
+        self.end: list[Call] = []
+        self.queues: dict[str, Queue] = {}
+        self.state: dict[str, dict[str, Rows]] = {}
+        self.sums: dict[str, dict[str, Rows]] = {}
+        for stage in plan.stages:
+            for name in stage.populations:
+                graded = sources[name].graded if name in sources else not plan.cells[name].form.binary
+                steps, size = (tape or plan.block) + plan.history[name], plan.populations[name].size
+                self.queues[name] = Queue.of(steps, size, plan.dtype, graded or name in self.keep)
+                if name in plan.cells:
+                    self._allocate(name, min(stage.stride, plan.block), traced)
+        self.feeds = {name: source.call(self.queues[name], self.cursor) for name, source in sources.items()}
+        self.body = [*self.feeds.values(), *(call for stage in plan.stages for call in self._stage(stage))]
+        self._walk: Call | None = None
+
+    def _allocate(self, name: str, stride: int, traced: Collection[tuple[str, str]]) -> None:
+        cell, width = self.plan.cells[name], self.plan.width(name)
+        self.state[name], self.sums[name] = {}, {}
+        for key, initial in cell.initial.items():
+            kept = self.tape or (self.plan.block if (name, key) in traced else 0)
+            self.state[name][key] = Rows.of(kept + 1, width, initial.dtype)
+        for key, bias in self.plan.biases[name].items():
+            rows = self.sums[name][key] = Rows.of(self.tape or stride, width, self.plan.dtype)
+            if not self.tape and np.any(bias):
+                rows.matrix[:] = bias
+
+    def start_from(self, variables: Mapping[str, Array] | None, in_flight: Mapping[str, Source]) -> None:
+        """Begin each sample with ``[batch, neurons]`` variables, or the initial ones, and events in flight."""
+        for name, cell in self.plan.cells.items():
+            for key, rows in self.state[name].items():
+                values = (
+                    self.plan.pad(name, cell.initial[key])
+                    if variables is None
+                    else variables[f"{name}.{key}"]
+                )
+                size = rows.stride if variables is None else cell.size
+                stride = 0 if variables is None else size
+                self.begin.append(
+                    Call(
+                        neurons.restore,
+                        rows=rows,
+                        values=values,
+                        size=size,
+                        stride=stride,
+                        cursor=self.cursor,
+                    )
+                )
+        for name, steps in self.plan.history.items():
+            if name in in_flight:
+                refill = Table([in_flight[name].call(self.queues[name], self.cursor)])
+                self.begin.append(Call(control.run_before, body=refill, steps=steps))
+            elif steps:
+                self.begin.append(Call(neurons.empty_past, queue=self.queues[name], steps=steps))
+
+    def incoming(self, stage: Stage, name: str, late: bool) -> list[int]:
+        """The numbers of the projections into `name` that are delivered before it fires, or `late`."""
+        return [
+            number
+            for number, projection in enumerate(self.plan.projections)
+            if projection.target == name and (name in stage.late and projection.receptor == "v") == late
+        ]
+
+    def operands(self, name: str) -> dict[str, Any]:
+        """The arguments that the step of a population takes, forward and backward."""
+        cell = self.plan.cells[name]
+        return {
+            "form": cell.form,
+            "size": cell.size,
+            "lanes": self.lanes,
+            "coefficients": self.plan.coefficients[name],
+            "state": self.state[name],
+            "inputs": self.sums[name],
+            "keep": self.keep.get(name),
+        }
+
+    def _deliveries(self, stage: Stage, name: str, late: bool) -> list[Call]:
+        return [
+            self.plan.synapses[number].delivery(
+                self.queues[edge.source], self.sums[name][f"x{edge.receptor}"]
+            )
+            for number in self.incoming(stage, name, late)
+            for edge in [self.plan.projections[number]]
+        ]
+
+    def _sweep(self, name: str, sends: bool, commits: bool) -> Call:
+        refills = {} if self.tape else self.plan.biases[name]
+        queue = self.queues[name]
+        return Call(
+            neurons.sweep, **self.operands(name), queue=queue, refills=refills, sends=sends, commits=commits
+        )
+
+    def _stage(self, stage: Stage) -> list[Call]:
+        names = [name for name in stage.populations if name in self.plan.cells]
+        fills = [
+            Call(neurons.fill, rows=self.sums[name][key], value=bias, lanes=self.lanes)
+            for name in names
+            for key, bias in self.plan.biases[name].items()
+            if self.tape
+        ]
+        calls: list[Call] = []
+        for name in names:
+            calls += [*self._deliveries(stage, name, False), self._sweep(name, True, name not in stage.late)]
+            cell = self.plan.cells[name]
+            if cell.form.activation == "softmax":
+                scratch = aligned(cell.size, np.float64)
+                calls.append(Call(neurons.softmax, queue=self.queues[name], size=cell.size, scratch=scratch))
+        for name in names:
+            if name in stage.late:
+                calls += [*self._deliveries(stage, name, True), self._sweep(name, False, True)]
+        if stage.stride < self.plan.block:
+            calls = [Call(control.repeat, body=Table(calls), stride=stage.stride)]
+        return fills + calls
+
+    def count_events(self, name: str) -> Array:
+        """Return a counter, of one element, of all that the population sends from now on."""
+        total, weighs = aligned(1, np.int64), self.queues[name].graded and name not in self.keep
+        weighs = weighs and self.plan.populations[name].spiking
+        self.body.append(Call(observers.count_events, queue=self.queues[name], total=total, weighs=weighs))
+        return total
+
+    def read_out(self, network: Network, scores: Array) -> Call:
+        """Write each sample's scores to its row of a float64 array."""
+        size, kinds = scores.shape[1], {kind: network.readout == kind for kind in ("mean", "peak", "final")}
+        queue, moments = self.queues[network.output], aligned(size, np.int64)
+        self.body.append(
+            Call(
+                observers.read_out,
+                queue=queue,
+                cursor=self.cursor,
+                scores=scores,
+                size=size,
+                moments=moments,
+                **kinds,
+            )
+        )
+        return self.body[-1]
+
+    def load(self, sources: Mapping[str, Source], lengths: Array, steps: int) -> None:
+        """Take a batch of input. From the first batch on, the calls are fixed."""
+        for name, source in sources.items():
+            self.feeds[name].rebind(**source.arguments)
+        if self._walk is None:
+            tables = {part: Table(getattr(self, part)) for part in ("begin", "body", "end")}
+            self._walk = Call(
+                control.walk_samples,
+                **tables,
+                cursor=self.cursor,
+                block=self.plan.block,
+                lengths=lengths,
+                steps=steps,
+            )
+        else:
+            self._walk.rebind(lengths=lengths, steps=steps)
+
+    def run(self, start: int, stop: int) -> None:
+        """Run the positions ``sample * steps + step`` from `start` to `stop`, or until a log is full."""
+        assert self._walk is not None
+        self._walk(start, stop)

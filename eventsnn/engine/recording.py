@@ -1,0 +1,161 @@
+"""What a run keeps."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array, numbers, one_of, require, whole_number
+from eventsnn.engine.jit import Call, aligned
+from eventsnn.engine.kernels import observers
+from eventsnn.engine.plan import Plan
+from eventsnn.engine.program import Program
+from eventsnn.errors import SettingError
+from eventsnn.memory import require_memory
+from eventsnn.model import Spikes
+
+_LOG_EVENTS = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """Part of a recording: ``"cells"`` for what a population sends, or a variable such as ``"cells.v"``.
+
+    Parameters
+    ----------
+    neurons
+        Indices, or a slice. By default all.
+    every
+        For a variable: keep the steps whose number, counted from the start of the first run, this divides.
+    """
+
+    name: str
+    neurons: Any = None
+    every: int = 1
+
+    @property
+    def population(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def variable(self) -> str:
+        return self.name.partition(".")[2]
+
+
+def resolve_probes(record: Any, plan: Plan) -> list[Probe]:
+    """Return checked probes, whose `neurons` are an array of indices or ``None``."""
+    names = [
+        *plan.populations,
+        *(f"{name}.{key}" for name, cell in plan.cells.items() for key in cell.initial),
+    ]
+    probes: dict[str, Probe] = {}
+    for given in record if isinstance(record, Iterable) and not isinstance(record, str) else [record]:
+        probe = given if isinstance(given, Probe) else Probe(given)
+        what = f"The probe of {one_of('A name in record', probe.name, names, SettingError)!r}"
+        every, chosen = whole_number(f"{what}: every", probe.every, 1, error=SettingError), probe.neurons
+        if every > 1 and not probe.variable:
+            raise SettingError(
+                f"{what} has every={every}, which would drop spikes. It is for variables only."
+            )
+        size = plan.populations[probe.population].size
+        if isinstance(chosen, slice):
+            chosen = np.arange(size)[chosen]
+        if chosen is not None:
+            chosen = numbers(f"{what}: neurons", chosen, SettingError).ravel()
+            chosen = np.flatnonzero(chosen) if chosen.dtype == bool and chosen.size == size else chosen
+            ok = (chosen >= 0) & (chosen < size) & (chosen % 1 == 0) & (chosen.dtype != bool)
+            require(f"{what}: neurons", chosen, ok, f"It must be an index in 0..{size - 1}.", SettingError)
+            chosen = chosen.astype(np.int64)
+        earlier = probes.setdefault(probe.name, Probe(probe.name, chosen, every))
+        if earlier.every != every or not np.array_equal(earlier.neurons, chosen):
+            raise SettingError(f"record names {probe.name!r} twice, in different ways. Keep one.")
+    return list(probes.values())
+
+
+class EventLog:
+    """Collects a population's events from every thread. With a `tail`, only those of so many last steps."""
+
+    def __init__(
+        self, plan: Plan, name: str, neurons: Array | None = None, tail: int = 0, whole: bool = False
+    ) -> None:
+        self.name, self.tail, self.size = name, tail, plan.populations[name].size
+        self.dtype = np.dtype(np.int32) if whole or plan.populations[name].spiking else plan.dtype
+        self.chosen = np.zeros(0 if neurons is None else self.size, np.uint8)
+        self.chosen[[] if neurons is None else neurons] = 1
+        self._buffers: list[tuple[Array, dict[str, Array]]] = []
+        self._parts: list[tuple[int, list[Array]]] = []
+        self._events = 0
+
+    def attach(self, program: Program) -> None:
+        capacity = _LOG_EVENTS + (self.tail or program.plan.block) * self.size + 1
+        columns = {name: aligned(capacity, np.int32) for name in ("samples", "steps", "neurons")}
+        columns["values"], used = aligned(capacity, self.dtype), aligned(1, np.int64)
+        self._buffers.append((used, columns))
+        (program.end if self.tail else program.body).append(
+            Call(
+                observers.log_events,
+                queue=program.queues[self.name],
+                cursor=program.cursor,
+                **columns,
+                used=used,
+                limit=_LOG_EVENTS,
+                tail=self.tail,
+                chosen=self.chosen,
+                filters=bool(self.chosen.size),
+            )
+        )
+
+    def drain(self, thread: int, position: int) -> None:
+        used, columns = self._buffers[thread]
+        if used[0]:
+            self._parts.append((position, [column[: used[0]].copy() for column in columns.values()]))
+            self._events += int(used[0])
+            used[0] = 0
+            remedy = "Record fewer neurons or steps, or use run.counts with record=[]."
+            require_memory(f"The recording of {self.name!r}", 48 * self._events, remedy)
+
+    def spikes(self, leading: tuple[int, ...], lengths: Array | None = None) -> Spikes:
+        lengths = lengths if lengths is not None and (lengths != leading[-1]).any() else None
+        parts = [columns for _, columns in sorted(self._parts, key=lambda part: part[0])]
+        self._parts.clear()
+        empty = [np.zeros(0, column.dtype) for column in self._buffers[0][1].values()]
+        sample, step, neuron, count = columns = [
+            np.concatenate(pieces) for pieces in zip(empty, *parts, strict=True)
+        ]
+        del parts
+        for column in columns:
+            column.flags.writeable = False
+        return Spikes(
+            sample=sample, step=step, neuron=neuron, count=count, shape=(*leading, self.size), lengths=lengths
+        )
+
+
+class Trace:
+    """A variable over time, ``[batch, kept steps, chosen neurons]``."""
+
+    def __init__(self, plan: Plan, probe: Probe, batch: int, steps: int, origin: int) -> None:
+        cell, self.probe, self.phase = plan.cells[probe.population], probe, -origin % probe.every
+        self.chosen = np.arange(cell.size) if probe.neurons is None else probe.neurons
+        shape = batch, len(range(self.phase, steps, probe.every)), self.chosen.size
+        dtype = cell.initial[probe.variable].dtype
+        remedy = f"Record fewer neurons or steps: es.Probe({probe.name!r}, neurons=..., every=...)."
+        require_memory(
+            f"The recording of {probe.name!r}", np.prod(shape, dtype=float) * dtype.itemsize, remedy
+        )
+        self.values = np.zeros(shape, dtype)
+
+    def attach(self, program: Program) -> None:
+        program.body.append(
+            Call(
+                observers.trace_variable,
+                rows=program.state[self.probe.population][self.probe.variable],
+                cursor=program.cursor,
+                trace=self.values,
+                moments=self.values.shape[1],
+                count=self.chosen.size,
+                chosen=self.chosen,
+                every=self.probe.every,
+                phase=self.phase,
+            )
+        )

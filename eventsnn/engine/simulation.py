@@ -1,0 +1,241 @@
+"""Running a network on encoded input."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array, numbers, one_of, whole_number
+from eventsnn.engine import sources
+from eventsnn.engine.jit import Call
+from eventsnn.engine.kernels import observers
+from eventsnn.engine.plan import Plan, plan_for
+from eventsnn.engine.program import Program
+from eventsnn.engine.recording import EventLog, Trace, resolve_probes
+from eventsnn.engine.sources import Source
+from eventsnn.engine.state import State
+from eventsnn.engine.threads import Crew, thread_count
+from eventsnn.errors import DataError, SettingError, UnsupportedError
+from eventsnn.memory import require_memory
+from eventsnn.model import Network, Spikes
+from eventsnn.progress import progress_bar
+
+_NANOSECONDS_WORTH_A_BAR = 1e9
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """The result of `simulate`. Its arrays have a batch axis if the input had one, and count steps from 0.
+
+    Attributes
+    ----------
+    spikes
+        What each recorded population sent: its spikes or, if it does not fire, its values that are not zero.
+    traces
+        Each recorded variable at the end of each step, ``[batch, steps, neurons]``.
+    counts
+        The spikes of each neuron of every spiking population, ``[batch, neurons]``, recorded or not.
+    """
+
+    network: Network
+    steps: int
+    spikes: Mapping[str, Spikes]
+    traces: Mapping[str, Array]
+    counts: Mapping[str, Array]
+    state: State
+
+    @property
+    def dt(self) -> float:
+        return self.network.dt
+
+    @cached_property
+    def output(self) -> Array:
+        """What the output population sent, ``[batch, steps, neurons]``."""
+        name = self.network.output
+        if name not in self.spikes:
+            raise SettingError(f"The output {name!r} was not recorded. Add it to record.")
+        spikes = self.spikes[name]
+        size = np.prod(spikes.shape, dtype=float) * spikes.count.itemsize
+        require_memory("The dense output", size, f"Use run.spikes[{name!r}].")
+        return spikes.to_dense()
+
+    def __repr__(self) -> str:
+        fired = ", ".join(f"{name}: {counts.sum():,}" for name, counts in self.counts.items())
+        return f"Run({self.state.samples} sample(s) of {self.steps:,} steps; spikes: {fired or 'none'})"
+
+
+def simulate(
+    network: Network,
+    inputs: Any = None,
+    *,
+    steps: int | None = None,
+    state: State | None = None,
+    record: Any = None,
+    dtype: Any = None,
+    threads: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Run:
+    """Run a network on encoded input. The result does not depend on threads, batches or how a run is cut.
+
+    Parameters
+    ----------
+    inputs
+        `Spikes` or a dense ``[batch, steps, neurons]`` array, whose batch axis is optional; for several
+        Inputs, a dictionary of those by name. An Input that is given nothing stays silent.
+    steps
+        How long to run without input.
+    state
+        The `state` of an earlier run, to go on from.
+    record
+        Names such as ``"cells"`` and ``"cells.v"``, or `Probe` objects. By default, what every spiking
+        population and the output send. The output is also added to any list that is not empty.
+    dtype
+        ``"float32"`` or ``"float64"``. By default that of the `state`, or else of the weights.
+    seed
+        For the network's `Background` input.
+    """
+    if not isinstance(state, State | None):
+        raise DataError(f"state is a {type(state).__name__}. Give the .state of an earlier run.")
+    if (
+        dtype is None
+        and state is not None
+        and getattr(network, "arithmetic", None) is None
+        and state.dtype != "int32"
+    ):
+        dtype = state.dtype
+    plan = plan_for(network, dtype)
+    whole_number("seed", seed, 0, 2**32 - 1, SettingError)
+    if network.background:
+        raise UnsupportedError(f"{network.background[0].label}: the engine does not run background input.")
+    feeds, batch, steps, lengths = _gather(network, plan, inputs, steps, state)
+    samples, origin = len(lengths), state.step if state else 0
+
+    variables = state.fitted_to(plan) if state else None
+    flying = {
+        name: sources.from_events("The state", spikes, plan.dtype, spikes.steps)
+        for name, spikes in (state.in_flight.items() if state else ())
+    }
+    for name in feeds.keys() & flying.keys():
+        now, past = feeds[name], flying[name]
+        feeds[name] = replace(now, graded=now.graded or past.graded, peak=max(now.peak, past.peak))
+    if network.arithmetic is not None:
+        plan.check_sums({name: feed.peak for name, feed in feeds.items()})
+
+    spiking = [name for name, population in network.populations.items() if population.spiking]
+    probes = resolve_probes([*spiking, network.output] if record is None else record, plan)
+    if probes and all(probe.name != network.output for probe in probes):
+        probes += resolve_probes(network.output, plan)
+    sizes = sum(cell.size * (len(cell.initial) + 1) for cell in plan.cells.values())
+    require_memory(
+        f"The state of {samples:,} samples", 8 * samples * sizes, "Run fewer at a time, or use predict."
+    )
+    logs = {probe.name: EventLog(plan, probe.name, probe.neurons) for probe in probes if not probe.variable}
+    traces = {probe.name: Trace(plan, probe, samples, steps, origin) for probe in probes if probe.variable}
+    tails = {name: EventLog(plan, name, tail=tail) for name, tail in plan.history.items() if tail}
+    counts = {name: np.zeros((samples, plan.cells[name].size), np.int64) for name in spiking}
+    finals = {
+        (name, key): np.zeros((samples, cell.size), initial.dtype)
+        for name, cell in plan.cells.items()
+        for key, initial in cell.initial.items()
+    }
+
+    def build() -> Program:
+        program = Program(plan, feeds, traced=[(probe.population, probe.variable) for probe in probes])
+        program.start_from(variables, flying)
+        for observer in (*logs.values(), *tails.values(), *traces.values()):
+            observer.attach(program)
+        for name, totals in counts.items():
+            queue, stride = program.queues[name], totals.shape[1]
+            program.body.append(
+                Call(observers.tally, queue=queue, cursor=program.cursor, totals=totals, stride=stride)
+            )
+        for (name, key), values in finals.items():
+            rows, size = program.state[name][key], values.shape[1]
+            program.end.append(
+                Call(observers.keep_variable, rows=rows, cursor=program.cursor, values=values, size=size)
+            )
+        program.load({}, lengths, steps)
+        return program
+
+    work = plan.work * samples * steps
+    progress = False if progress is None and work < _NANOSECONDS_WORTH_A_BAR else progress
+    programs = [build() for _ in range(thread_count(threads, samples, work))]
+    with (
+        progress_bar("Simulating", samples * max(steps, 1), progress) as advance,
+        Crew(len(programs)) as crew,
+    ):
+
+        def collect(thread: int, start: int, stop: int) -> None:
+            for log in (*logs.values(), *tails.values()):
+                log.drain(thread, start)
+            advance(stop - start)
+
+        crew.walk(programs, samples, steps, collect)
+
+    for (name, key), values in finals.items():
+        values.flags.writeable = False
+        if not np.isfinite(values).all():
+            raise DataError(f"{name}.{key} overflowed {plan.dtype}. Lower the weights or the input.")
+    leading, axis = ((steps,), 0) if batch is None else ((batch, steps), slice(None))
+    return Run(
+        network,
+        steps,
+        {name: log.spikes(leading, lengths) for name, log in logs.items()},
+        {name: trace.values[axis] for name, trace in traces.items()},
+        {name: totals[axis] for name, totals in counts.items()},
+        State(
+            origin + steps,
+            batch,
+            plan.dtype.name,
+            {f"{name}.{key}": values for (name, key), values in finals.items()},
+            {name: log.spikes((samples, log.tail)) for name, log in tails.items()},
+        ),
+    )
+
+
+def _gather(
+    network: Network, plan: Plan, inputs: Any, steps: int | None, state: State | None
+) -> tuple[dict[str, Source], int | None, int, Array]:
+    """Return a source for every Input, the batch size (None without that axis), the steps, and the lengths."""
+    if inputs is not None and not isinstance(inputs, Mapping):
+        if len(network.inputs) != 1:
+            raise DataError(
+                f"The network has the Inputs {list(network.inputs)}. "
+                + ("Give a dictionary of input by name." if network.inputs else "Give steps= and no input.")
+            )
+        inputs = {network.inputs[0]: inputs}
+    feeds, shapes = {}, {}
+    for name, given in (inputs or {}).items():
+        what = f"The input of {one_of('A name in the input', name, network.inputs, DataError)!r}"
+        given = given if isinstance(given, Spikes) else numbers(what, given, DataError)
+        sources.check_size(what, given.shape, network.populations[name].size)
+        shapes[name] = given.shape[:-1]
+        if isinstance(given, Spikes):
+            feeds[name] = sources.from_events(what, given, plan.dtype)
+        else:
+            feeds[name] = sources.from_frames(what, given if given.ndim == 3 else given[None], plan.dtype)
+
+    if steps is not None:
+        steps = whole_number("steps", steps, 0, error=SettingError)
+    if feeds:
+        first, shape = next(iter(feeds.values())), next(iter(shapes.values()))
+        if len(set(shapes.values())) > 1 or any((f.lengths != first.lengths).any() for f in feeds.values()):
+            raise DataError(f"The inputs differ in batch or steps: {shapes}. They must agree.")
+        if steps not in (None, first.steps):
+            raise DataError(f"steps is {steps}, but the input has {first.steps}. Leave steps out.")
+        batch, steps, lengths = shape[0] if len(shape) == 2 else None, first.steps, first.lengths
+    elif steps is None:
+        raise SettingError("simulate has neither input nor steps. Give one of them.")
+    else:
+        batch, lengths = state.batch if state else None, np.full(state.samples if state else 1, steps)
+    if state is not None and state.samples != len(lengths):
+        raise DataError(
+            f"The state has a batch of {state.samples}, and the input a batch of {len(lengths)}. They must agree."
+        )
+    for name in network.inputs:
+        if name not in feeds:
+            feeds[name] = sources.silence(network.populations[name].size, len(lengths), steps, plan.dtype)
+    return feeds, batch, steps, lengths

@@ -1,0 +1,102 @@
+"""Checked input for one Input population, with the kernel that feeds it to the queue."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array, finite, require
+from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of
+from eventsnn.engine.jit.calls import Kernel
+from eventsnn.engine.kernels import sources as kernels
+from eventsnn.engine.kernels.buffers import Queue
+from eventsnn.engine.lowering import fitted
+from eventsnn.engine.randomness import PROBABILITY_BITS
+from eventsnn.errors import DataError
+from eventsnn.model import Spikes
+
+
+@dataclass(frozen=True)
+class Source:
+    """A batch of input. Unless it is `graded`, all its values are 0 or 1; `peak` is the largest in size."""
+
+    kernel: Kernel
+    arguments: dict[str, Any]
+    lengths: Array
+    steps: int
+    graded: bool = False
+    peak: float = 1
+    scratch: dict[str, int] = field(default_factory=dict)
+
+    def call(self, queue: Queue, cursor: Array) -> Call:
+        scratch = {name: aligned(size, np.int32) for name, size in self.scratch.items()}
+        return Call(self.kernel, queue=queue, cursor=cursor, **scratch, **self.arguments)
+
+
+def _range(what: str, values: Array, dtype: np.dtype[Any]) -> tuple[bool, float]:
+    low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    fitted(what, np.array([low, high]), dtype)
+    if dtype.kind == "i" and values.dtype.kind == "f":
+        rule = "An integer network takes whole spike counts. Encode the values as spikes first."
+        require(what, values, values == np.floor(values), rule, DataError)
+    return values.dtype.kind == "f" or low < 0 or high > 1, max(-low, high)
+
+
+def check_size(what: str, shape: tuple[int, ...], size: int) -> None:
+    if len(shape) not in (2, 3) or shape[-1] != size:
+        raise DataError(
+            f"{what} has shape {shape}. It must be [batch, steps, {size}] or [steps, {size}], "
+            f"for the {size} input neurons."
+        )
+
+
+def from_events(what: str, spikes: Spikes, dtype: np.dtype[Any], shift: int = 0) -> Source:
+    graded, peak = _range(what, spikes.count, dtype)
+    arguments = {
+        "offsets": np.searchsorted(spikes.sample, np.arange(spikes.batch + 1, dtype=np.int32)),
+        "steps": spikes.step,
+        "neurons": spikes.neuron,
+        "values": spikes.count.astype(dtype, copy=False),
+        "shift": shift,
+    }
+    lengths = (
+        np.full(spikes.batch, spikes.steps) if spikes.lengths is None else spikes.lengths.astype(np.int64)
+    )
+    graded = graded and bool((spikes.count != 1).any())
+    return Source(kernels.replay_events, arguments, lengths, spikes.steps, graded, peak)
+
+
+def from_frames(what: str, frames: Array, dtype: np.dtype[Any], hold: int | None = None) -> Source:
+    """Take ``[batch, steps, neurons]``, or with `hold`, one frame a sample that lasts that many steps."""
+    frames = finite(what, frames, DataError)
+    graded, peak = _range(what, frames, dtype)
+    frames = frames.view(np.uint8) if frames.dtype == bool else frames
+    frames = np.ascontiguousarray(frames, frames.dtype if frames.dtype in (np.uint8, np.float32) else dtype)
+    batch, steps, size = frames.shape
+    arguments = {
+        "values": frames,
+        "size": size,
+        "sample_stride": steps * size,
+        "step_stride": 0 if hold else size,
+        "lanes": Fixed(lanes_of(dtype)),
+    }
+    return Source(kernels.scan_frames, arguments, np.full(batch, hold or steps), hold or steps, graded, peak)
+
+
+def from_probabilities(values: Array, peak: float, steps: int, keys: Array) -> Source:
+    """Take checked ``[batch, inputs]`` values in 0..1, and a random key for each sample."""
+    batch, size = values.shape
+    lanes = lanes_of(np.int32)
+    arguments = {
+        "values": np.ascontiguousarray(values, np.float32),
+        "size": size,
+        "scale": np.float32(peak * 2**PROBABILITY_BITS),
+        "keys": keys,
+        "lanes": Fixed(lanes),
+    }
+    scratch = dict.fromkeys(("shortlist", "limits"), size + lanes)
+    return Source(kernels.draw_poisson, arguments, np.full(batch, steps), steps, scratch=scratch)
+
+
+def silence(size: int, batch: int, steps: int, dtype: np.dtype[Any]) -> Source:
+    return from_events("The input", Spikes(step=[], neuron=[], shape=(batch, steps, size)), dtype)

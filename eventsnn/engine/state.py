@@ -1,0 +1,90 @@
+"""Where a run stands: all that the next step depends on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from eventsnn.checks import Array, finite, frozen, whole_number
+from eventsnn.errors import DataError
+from eventsnn.files import PathLike
+from eventsnn.model import Spikes, file
+from eventsnn.model.part import Part
+
+if TYPE_CHECKING:
+    from eventsnn.engine.plan import Plan
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class State(Part):
+    """The end of a run, from which `simulate` can go on.
+
+    Attributes
+    ----------
+    step
+        The number of steps run so far.
+    batch
+        The number of samples, or ``None`` if the input had no batch axis.
+    variables
+        ``[batch, neurons]`` arrays, by names such as ``"cells.v"``.
+    in_flight
+        For each population, what it sent during the last steps that a delay still reaches.
+    """
+
+    step: int
+    batch: int | None
+    dtype: str
+    variables: Mapping[str, Array]
+    in_flight: Mapping[str, Spikes]
+
+    def __post_init__(self) -> None:
+        whole_number("State step", self.step, 0, 2**62, DataError)
+        if self.batch is not None:
+            whole_number("State batch", self.batch, 0, error=DataError)
+        self._set(variables={name: frozen(np.asarray(values)) for name, values in self.variables.items()})
+
+    def save(self, path: PathLike) -> Path:
+        return file.write(self, path)
+
+    @staticmethod
+    def load(path: PathLike) -> "State":
+        return file.read(path, State)
+
+    @property
+    def samples(self) -> int:
+        return 1 if self.batch is None else self.batch
+
+    def fitted_to(self, plan: "Plan") -> dict[str, Array]:
+        """Return the variables in the plan's dtypes, having checked that this state belongs to its network."""
+        starts = {f"{name}.{key}": (cell, key) for name, cell in plan.cells.items() for key in cell.initial}
+        needed: dict[str, Any] = {name: (self.samples, cell.size) for name, (cell, _) in starts.items()}
+        needed |= {
+            name: (self.samples, steps, plan.populations[name].size)
+            for name, steps in plan.history.items()
+            if steps
+        }
+        held = {
+            name: getattr(part, "shape", None) for name, part in {**self.variables, **self.in_flight}.items()
+        }
+        for name in sorted(needed | held):
+            if needed.get(name) != held.get(name) or (name in plan.history) != isinstance(
+                self.in_flight.get(name), Spikes
+            ):
+                raise DataError(
+                    f"The state belongs to another network: for {name!r} it holds {held.get(name, 'nothing')}, "
+                    f"and this one needs {needed.get(name, 'nothing')}. Give a state from a run of this network."
+                )
+        if (self.dtype == "int32") != (plan.dtype.kind == "i"):
+            raise DataError(f"The state is in {self.dtype}, and this network runs in {plan.dtype}.")
+        return {
+            name: finite(f"The state's {name}", self.variables[name], DataError).astype(
+                cell.initial[key].dtype, copy=False
+            )
+            for name, (cell, key) in starts.items()
+        }
+
+    def __repr__(self) -> str:
+        flying = sum(spikes.step.size for spikes in self.in_flight.values())
+        return f"State(step={self.step}, batch={self.batch}, {flying:,} events in flight)"
