@@ -38,7 +38,7 @@ class Program:
         keep: Mapping[str, Array] | None = None,
     ) -> None:
         self.plan, self.tape, self.keep = plan, tape, keep or {}
-        self.cursor = aligned(4, np.int64)
+        self.cursor = aligned(8, np.int64)
         self.lanes = Fixed(lanes_of(plan.dtype))
         self.begin: list[Call] = []
         self.end: list[Call] = []

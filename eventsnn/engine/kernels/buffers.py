@@ -10,7 +10,7 @@ from eventsnn.engine.jit.llvm import append
 from eventsnn.engine.trace import Value
 
 # The places in a worker's cursor, through which kernels know where the program stands.
-SAMPLE, LENGTH, FULL, REACHED = range(4)
+SAMPLE, LENGTH, FULL, REACHED, SHARD = range(5)
 
 
 def _slots(steps: int) -> int:

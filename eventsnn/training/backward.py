@@ -1,0 +1,130 @@
+"""The calls that take a sample's gradient back through a taped program."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from eventsnn.checks import Array
+from eventsnn.engine.jit import Call, Table, aligned
+from eventsnn.engine.kernels import control
+from eventsnn.engine.kernels import neurons as forward
+from eventsnn.engine.kernels.buffers import Rows
+from eventsnn.engine.program import Program
+from eventsnn.engine.schedule import Stage
+from eventsnn.training.kernels import neurons
+from eventsnn.training.projections import Backward
+
+
+@dataclass(frozen=True)
+class Shards:
+    """Partial sums of the gradient, ``[shard, size]``, and where in a shard each sum lies."""
+
+    sums: Array
+    weights: Mapping[int, int]
+    coefficients: Mapping[str, Mapping[str, int]]
+
+
+class BackwardPass:
+    """`by_sent` holds the gradient by what each population sent; a loss starts it at the output."""
+
+    def __init__(
+        self,
+        program: Program,
+        layouts: list[Backward],
+        shards: Shards,
+        pulls: Mapping[str, Array],
+        surrogate: dict[str, Any],
+    ) -> None:
+        self.program, self.plan, self.layouts = program, program.plan, layouts
+        self.shards, self.pulls, self.surrogate = shards, pulls, surrogate
+        plan = self.plan
+        self.destination = {
+            "shards": shards.sums,
+            "shard_size": shards.sums.shape[1],
+            "cursor": program.cursor,
+        }
+        self.by_sent = {name: Rows.of(program.tape, plan.width(name), plan.dtype) for name in plan.cells}
+        self.by_state = {
+            name: {key: aligned(plan.width(name), plan.dtype) for key in cell.form.state if key != "wait"}
+            for name, cell in plan.cells.items()
+        }
+        # The gradient by an input replaces it on the tape, unless a second sweep of the step still needs it.
+        self.by_inputs = {name: dict(sums) for name, sums in program.sums.items()}
+        for name in (name for stage in plan.stages for name in stage.late):
+            self.by_inputs[name]["xv"] = Rows.of(program.tape, plan.width(name), plan.dtype)
+
+    def calls(self) -> list[Call]:
+        program, plan = self.program, self.plan
+        clears = [
+            Call(
+                forward.restore,
+                rows=Rows(values, 0, values.size),
+                values=aligned(values.size, plan.dtype),
+                size=values.size,
+                stride=0,
+                cursor=program.cursor,
+            )
+            for state in self.by_state.values()
+            for values in state.values()
+        ]
+        block = Table(call for stage in reversed(plan.stages) for call in self._stage(stage))
+        weights = [
+            self.layouts[number].accumulate(
+                program.queues[plan.projections[number].source],
+                self._by_input(number),
+                **self.destination,
+                offset=offset,
+            )
+            for number, offset in self.shards.weights.items()
+        ]
+        return [*clears, Call(control.repeat_backward, body=block, stride=plan.block), *weights]
+
+    def _by_input(self, number: int) -> Rows:
+        projection = self.plan.projections[number]
+        return self.by_inputs[projection.target][f"x{projection.receptor}"]
+
+    def _passes(self, numbers: list[int]) -> list[Call]:
+        return [
+            self.layouts[number].pass_back(self._by_input(number), self.by_sent[source])
+            for number in numbers
+            if (source := self.plan.projections[number].source) in self.by_sent
+        ]
+
+    def _sweep(self, name: str, commits: bool) -> Call:
+        return Call(
+            neurons.sweep_back,
+            **self.program.operands(name),
+            **self.destination,
+            **self.surrogate,
+            width=self.plan.width(name),
+            by_sent=self.by_sent[name],
+            by_state=self.by_state[name],
+            by_inputs=self.by_inputs[name] if commits else {"xv": self.by_inputs[name]["xv"]},
+            wanted=self.shards.coefficients[name],
+            pull=self.pulls.get(name),
+            commits=commits,
+        )
+
+    def _stage(self, stage: Stage) -> list[Call]:
+        names = [name for name in reversed(stage.populations) if name in self.plan.cells]
+        calls: list[Call] = []
+        for name in names:
+            if name in stage.late:
+                calls += [self._sweep(name, False), *self._passes(self.program.incoming(stage, name, True))]
+        # What leaves the stage waits for the whole block, where a matrix product is faster than step by step.
+        leaving: list[int] = []
+        for name in names:
+            cell, incoming = self.plan.cells[name], self.program.incoming(stage, name, False)
+            if cell.form.activation == "softmax":
+                queue = self.program.queues[name]
+                calls.append(
+                    Call(neurons.softmax_back, queue=queue, by_sent=self.by_sent[name], size=cell.size)
+                )
+            within = [
+                number for number in incoming if self.plan.projections[number].source in stage.populations
+            ]
+            leaving += [number for number in incoming if number not in within]
+            calls += [self._sweep(name, True), *self._passes(within)]
+        if stage.stride < self.plan.block:
+            calls = [Call(control.repeat_backward, body=Table(calls), stride=stage.stride)]
+        return calls + self._passes(leaving)

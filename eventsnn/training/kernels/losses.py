@@ -1,0 +1,60 @@
+"""Kernels that start the backward pass."""
+
+import math
+
+from eventsnn.engine.jit import Arguments, invoke
+from eventsnn.engine.kernels.buffers import SAMPLE, bucket, row, value_of
+
+
+def score_loss(a: Arguments, start: int, stop: int) -> None:
+    """Find the sample's loss from its scores, and spread their gradient over the steps that made them."""
+    sample = a.cursor[SAMPLE]
+    origin, weight, loss = sample * a.size, a.weights[sample], 0.0
+    if a.cross_entropy:
+        peak, total = a.scores[origin], 0.0
+        for j in range(a.size):
+            peak = max(peak, a.scores[origin + j])
+        for j in range(a.size):
+            a.by_score[j] = math.exp(a.scores[origin + j] - peak)
+            total += a.by_score[j]
+        for j in range(a.size):
+            loss += a.targets[origin + j] * (math.log(total) + peak - a.scores[origin + j])
+            a.by_score[j] = weight * (a.by_score[j] / total - a.targets[origin + j])
+    else:
+        for j in range(a.size):
+            error = a.scores[origin + j] - a.targets[origin + j]
+            loss += error * error / a.size
+            a.by_score[j] = weight * 2 * error / a.size
+    a.losses[sample] += weight * loss
+
+    if a.peak:
+        for j in range(a.size if stop else 0):
+            a.by_sent.data[row(a.by_sent, a.moments[j]) + j] = a.by_score[j]
+    else:
+        share = 1 / stop if a.mean and stop else 1.0
+        for t in range(max(stop - 1, 0) if a.final else start, stop):
+            for j in range(a.size):
+                a.by_sent.data[row(a.by_sent, t) + j] = a.by_score[j] * share
+
+
+def write_output(a: Arguments, start: int, stop: int) -> None:
+    """Scatter what the output sent into a ``[batch, steps, size]`` array of zeros."""
+    for t in range(start, stop):
+        first, last = bucket(a.queue, t)
+        origin = (a.cursor[SAMPLE] * a.steps + t) * a.size
+        for event in range(first, last):
+            a.output[origin + a.queue.neurons[event]] = value_of(a.queue, event)
+
+
+def given_gradient(a: Arguments, start: int, stop: int) -> None:
+    for t in range(start, stop):
+        origin = (a.cursor[SAMPLE] * a.steps + t) * a.size
+        for j in range(a.size):
+            a.by_sent.data[row(a.by_sent, t) + j] = a.output[origin + j]
+
+
+def switch(a: Arguments, start: int, stop: int) -> None:
+    if a.flag[0]:
+        invoke(a.on, start, stop)
+    else:
+        invoke(a.off, start, stop)

@@ -1,0 +1,102 @@
+"""The backward pass of each layout of synapses."""
+
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.engine import synapses as forward
+from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of, register_lines
+from eventsnn.engine.kernels.buffers import Queue, Rows
+from eventsnn.training.kernels import synapses as kernels
+
+
+def _widest(columns: int, lines: int, dtype: Any) -> int:
+    """The widest vector of at most so many cache lines that divides a padded row."""
+    return max(
+        width
+        for width in range(lanes_of(dtype), lines * lanes_of(dtype) + 1, lanes_of(dtype))
+        if columns % width == 0
+    )
+
+
+class Dense:
+    """Its gradient is a matrix with padded rows."""
+
+    def __init__(self, synapses: forward.Dense, dtype: np.dtype[Any]) -> None:
+        self.synapses, self.dtype = synapses, dtype
+        self.stride = forward.padded(synapses.shape[1], dtype)
+        self.size = synapses.shape[0] * self.stride
+        self.transposed: Array | None = None
+
+    def load(self, values: Array) -> None:
+        matrix = self.synapses.matrix(values)
+        forward.pack_tiles(self.synapses.packed, matrix)
+        if self.transposed is not None:
+            forward.pack_tiles(self.transposed, matrix.T)
+
+    def gradient(self, raw: Array, values: Array) -> Array:
+        matrix = raw.reshape(-1, self.stride)
+        return matrix[:, : values.shape[1]] if self.synapses.places is None else matrix[self.synapses.places]
+
+    def pass_back(self, by_input: Rows, by_sent: Rows) -> Call:
+        targets, width = self.synapses.shape[1], _widest(by_sent.stride, register_lines() // 4, self.dtype)
+        if self.transposed is None:
+            self.transposed = aligned(by_sent.stride * targets, self.dtype).reshape(-1, targets, width)
+        return Call(
+            kernels.dense_back,
+            by_input=by_input,
+            by_sent=by_sent,
+            weights=self.transposed,
+            tiles=len(self.transposed),
+            targets=targets,
+            width=Fixed(width),
+            delay=self.synapses.longest_delay,
+        )
+
+    def accumulate(self, queue: Queue, by_input: Rows, **shards: Any) -> Call:
+        sources, width = self.synapses.shape[0], _widest(self.stride, register_lines(), self.dtype)
+        return Call(
+            kernels.dense_gradient,
+            queue=queue,
+            by_input=by_input,
+            **shards,
+            sources=sources,
+            words=aligned(sources, np.int64),
+            active=aligned(sources + 1, np.int32),
+            values=aligned(sources * kernels.WINDOW * queue.graded, self.dtype),
+            whole=aligned(width, self.dtype),
+            width=Fixed(width),
+            delay=self.synapses.longest_delay,
+        )
+
+
+class Sparse:
+    """Its gradient has one element a synapse."""
+
+    def __init__(self, synapses: forward.Sparse, dtype: np.dtype[Any]) -> None:
+        self.synapses, self.size = synapses, synapses.targets.size
+        synapses.weights = synapses.weights.copy()  # They may have been the network's own.
+
+    def load(self, values: Array) -> None:
+        self.synapses.load(values)
+
+    def gradient(self, raw: Array, values: Array) -> Array:
+        order = self.synapses.order
+        return raw if order is None else np.bincount(order, raw, values.size).reshape(values.shape)
+
+    def pass_back(self, by_input: Rows, by_sent: Rows) -> Call:
+        arguments = self.synapses.arguments() | {"sources": self.synapses.shape[0]}
+        return Call(kernels.sparse_back, by_input=by_input, by_sent=by_sent, **arguments)
+
+    def accumulate(self, queue: Queue, by_input: Rows, **shards: Any) -> Call:
+        return Call(
+            kernels.sparse_gradient, queue=queue, by_input=by_input, **shards, **self.synapses.arguments()
+        )
+
+
+Backward = Dense | Sparse
+
+
+def backward_of(synapses: forward.Synapses, dtype: np.dtype[Any]) -> Backward:
+    return Dense(synapses, dtype) if isinstance(synapses, forward.Dense) else Sparse(synapses, dtype)
