@@ -1,0 +1,193 @@
+"""Running exported files beside the engine, and comparing every variable at every step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.errors import FileError
+from eventsnn.model import LIF, Network
+from eventsnn.quantization.replay import Batch, Values, variables
+
+
+class Runner(ABC):
+    """One exported file, running."""
+
+    path: Path
+
+    @abstractmethod
+    def begin(self, batch: Batch) -> None:
+        """Return to the starting state, for these samples."""
+
+    @abstractmethod
+    def step(self, inputs: Values) -> Values:
+        """Take ``[batch, neurons]`` for each Input. Return the output population and all the `variables`.
+
+        A float file adds ``"cells.margin"``: how far above its threshold each spiking neuron was.
+        """
+
+    def wrong_ends(self, batch: Batch, output: Array) -> Mapping[str, Array]:
+        """If the file describes what comes before and after the steps, say which samples each part gets wrong."""
+        return {}
+
+
+@dataclass
+class Check:
+    """How one format's files compared with the engine.
+
+    Attributes
+    ----------
+    samples, probes
+        How many samples were given, and how many were made up to reach the synapses that those leave unused.
+    mismatches
+        Samples and probes for which a file differed from the engine, anywhere in the network.
+    roundings
+        Those of a float network whose first difference was a rounding at threshold. They are no mismatches.
+    spikes
+        How many spikes of the samples were compared; for a network that has none, values other than 0.
+    """
+
+    samples: int = 0
+    probes: int = 0
+    mismatches: int = 0
+    roundings: int = 0
+    spikes: int = 0
+    first_mismatch: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.spikes > 0 and not self.mismatches
+
+    def __str__(self) -> str:
+        on = f"{self.samples:,} samples" + (f" and {self.probes:,} probes" if self.probes else "")
+        if self.mismatches:
+            return f"FAILED, {self.mismatches:,} mismatches on {on}. First: {self.first_mismatch}."
+        if not self.spikes:
+            return f"NOT CHECKED, the network was silent on the {self.samples:,} samples. Give input that fires it."
+        apart = (
+            f" {self.roundings:,} parted from the engine by a rounding at threshold."
+            if self.roundings
+            else ""
+        )
+        return f"0 mismatches on {on}, {self.spikes:,} spikes compared.{apart}"
+
+
+def compare(
+    network: Network,
+    batch: Batch,
+    runners: Mapping[str, Sequence[Runner]],
+    checks: Mapping[str, Check],
+    probe: bool,
+) -> None:
+    """Run one batch through the engine and every file, and add what was found to each format's check."""
+    tallies = {
+        name: [_Tally(network, batch, runner, probe) for runner in group] for name, group in runners.items()
+    }
+    for window in batch.replay(network):
+        for group in tallies.values():
+            for tally in group:
+                tally.add(window)
+    for name, group in tallies.items():
+        check, wrong = checks[name], np.any([tally.wrong for tally in group], axis=0)
+        check.mismatches += int(wrong.sum())
+        check.roundings += int((np.any([tally.rounded for tally in group], axis=0) & ~wrong).sum())
+        check.first_mismatch = check.first_mismatch or next((t.first for t in group if t.first), None)
+        if probe:
+            check.probes += wrong.size
+        else:
+            check.samples += wrong.size
+            check.spikes += min(tally.spikes for tally in group)
+
+
+class _Tally:
+    """One file on one batch. A sample is followed up to its first difference."""
+
+    def __init__(self, network: Network, batch: Batch, runner: Runner, probe: bool) -> None:
+        self.network, self.batch, self.runner, self.kind = (
+            network,
+            batch,
+            runner,
+            "probe" if probe else "sample",
+        )
+        self.names = list(dict.fromkeys([*variables(network), network.output]))
+        self.spiking = [name for name, population in network.populations.items() if population.spiking]
+        self.active = self.spiking or [name for name in self.names if "." not in name]
+        self.wrong, self.rounded = np.zeros((2, len(batch.indices)), bool)
+        self.spikes, self.steps, self.first = 0, 0, ""
+        self.scales: dict[str, float] = {}
+        runner.begin(batch)
+
+    def add(self, window: Values) -> None:
+        network, steps = self.network, window[self.network.output].shape[1]
+        if not self.steps:
+            for part, wrong in self.runner.wrong_ends(self.batch, window[network.output]).items():
+                self._blame(wrong, f"the {part} differs")
+        tolerances = self._tolerances(window, steps)
+        for t in range(steps):
+            found = self.runner.step({name: window[name][:, t] for name in network.inputs})
+            self._step({name: window[name][:, t] for name in self.names}, found, tolerances)
+            self.steps += 1
+
+    def _tolerances(self, window: Values, steps: int) -> dict[str, float]:
+        """What another order of summing can explain, in each population of a float network."""
+        if self.network.arithmetic is not None:
+            return {}
+        for name in self.names:
+            if name not in self.spiking:
+                owner, values = name.split(".")[0], window[name]
+                threshold = getattr(self.network.populations[owner], "v_threshold", None)
+                peak = max(values.max(), -values.min(), 0 if threshold is None else abs(threshold).max())
+                self.scales[owner] = max(self.scales.get(owner, 0), float(peak))
+        # Without a leak, rounding errors add up like a random walk.
+        drift = max(1, (self.steps + steps) / 100) ** 0.5
+        relative = float(np.finfo(self.network.dtype).eps) ** (2 / 3) * drift
+        return {owner: relative * scale for owner, scale in self.scales.items()}
+
+    def _step(self, expected: Values, found: Values, tolerances: dict[str, float]) -> None:
+        followed, differences = ~(self.wrong | self.rounded), {}
+        for name, values in expected.items():
+            if name not in found or found[name].shape != values.shape:
+                raise FileError(
+                    f"{self.runner.path} has no {name!r} of {values.shape[1]} neurons, so it was not made from "
+                    "this network. Export the network again."
+                )
+            if tolerances and name not in self.spiking:
+                differs = ~(abs(found[name] - values) <= tolerances[name.split(".")[0]])
+            else:
+                differs = found[name] != values
+            if differs.any() and (differs := differs & followed[:, None]).any():
+                differences[name] = differs
+
+        # One rounding may change other populations within the same step, so any one explains the sample.
+        for name in self.spiking if tolerances else ():
+            if name in differences and f"{name}.margin" in found:
+                near = self._distance(name, found[f"{name}.margin"]) <= tolerances[name]
+                self.rounded |= differences[name].any(1) & (near | ~differences[name]).all(1)
+        for name, differs in differences.items():
+            if (wrong := differs.any(1) & ~self.rounded).any():
+                place = int(wrong.argmax()), int(differs[wrong.argmax()].argmax())
+                self._blame(
+                    wrong,
+                    f"at step {self.steps}, {name}[{place[1]}] is {found[name][place]} "
+                    f"where the engine has {expected[name][place]}",
+                )
+        compared = followed & ~self.rounded
+        for name in self.active:
+            values = expected[name] if compared.all() else expected[name][compared]
+            self.spikes += int(values.sum(dtype=float) if self.spiking else np.count_nonzero(values))
+
+    def _distance(self, name: str, margin: Array) -> Array:
+        """How far each neuron was from sending one spike more or fewer."""
+        cells = self.network.populations[name]
+        assert isinstance(cells, LIF)
+        if cells.max_spikes > 1:
+            margin = margin - cells.drop * np.clip(np.rint(margin / cells.drop), 0, cells.max_spikes - 1)
+        return np.asarray(abs(margin))
+
+    def _blame(self, wrong: Array, what: str) -> None:
+        if wrong.any() and not self.first:
+            self.first = f"{self.runner.path.name}, {self.kind} {self.batch.indices[wrong.argmax()]}: {what}"
+        self.wrong |= wrong

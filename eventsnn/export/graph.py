@@ -1,0 +1,118 @@
+"""A `Tracer` that writes ONNX nodes."""
+
+from collections.abc import Iterable, Sequence
+from graphlib import TopologicalSorter
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from eventsnn.engine.trace import Tracer, Value
+
+# The oldest that has all we need, for the sake of embedded tool chains.
+OPSET, IR_VERSION = 17, 8
+
+_PLAIN = {
+    "add": "Add",
+    "sub": "Sub",
+    "mul": "Mul",
+    "div": "Div",
+    "neg": "Neg",
+    "abs": "Abs",
+    "min": "Min",
+    "max": "Max",
+    "floor": "Floor",
+    "exp": "Exp",
+    "tanh": "Tanh",
+    "gt": "Greater",
+    "ge": "GreaterOrEqual",
+    "lt": "Less",
+    "le": "LessOrEqual",
+    "eq": "Equal",
+    "and": "And",
+    "or": "Or",
+    "not": "Not",
+    "where": "Where",
+}
+
+
+def element_type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def declared(name: str, dtype: Any, shape: Sequence[int | str]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, element_type(dtype), shape)
+
+
+class Graph(Tracer):
+    """Nodes by the name of their result. A name may be used before it is defined: `finish` sorts them."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, onnx.NodeProto] = {}
+        self.tensors: dict[str, onnx.TensorProto] = {}
+        self.distance = ""  # from the threshold, in the last step that was traced
+        self._known: dict[Any, str] = {}
+
+    def node(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
+        key = (operator, inputs, repr(attributes))
+        if not name and key in self._known:
+            return self._known[key]
+        name = self._known[key] = name or f"t{len(self.nodes)}"
+        self.nodes[name] = helper.make_node(operator, inputs, [name], **attributes)
+        return name
+
+    def tensor(self, values: Any, name: str) -> str:
+        self.tensors[name] = numpy_helper.from_array(np.asarray(values), name)
+        return name
+
+    def constant(self, number: Any, dtype: Any = np.int64) -> str:
+        key = (repr(number), np.dtype(dtype))
+        if key not in self._known:
+            self._known[key] = self.tensor(np.array(number, dtype), f"c{len(self.tensors)}")
+        return self._known[key]
+
+    def cast(self, name: str, dtype: Any) -> str:
+        return self.node("Cast", name, to=element_type(dtype))
+
+    def reshape(self, name: str, *shape: int) -> str:
+        return self.node("Reshape", name, self.constant(list(shape)))
+
+    def emit(self, operation: str, operands: tuple[Value, ...], dtype: np.dtype[Any]) -> Any:
+        first, last = operands[0], operands[-1]
+        if operation in ("min", "max") and dtype == np.int64:
+            # onnxruntime's Min, Max and Clip compare 64-bit integers wrongly on some processors.
+            chosen = first < last if operation == "min" else first > last
+            return self.node("Where", chosen.ref, first.ref, last.ref)
+        if operation in _PLAIN:
+            return self.node(_PLAIN[operation], *(operand.ref for operand in operands))
+        if operation == "cast":
+            return self.cast(first.ref, dtype)
+        if operation == "shr":
+            # BitShift takes no signed integers. Mod is never negative here, so this rounds down.
+            assert last.number is not None
+            power = self.constant(2 ** int(last.number), dtype)
+            return self.node("Div", self.node("Sub", first.ref, self.node("Mod", first.ref, power)), power)
+        if operation == "surrogate":
+            self.distance = last.ref
+        return self.expand(operation, operands)
+
+    def finish(
+        self,
+        name: str,
+        inputs: Sequence[onnx.ValueInfoProto],
+        outputs: Sequence[onnx.ValueInfoProto],
+        keep: Iterable[str] = (),
+    ) -> onnx.GraphProto:
+        """Return the nodes and tensors that the outputs, or the values to `keep`, depend on."""
+        needs: dict[str, list[str]] = {}
+        waiting = [*(output.name for output in outputs), *keep]
+        while waiting:
+            if (value := waiting.pop()) not in needs:
+                needs[value] = list(self.nodes[value].input) if value in self.nodes else []
+                waiting += needs[value]
+        nodes = [
+            self.nodes[value] for value in TopologicalSorter(needs).static_order() if value in self.nodes
+        ]
+        tensors = [tensor for value, tensor in self.tensors.items() if value in needs]
+        return helper.make_graph(nodes, name, inputs, outputs, tensors)

@@ -1,0 +1,199 @@
+"""``step.onnx`` and ``sequence.onnx``, traced from the engine's own step.
+
+A population's values are named ``state.cells.v``, ``next.cells.v``, ``sent.cells`` and so on. No population's
+name holds a dot, so none of them can clash.
+"""
+
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from eventsnn.engine.lowering import lower
+from eventsnn.engine.step import step
+from eventsnn.engine.trace import Value, where
+from eventsnn.errors import UnsupportedError
+from eventsnn.export.graph import IR_VERSION, OPSET, Graph, declared, element_type
+from eventsnn.export.synapses import Source, Synapses, zeros
+from eventsnn.model import IntegerLIF, Network, Poisson
+from eventsnn.model.timing import delay_steps
+
+VERSION = 1
+MAX_BYTES = 2**31 - 2**20  # protobuf's limit, less room for the nodes
+STARTED = "started"
+
+
+def input_name(network: Network, name: str) -> str:
+    return "input" if len(network.inputs) == 1 else f"input.{name}"
+
+
+def render(network: Network) -> dict[str, bytes]:
+    if network.background:
+        raise UnsupportedError(
+            f"{network.background[0].label} is drawn as a run goes, which an ONNX graph cannot repeat. "
+            "Feed the same spikes through an Input."
+        )
+    builder = _Step(network)
+    if (size := sum(len(tensor.raw_data) for tensor in builder.graph.tensors.values())) > MAX_BYTES:
+        raise UnsupportedError(f"The network takes {size:,} bytes, and an ONNX file holds 2 GB. Quantise it.")
+    graph = builder.finish()
+    return {"step.onnx": _file(network, graph), "sequence.onnx": _file(network, builder.sequence(graph))}
+
+
+def _file(network: Network, graph: onnx.GraphProto) -> bytes:
+    model = helper.make_model(
+        graph,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="eventsnn",
+        producer_version=version("eventsnn"),
+        model_version=VERSION,
+    )
+    helper.set_model_props(model, {"dt": repr(network.dt), "readout": network.readout})
+    return bytes(model.SerializeToString())
+
+
+class _Step:
+    def __init__(self, network: Network) -> None:
+        self.network, self.graph, self.dtype = network, Graph(), network.dtype
+        self.state: dict[str, tuple[Any, list[int]]] = {}  # the dtype and shape, without the batch axis
+        self.margins: list[str] = []
+        self.sources = {name: self._source(name) for name in network.populations}
+        self.inputs = {
+            input_name(network, name): (self.sources[name].dtype, network.populations[name].size)
+            for name in network.inputs
+        }
+        # Without an Input, something must still say how many samples and steps there are.
+        self.inputs = self.inputs or {"input": (self.dtype, 1)}
+        for name in network.populations:
+            if name not in network.inputs:
+                self._population(name)
+            self._delay_line(name)
+        sent = (
+            self.sources[network.output].now if network.output in network.inputs else f"sent.{network.output}"
+        )
+        self.graph.node("Cast", sent, to=element_type(self.dtype), name="output")
+
+    def _source(self, name: str) -> Source:
+        network, population, most = self.network, self.network.populations[name], None
+        if name in network.inputs:
+            now = input_name(network, name)
+            most = 255 if network.arithmetic and isinstance(network.encoder, Poisson) else None
+        else:
+            now = f"sent.{name}"
+            if isinstance(population, IntegerLIF) and population.spiking and population.max_spikes <= 255:
+                now, most = self.graph.cast(now, np.uint8), population.max_spikes
+        return Source(now, f"state.{name}.past", np.dtype(np.uint8) if most else self.dtype, most)
+
+    def _remember(self, name: str, dtype: Any, *shape: int) -> Value:
+        self.state[name] = dtype, list(shape)
+        return Value(self.graph, f"state.{name}", dtype)
+
+    def _zeros(self, size: int) -> str:
+        return zeros(self.graph, next(iter(self.inputs)), [size], self.dtype)
+
+    def _population(self, name: str) -> None:
+        graph, lowered = self.graph, lower(self.network, name, self.dtype)
+
+        def stored(key: str, values: Any) -> Value:
+            return Value(graph, graph.tensor(values, f"population.{name}.{key}"), values.dtype)
+
+        state = {
+            key: self._remember(f"{name}.{key}", start.dtype, lowered.size)
+            for key, start in lowered.initial.items()
+        }
+        if "v" in state and lowered.initial["v"].any():
+            # A host then starts from zeros, whatever the network.
+            started = self._remember(STARTED, np.int32, 1)
+            graph.node("Max", started.ref, graph.constant(1, np.int32), name=f"next.{STARTED}")
+            state["v"] = where(started > 0, state["v"], stored("v_init", lowered.initial["v"]))
+
+        inputs = {}
+        for key, bias in lowered.biases.items():
+            terms = [
+                term
+                for place, part in enumerate(self.network.projections)
+                if part.target == name and f"x{part.receptor}" == key
+                for term in Synapses(graph, self.network, place, self.sources[part.source]).sums()
+            ]
+            values = [stored(f"{key}_bias", bias)] if bias.any() else []
+            values += [Value(graph, term, self.dtype) for term in terms or [self._zeros(lowered.size)]]
+            inputs[key] = sum(values[1:], values[0])
+
+        coefficients = {key: stored(key, values) for key, values in lowered.coefficients.items()}
+        sent, after = step(lowered.form, coefficients, state, inputs)
+        if lowered.form.activation and not inputs:
+            sent = sent + Value(graph, self._zeros(lowered.size), self.dtype)
+        graph.node(
+            "Softmax" if lowered.form.activation == "softmax" else "Identity", sent.ref, name=f"sent.{name}"
+        )
+        for key, value in after.items():
+            graph.node("Identity", value.ref, name=f"next.{name}.{key}")
+        if lowered.form.spiking and self.network.arithmetic is None:
+            self.margins.append(graph.node("Identity", graph.distance, name=f"margin.{name}"))
+
+    def _delay_line(self, name: str) -> None:
+        graph, network, source = self.graph, self.network, self.sources[name]
+        delays = [delay_steps(part.delays, network.dt) for part in network.projections if part.source == name]
+        if longest := max((int(steps.max(initial=0)) for steps in delays), default=0):
+            self._remember(f"{name}.past", source.dtype, longest, network.populations[name].size)
+            kept = [graph.node("Unsqueeze", source.now, graph.constant([1]))]
+            if longest > 1:
+                kept.append(graph.node("Slice", source.past, *map(graph.constant, ([0], [-1], [1]))))
+            graph.node("Concat", *kept, axis=1, name=f"next.{name}.past")
+
+    def _ends(self, *axes: str) -> tuple[list[onnx.ValueInfoProto], onnx.ValueInfoProto]:
+        inputs = [declared(name, dtype, [*axes, size]) for name, (dtype, size) in self.inputs.items()]
+        return inputs, declared(
+            "output", self.dtype, [*axes, self.network.populations[self.network.output].size]
+        )
+
+    def _states(self, prefix: str) -> list[onnx.ValueInfoProto]:
+        return [
+            declared(f"{prefix}.{name}", dtype, ["batch", *shape])
+            for name, (dtype, shape) in self.state.items()
+        ]
+
+    def finish(self) -> onnx.GraphProto:
+        inputs, output = self._ends("batch")
+        watched = [f"sent.{name}" for name in self.network.populations if name not in self.network.inputs]
+        return self.graph.finish(
+            "step", inputs + self._states("state"), [output, *self._states("next")], watched + self.margins
+        )
+
+    def sequence(self, step_graph: onnx.GraphProto) -> onnx.GraphProto:
+        """Scan the step over the second axis."""
+        body, count = onnx.GraphProto(), len(self.inputs)
+        body.CopyFrom(step_graph)
+        # Scan wants the state first, and names that differ from those outside it.
+        del body.input[:], body.output[:]
+        body.input.extend([*step_graph.input[count:], *step_graph.input[:count]])
+        body.output.extend([*step_graph.output[1:], step_graph.output[0]])
+        inner = {name: f"step.{name}" for name in (*self.inputs, "output")}
+        for value in (*body.input, *body.output):
+            value.name = inner.get(value.name, value.name)
+        for node in body.node:
+            for names in (node.input, node.output):
+                names[:] = [inner.get(name, name) for name in names]
+
+        nodes, tensors = [helper.make_node("Shape", [next(iter(self.inputs))], ["batch"], end=1)], []
+        for name, (dtype, shape) in self.state.items():
+            zero = numpy_helper.from_array(np.zeros(1, dtype))
+            tensors.append(numpy_helper.from_array(np.array(shape, np.int64), f"size.{name}"))
+            nodes.append(helper.make_node("Concat", ["batch", f"size.{name}"], [f"shape.{name}"], axis=0))
+            nodes.append(
+                helper.make_node("ConstantOfShape", [f"shape.{name}"], [f"first.{name}"], value=zero)
+            )
+        scan = helper.make_node(
+            "Scan",
+            [*(f"first.{name}" for name in self.state), *self.inputs],
+            [*(f"last.{name}" for name in self.state), "output"],
+            body=body,
+            num_scan_inputs=count,
+            scan_input_axes=[1] * count,
+            scan_output_axes=[1],
+        )
+        inputs, output = self._ends("batch", "steps")
+        return helper.make_graph([*nodes, scan], "sequence", inputs, [output], tensors)

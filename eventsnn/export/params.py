@@ -1,0 +1,143 @@
+"""``params.json``, as docs/params-format.md describes it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.engine.inference import read_out
+from eventsnn.engine.schedule import stages
+from eventsnn.errors import FileError, UnsupportedError
+from eventsnn.export import reader
+from eventsnn.export.comparison import Runner
+from eventsnn.model import Conv, IntegerLIF, Network, Poisson, Projection
+from eventsnn.model.timing import delay_steps
+from eventsnn.quantization.replay import Batch, Values
+
+VERSION = 1
+FILE = "params.json"
+
+
+def render(network: Network) -> dict[str, str]:
+    assert network.arithmetic is not None
+    order = [name for stage in stages(network) for name in stage.populations if name not in network.inputs]
+    scaling = network.scaling
+    described = {
+        "format": "eventsnn-params",
+        "version": VERSION,
+        "dt": network.dt,
+        "arithmetic": vars(network.arithmetic),
+        "scaling": scaling and {"offset": scaling.offset, "scale": scaling.scale},
+        "encoder": _encoder(network),
+        "output": network.output,
+        "readout": network.readout,
+        "classes": network.classes,
+        "inputs": [{"name": name, "size": network.populations[name].size} for name in network.inputs],
+        "populations": [_population(name, network.populations[name]) for name in order],
+        "projections": [_projection(projection, network.dt) for projection in network.projections],
+    }
+    return {FILE: _text(described, "") + "\n"}
+
+
+def _encoder(network: Network) -> dict[str, Any] | None:
+    if network.encoder is None:
+        return None
+    if not isinstance(network.encoder, Poisson):
+        raise UnsupportedError(f"{FILE} cannot describe the encoder {network.encoder!r}. Export without it.")
+    return {"kind": "poisson", **vars(network.encoder)}
+
+
+def _population(name: str, cells: Any) -> dict[str, Any]:
+    assert isinstance(cells, IntegerLIF)
+    plain = ("size", "v_init", "v_decay", "bias", "v_min", "v_gain", "v_scale")
+    firing = None
+    if cells.spiking:
+        firing = {"threshold": cells.v_threshold, "rule": cells.fire, "reset": cells.reset}
+        firing |= {"v_reset": cells.v_reset} if cells.reset == "value" else {}
+        firing |= {"v_drop": cells.drop} if cells.reset == "subtract" else {}
+        firing |= {key: getattr(cells, key) for key in ("max_spikes", "refractory", "adaptation", "w_decay")}
+    receptors = [
+        {"decay": decay, "gain": gain} for decay, gain in zip(cells.i_decay, cells.gain, strict=True)
+    ]
+    return {
+        "name": name,
+        **{key: getattr(cells, key) for key in plain},
+        "receptors": receptors,
+        "firing": firing,
+    }
+
+
+def _projection(projection: Projection, dt: float) -> dict[str, Any]:
+    weights = projection.weights
+    layout: dict[str, Any] = {"kind": "dense"}
+    if isinstance(weights, Conv):
+        layout = {key: getattr(weights, key) for key in ("source_shape", "stride", "padding", "groups")}
+        layout = {"kind": "conv", **layout}
+    elif not isinstance(weights, np.ndarray):
+        layout = {"kind": "sparse", "starts": weights.indptr, "targets": weights.indices}
+    return {
+        "source": projection.source,
+        "target": projection.target,
+        "receptor": projection.receptor,
+        "bias": 0 if projection.bias is None else projection.bias,
+        "delay": delay_steps(projection.delays, dt),
+        **layout,
+        "weights": projection.values,
+    }
+
+
+def _text(value: Any, indent: str) -> str:
+    """JSON with a line for each field and for each row of numbers."""
+    inner = indent + "  "
+    if isinstance(value, dict):
+        lines, ends = [f"{json.dumps(key)}: {_text(item, inner)}" for key, item in value.items()], "{}"
+    elif (isinstance(value, list) and value) or (isinstance(value, np.ndarray) and value.ndim > 1):
+        lines, ends = [_text(item, inner) for item in value], "[]"
+    else:
+        return json.dumps(value.tolist() if isinstance(value, np.ndarray) else value, separators=(",", ":"))
+    return f"{ends[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{ends[1]}"
+
+
+def runners(network: Network, folder: Path) -> list[Runner]:
+    return [_Reader(network, folder / FILE)]
+
+
+class _Reader(Runner):
+    def __init__(self, network: Network, path: Path) -> None:
+        self.network, self.path = network, path
+        try:
+            self.model = reader.read(path)
+        except OSError as error:
+            raise FileError(
+                f"Cannot read {path}: {error.strerror}. Check the path, or export again."
+            ) from error
+        except reader.FormatError as error:
+            raise FileError(f"{error} Export it again.") from error
+        inputs = {name: network.populations[name].size for name in network.inputs}
+        if self.model.inputs != inputs:
+            raise FileError(
+                f"{path} has the inputs {self.model.inputs}, and the network has {inputs}. Export it again."
+            )
+
+    def begin(self, batch: Batch) -> None:
+        self.run = reader.Simulation(self.model, len(batch.indices))
+
+    def step(self, inputs: Values) -> Values:
+        found = self.run.step(inputs)
+        return found | self.run.state | {self.network.output: found[self.model.output]}
+
+    def wrong_ends(self, batch: Batch, output: Array) -> Mapping[str, Array]:
+        model, network, everything = self.model, self.network, np.ones(len(output), bool)
+        wrong = {"readout": ~np.isclose(model.read_out(output), read_out(network, output), 1e-12, 0).all(1)}
+        wrong["list of classes"] = everything & (model.classes != network.classes)
+        wrong["length of a step"] = everything & (model.dt != network.dt)
+        if (model.encoder is None) != (network.encoder is None):
+            wrong["encoder"] = everything
+        elif network.encoder is not None and batch.raw is not None:
+            found, expected = model.encode(batch.raw), batch.inputs[network.inputs[0]].to_dense()
+            same = found.shape == expected.shape
+            wrong["scaling or encoder"] = (found != expected).any((1, 2)) if same else everything
+        return wrong

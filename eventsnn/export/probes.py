@@ -1,0 +1,57 @@
+"""Seeded input for checking a network, made from the network alone."""
+
+from typing import Any
+
+import numpy as np
+
+from eventsnn.data import Dataset
+from eventsnn.engine.simulation import simulate
+from eventsnn.model import Network, Spikes
+from eventsnn.model.timing import delay_steps
+from eventsnn.quantization.bounds import input_limit
+
+PROBES = 8
+MAX_STEPS = 4096
+MAX_EVENTS = 2**22
+
+
+def probes(network: Network) -> Any:
+    """Return samples from faint to full, so that every input fires and no synapse from one goes unused."""
+    if network.encoder is None:
+        return _spikes(network, 32, 1)
+    raw = _intensities(network.encoder.features(network.populations[network.inputs[0]].size))
+    if (scaling := network.scaling) is not None:
+        raw = scaling.offset + raw / np.where(scaling.scale == 0, 1, scaling.scale)
+    return Dataset(raw, np.zeros(PROBES, int))
+
+
+def stimulus(network: Network) -> Any:
+    """Return ever longer and stronger input, until every spiking population fires or patience ends."""
+    if not network.inputs:
+        return None
+    largest = 64 if network.arithmetic is None else max(1, input_limit(network))
+    for strength in (1, 4, 16, 64):
+        inputs = _spikes(network, 32 * strength, min(strength, largest))
+        if all(counts.any() for counts in simulate(network, inputs, record=[]).counts.values()):
+            break
+    return inputs
+
+
+def _intensities(size: int) -> Any:
+    levels = np.geomspace(0.03, 1, PROBES - 1)[:, None]
+    random = np.random.default_rng([0, size])
+    patchy = random.random((PROBES - 1, size)) * (random.random((PROBES - 1, size)) < levels)
+    return np.vstack([patchy, np.ones(size)])
+
+
+def _spikes(network: Network, steps: int, count: int) -> dict[str, Spikes]:
+    delays = sum(int(delay_steps(part.delays, network.dt).max(initial=0)) for part in network.projections)
+    sizes = {name: network.populations[name].size for name in network.inputs}
+    steps = max(1, min(steps + delays, MAX_STEPS, MAX_EVENTS // (PROBES * sum(sizes.values()))))
+    random = np.random.default_rng(count)
+    return {
+        name: Spikes.from_dense(
+            (random.random((PROBES, steps, size), np.float32) < _intensities(size)[:, None]) * np.int32(count)
+        )
+        for name, size in sizes.items()
+    }

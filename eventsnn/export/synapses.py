@@ -1,0 +1,137 @@
+"""A projection's sums as ONNX nodes. Integer sums are exact for every value of the source's type."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from eventsnn.checks import Array
+from eventsnn.engine.lowering import fitted
+from eventsnn.export.graph import Graph
+from eventsnn.model import Conv, Network, Projection
+from eventsnn.model.timing import delay_steps
+
+# On AVX2, uint8 x int8 products are added in pairs that saturate at 16 bits. Counts up to this cannot.
+SAFE_COUNT = 128
+
+
+@dataclass(frozen=True)
+class Source:
+    """A population as its synapses see it. `past` is ``[batch, steps, neurons]``, the latest step first."""
+
+    now: str
+    past: str
+    dtype: np.dtype[Any]
+    most: int | None = None  # the largest count, where they travel as uint8
+
+
+class Synapses:
+    def __init__(self, graph: Graph, network: Network, place: int, source: Source) -> None:
+        self.graph, self.source, self.name = graph, source, f"projection{place}"
+        self.projection: Projection = network.projections[place]
+        self.delays, self.dtype = delay_steps(self.projection.delays, network.dt), network.dtype
+        self.stored = self.dtype
+        if network.arithmetic is not None:
+            self.stored = np.dtype(np.int8 if network.arithmetic.weight_bits <= 8 else np.int16)
+        self.bytewise = source.most is not None and self.stored == np.int8
+
+    def sums(self) -> list[str]:
+        """Return terms, each ``[batch, targets]``, that add up to what arrives."""
+        graph, weights = self.graph, self.projection.weights
+        if self.delays.ndim:
+            return self._each_delayed()
+        sent, delay = self.source.now, int(self.delays)
+        if delay:
+            sent = graph.node("Gather", self.source.past, graph.constant(delay - 1), axis=1)
+        if isinstance(weights, Conv):
+            return [self._convolved(sent, weights)]
+        if isinstance(weights, np.ndarray):
+            return [self._product("MatMul", sent, self._weights(weights))]
+        listed = weights.tocoo()
+        return [self._scattered(sent, listed.row, listed.col, listed.data, "")] if listed.nnz else []
+
+    def _weights(self, values: Array, suffix: str = "") -> str:
+        values = fitted(f"{self.projection.label}: weights", values, self.stored)
+        return self.graph.tensor(values, f"{self.name}.weights{suffix}")
+
+    def _widened(self, name: str, dtype: Any) -> str:
+        return name if dtype == self.dtype else self.graph.cast(name, self.dtype)
+
+    def _product(self, operator: str, sent: str, weights: str, **attributes: Any) -> str:
+        graph = self.graph
+        if not self.bytewise:
+            operands = self._widened(sent, self.source.dtype), self._widened(weights, self.stored)
+            return graph.node(operator, *operands, **attributes)
+        zero = graph.constant(0, np.int8)
+        if self.source.most is None or self.source.most > SAFE_COUNT:
+            # uint8 x uint8 never saturates. Runtimes fold this shift of the weights when they load the file.
+            shifted = graph.node("Add", graph.cast(weights, np.int32), graph.constant(128, np.int32))
+            weights, zero = graph.cast(shifted, np.uint8), graph.constant(128, np.uint8)
+        return graph.node(
+            f"{operator}Integer", sent, weights, graph.constant(0, np.uint8), zero, **attributes
+        )
+
+    def _each_delayed(self) -> list[str]:
+        """With a delay for each synapse, the source's whole past is one long sparse source."""
+        weights, values = self.projection.weights, self.projection.values.ravel()
+        if sparse.issparse(weights):
+            sources, targets = (
+                np.repeat(np.arange(weights.shape[0]), np.diff(weights.indptr)),
+                weights.indices,
+            )
+        else:
+            sources, targets = np.divmod(np.arange(values.size), weights.shape[1])
+        delays, terms = self.delays.ravel().astype(np.int64), []
+        if (now := (delays == 0) & (values != 0)).any():
+            terms.append(self._scattered(self.source.now, sources[now], targets[now], values[now], ""))
+        if (late := (delays > 0) & (values != 0)).any():
+            past, places = (
+                self.graph.node("Flatten", self.source.past),
+                (delays - 1) * weights.shape[0] + sources,
+            )
+            terms.append(self._scattered(past, places[late], targets[late], values[late], "_delayed"))
+        return terms
+
+    def _scattered(self, sent: str, sources: Array, targets: Array, values: Array, suffix: str) -> str:
+        graph, name = self.graph, self.name
+        sources = fitted(f"{self.projection.label}: neurons times steps of delay", sources, np.int32)
+        picked = graph.node("Gather", sent, graph.tensor(sources, f"{name}.sources{suffix}"), axis=1)
+        weights = self._widened(self._weights(values, suffix), self.stored)
+        terms = graph.node("Mul", self._widened(picked, self.source.dtype), weights)
+        places = graph.tensor(targets.astype(np.int32), f"{name}.targets{suffix}")
+        places = graph.node("Expand", places, graph.node("Shape", terms))
+        start = zeros(graph, sent, [self.projection.weights.shape[1]], self.dtype)
+        return graph.node("ScatterElements", start, places, terms, axis=1, reduction="add")
+
+    def _convolved(self, sent: str, conv: Conv) -> str:
+        graph, image = self.graph, self.graph.reshape(sent, -1, *conv.source_shape)
+        if self.bytewise or self.dtype == np.float32:
+            maps = self._product(
+                "Conv",
+                graph.node("Transpose", image, perm=[0, 3, 1, 2]),
+                self._weights(conv.kernel.transpose(3, 2, 0, 1)),
+                strides=conv.stride,
+                pads=conv.padding * 2,
+                group=conv.groups,
+            )
+            return graph.node("Flatten", graph.node("Transpose", maps, perm=[0, 2, 3, 1]))
+
+        # ONNX runtimes convolve neither int32 nor float64, so each window becomes a row of a product.
+        (tall, wide, depth, _), (rows, columns, _), groups = conv.kernel.shape, conv.target_shape, conv.groups
+        padded = graph.node("Pad", image, graph.constant([0, *conv.padding, 0] * 2))
+        taps = []
+        for y, x in np.ndindex(tall, wide):
+            ends = [y + rows * conv.stride[0], x + columns * conv.stride[1]]
+            tap = graph.node("Slice", padded, *map(graph.constant, ([y, x], ends, [1, 2], list(conv.stride))))
+            taps.append(graph.reshape(tap, -1, groups, depth))
+        windows = graph.node("Transpose", graph.node("Concat", *taps, axis=2), perm=[1, 0, 2])
+        kernel = conv.kernel.reshape(tall * wide * depth, groups, -1).transpose(1, 0, 2)
+        maps = self._product("MatMul", windows, self._weights(kernel))
+        return graph.reshape(graph.node("Transpose", maps, perm=[1, 0, 2]), -1, conv.shape[1])
+
+
+def zeros(graph: Graph, like: str, shape: list[int], dtype: Any) -> str:
+    """Zeros shaped ``[batch, *shape]``, with the batch of another value."""
+    sizes = graph.node("Concat", graph.node("Shape", like, end=1), graph.constant(shape), axis=0)
+    return graph.node("Expand", graph.constant(0, dtype), sizes)

@@ -1,0 +1,32 @@
+"""The proof that an integer network's sums stay inside 32 bits."""
+
+import numpy as np
+
+from eventsnn.errors import UnsupportedError
+from eventsnn.model import IntegerLIF, Network
+from eventsnn.model.integer import INT32_MAX
+from eventsnn.quantization.weights import per_target
+
+
+def input_limit(network: Network) -> int:
+    """Return the largest input count up to which no sum of weights can leave 32 bits, whatever fires.
+
+    0 means that there is no such proof, which never happens to a network from `quantize`.
+    """
+    if network.arithmetic is None:
+        raise UnsupportedError("input_limit is for integer networks. Quantise this one first.")
+    fixed: dict[tuple[str, int | str], np.ndarray] = {}
+    scaled: dict[tuple[str, int | str], np.ndarray] = {}
+    for projection in network.projections:
+        key, source = (projection.target, projection.receptor), network.populations[projection.source]
+        total = per_target(projection, abs(projection.values.astype(float)))
+        fixed[key] = fixed.get(key, 0) + abs(
+            np.asarray(0 if projection.bias is None else projection.bias, float)
+        )
+        if isinstance(source, IntegerLIF):
+            most = source.max_spikes if source.spiking else 2 ** (network.arithmetic.state_bits - 1)
+            fixed[key] = fixed[key] + most * total
+        else:
+            scaled[key] = scaled.get(key, 0) + total
+    limits = [np.min((INT32_MAX - fixed[key]) // np.maximum(scaled.get(key, 0), 1e-10)) for key in fixed]
+    return int(max(0, min([INT32_MAX, *limits])))

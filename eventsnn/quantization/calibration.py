@@ -1,0 +1,130 @@
+"""What the data shows of a float network, and what each population will send once it is integer."""
+
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.errors import UnsupportedError
+from eventsnn.model import LIF, Network, Poisson, Rate
+from eventsnn.quantization.replay import batches
+from eventsnn.quantization.weights import per_target
+
+CALIBRATION_SAMPLES = 1024
+INPUT_HEADROOM = 16  # without a spike encoder, sums are proved for counts this many times the largest seen
+RATE_HEADROOM = 2
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A population sends whole numbers up to `most`. One of them stands for `unit` in the float network."""
+
+    unit: float
+    most: int
+
+
+def refuse_what_has_no_integer_form(network: Network) -> None:
+    """Raise with all the reasons at once."""
+    reasons = [
+        f"{noise.label} is drawn in floats. Feed the same spikes through an Input."
+        for noise in network.background
+    ]
+    if network.scaling is not None and network.encoder is None:
+        reasons.append(
+            "Its scaling gives real values, and no encoder turns them into spikes. Add an encoder."
+        )
+    for name, population in network.populations.items():
+        if isinstance(population, Rate) and population.activation not in ("linear", "relu"):
+            reasons.append(
+                f"Population {name!r} is a {population.activation} Rate. Use activation='relu' or 'linear'."
+            )
+        elif _feeds_others(network, name) and _may_send_negatives(network, name):
+            reasons.append(
+                f"Population {name!r} sends signed real values to other populations, and integer synapses "
+                "carry counts. Give it a threshold, make it a ReLU Rate, or let it be the output alone."
+            )
+    if reasons:
+        raise UnsupportedError(" ".join(["The network has no integer form.", *reasons]))
+
+
+def peaks(network: Network, data: Any) -> dict[str, Array]:
+    """Return, for each neuron, the largest magnitude that the data gives each input and variable."""
+    found: dict[str, Array] = {}
+    for batch in batches(network, data, most=CALIBRATION_SAMPLES):
+        for name, spikes in batch.inputs.items():
+            if (odd := spikes.count[(spikes.count % 1 != 0) | (spikes.count < 0)]).size:
+                raise UnsupportedError(
+                    f"Input {name!r} carries {odd[0]:g}, and an integer network takes spike counts. If these are "
+                    "raw samples, pass an es.Dataset. Otherwise encode them, or scale them to counts."
+                )
+        for window in batch.replay(network):
+            for name, values in window.items():
+                found[name] = np.maximum(found.get(name, 0.0), abs(values).max((0, 1)).astype(float))
+    for name, values in found.items():
+        if not np.isfinite(values).all():
+            raise UnsupportedError(
+                f"{name!r} grows without bound on this data. Lower the weights that feed it."
+            )
+    return found
+
+
+def signals(network: Network, seen: dict[str, Array], bits: int) -> dict[str, Signal]:
+    """Describe what the Inputs, the spiking populations and the Rates that feed others will send."""
+    found, rates = {}, {}
+    for name, population in network.populations.items():
+        if name in network.inputs:
+            binary = isinstance(network.encoder, Poisson)
+            found[name] = Signal(1, 1 if binary else INPUT_HEADROOM * max(1, int(seen[name].max())))
+        elif isinstance(population, LIF) and population.spiking:
+            found[name] = Signal(1, population.max_spikes)
+        elif _feeds_others(network, name):
+            rates[name] = [part.source for part in network.projections if part.target == name]
+    try:
+        order = [name for name in TopologicalSorter(rates).static_order() if name in rates]
+    except CycleError:
+        order = list(rates)
+    levels = 255 if bits <= 8 else 4095
+    for name in order:
+        if exact := _exact_count(network, name, found, levels):
+            found[name] = exact
+        elif seen[name].any():
+            found[name] = Signal(RATE_HEADROOM * float(seen[name].max()) / levels, levels)
+        else:
+            raise UnsupportedError(
+                f"Population {name!r} sends nothing on this data, so its scale is unknown. Calibrate on more."
+            )
+    return found
+
+
+def _exact_count(network: Network, name: str, known: dict[str, Signal], levels: int) -> Signal | None:
+    """A Rate whose weights are all of one size, as in pooling, just counts what arrives."""
+    incoming = [part for part in network.projections if part.target == name]
+    population = network.populations[name]
+    assert isinstance(population, Rate)
+    if population.bias.any() or any(part.source not in known or np.any(part.bias) for part in incoming):
+        return None
+    sizes = {
+        float(size) * known[part.source].unit
+        for part in incoming
+        for size in np.unique(abs(part.values[part.values != 0].astype(float)))[:2]
+    }
+    most = np.max(
+        sum(known[part.source].most * per_target(part, 1.0 * (part.values > 0)) for part in incoming)
+    )
+    return Signal(sizes.pop(), max(1, int(most))) if len(sizes) == 1 and most <= levels else None
+
+
+def _feeds_others(network: Network, name: str) -> bool:
+    return any(projection.source == name for projection in network.projections)
+
+
+def _may_send_negatives(network: Network, name: str) -> bool:
+    """Judge a population by its own numbers. A source that sends negatives is refused in its own right."""
+    population = network.populations[name]
+    if isinstance(population, Rate) and population.activation == "linear":
+        incoming = [part for part in network.projections if part.target == name]
+        terms = [population.bias, *(part.values for part in incoming), *(part.bias for part in incoming)]
+        return any((term < 0).any() for term in terms if term is not None)
+    return isinstance(population, LIF) and not population.spiking

@@ -1,0 +1,154 @@
+"""What quantising cost, layer by layer."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.data import Dataset, Splits
+from eventsnn.engine.inference import predict
+from eventsnn.engine.lowering import lower
+from eventsnn.errors import SettingError
+from eventsnn.model import Arithmetic, IntegerLIF, Network, Rate
+from eventsnn.quantization.bounds import input_limit
+from eventsnn.quantization.replay import Values, batches
+from eventsnn.quantization.weights import per_weight
+
+
+@dataclass
+class LayerCost:
+    """A population, with the projections into it. Errors are fractions."""
+
+    weights: int = 0
+    weight_error: float = 0.0  # the root mean square of the change, over that of the weights
+    weights_clipped: int = 0
+    weights_zeroed: int = 0
+    biases_zeroed: int = 0
+    leak_error: float = 0.0  # the largest change in what a decay takes in a step
+    saturations: int = 0  # values of the state that ended a step at the end of their range
+    spikes: int = 0  # in the float network
+    spikes_changed: int = 0  # spikes that one network has and the other lacks: one that moved counts twice
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The predictions and accuracies are ``None`` unless the data was a labelled `Dataset`."""
+
+    arithmetic: Arithmetic
+    input_limit: int
+    layers: dict[str, LayerCost]
+    samples: int
+    predictions_changed: int | None = None
+    accuracy_float: float | None = None
+    accuracy_integer: float | None = None
+
+    def summary(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        a = self.arithmetic
+        rows = [("layer", "weight error", "clipped", "zeroed", "saturations", "spikes", "changed")]
+        for name, layer in self.layers.items():
+            counts = (layer.weights_clipped, layer.weights_zeroed + layer.biases_zeroed, layer.saturations)
+            counts += (layer.spikes, layer.spikes_changed)  # type: ignore[assignment]
+            rows.append((name, f"{layer.weight_error:.2%}", *(f"{count:,}" for count in counts)))  # type: ignore[arg-type]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            f"{a.weight_bits}-bit weights, {a.state_bits}-bit state, {a.decay_bits}-bit decays. "
+            f"No sum can overflow for input counts up to {self.input_limit:,}.",
+            *("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows),
+        ]
+        if self.predictions_changed is not None:
+            lines.append(
+                f"{self.predictions_changed:,} of {self.samples:,} predictions changed. "
+                f"Accuracy: {self.accuracy_float:.2%} in floats, {self.accuracy_integer:.2%} in integers."
+            )
+        return "\n".join(lines)
+
+
+def cost(float_network: Network, integer_network: Network, data: Any) -> Cost:
+    """Compare a network with what `quantize` made of it, on a `Dataset` or on what `simulate` takes."""
+    arithmetic = integer_network.arithmetic
+    if float_network.arithmetic is not None or arithmetic is None:
+        raise SettingError("cost takes the float network first, and then the integer one.")
+    if _graph(float_network) != _graph(integer_network):
+        raise SettingError("The two networks differ in their graphs. Give the one that quantize was given.")
+    names = [name for name in float_network.populations if name not in float_network.inputs]
+    layers = {name: _rounding(float_network, integer_network, name) for name in names}
+
+    samples, data = 0, data.train if isinstance(data, Splits) else data
+    for batch in batches(float_network, data):
+        samples += len(batch.indices)
+        for before, after in zip(batch.replay(float_network), batch.replay(integer_network), strict=True):
+            for name, layer in layers.items():
+                layer.saturations += _saturations(integer_network, float_network, name, after)
+                if float_network.populations[name].spiking:
+                    layer.spikes += int(before[name].sum(dtype=float))
+                    layer.spikes_changed += int(abs(before[name] - after[name]).sum(dtype=float))
+
+    answers = {}
+    if isinstance(data, Dataset) and data.labelled:
+        old, new = predict(float_network, data.x), predict(integer_network, data.x)
+        answers = {
+            "accuracy_float": np.mean(old == data.y).item(),
+            "predictions_changed": (old != new).sum().item(),
+        }
+        answers["accuracy_integer"] = np.mean(new == data.y).item()
+    return Cost(arithmetic, input_limit(integer_network), layers, samples, **answers)
+
+
+def _graph(network: Network) -> Any:
+    sizes = {name: population.size for name, population in network.populations.items()}
+    return sizes, [
+        (part.source, part.target, part.receptor, part.values.shape) for part in network.projections
+    ]
+
+
+def _saturations(network: Network, original: Network, name: str, values: Values) -> int:
+    assert network.arithmetic is not None
+    limit, neurons = 2 ** (network.arithmetic.state_bits - 1), network.populations[name]
+    assert isinstance(neurons, IntegerLIF)
+    state = [found for key, found in values.items() if key.startswith(f"{name}.")]
+    ends = [(found == -limit) | (found == limit - 1) for found in state]
+    if isinstance(original.populations[name], Rate) and neurons.spiking:
+        # A Rate that has sent its largest count and still stands at its threshold was cut off.
+        ends.append(values[f"{name}.v"] >= neurons.v_threshold)
+    return int(sum(map(np.count_nonzero, ends)))
+
+
+def _rounding(before: Network, after: Network, name: str) -> LayerCost:
+    """Measure what was lost in the numbers themselves, in the float network's volts."""
+    assert after.arithmetic is not None
+    old, new = lower(before, name, np.float64).coefficients, lower(after, name, np.int32).coefficients
+    neurons, layer = after.populations[name], LayerCost()
+    assert isinstance(neurons, IntegerLIF)
+    error = total = 0.0
+    for real, whole in zip(before.projections, after.projections, strict=True):
+        if real.target != name:
+            continue
+        gain = f"g{real.receptor}"
+        step = per_weight(whole, new[gain] * neurons.v_scale) / _count_unit(before, after, real.source)
+        wanted = real.values * per_weight(real, old.get(gain, np.ones(())))
+        change = whole.values * step - wanted
+        at_end = abs(whole.values.astype(int)) >= 2 ** (after.arithmetic.weight_bits - 1) - 1
+        error, total = error + float(np.sum(change**2)), total + float(np.sum(wanted**2))
+        layer.weights += real.values.size
+        layer.weights_clipped += int(np.sum(at_end & (abs(change) > 0.500001 * abs(step))))
+        layer.weights_zeroed += int(np.sum((real.values != 0) & (whole.values == 0)))
+    layer.weight_error = (error / total) ** 0.5 if total else 0.0
+    layer.biases_zeroed = int(np.broadcast_to((old["c"] != 0) & (new["c"] == 0), neurons.size).sum())
+    for key in old:
+        if key in ("b", "rho") or (key[1:].isdigit() and key[0] == "a"):
+            leak: Array = 1 - old[key]
+            change = abs(1 - new.get(key, 0) / 2**after.arithmetic.decay_bits - leak)
+            layer.leak_error = max(layer.leak_error, float(np.max(change / np.where(leak > 0, leak, 1))))
+    return layer
+
+
+def _count_unit(before: Network, after: Network, name: str) -> float:
+    """What one count from this population stands for."""
+    neurons = after.populations[name]
+    if isinstance(before.populations[name], Rate) and isinstance(neurons, IntegerLIF):
+        return float(np.max(neurons.drop * neurons.v_scale))
+    return 1.0

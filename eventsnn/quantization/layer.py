@@ -1,0 +1,208 @@
+"""One population and the projections into it, from float to integer.
+
+A unit of a neuron's voltage stands for `unit` in the float network, and a unit of one of its weights for
+`step`. The integer gain joins the two, ``gain * unit = g * step``, with g the float network's gain.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.engine.lowering import lower
+from eventsnn.model import Arithmetic, IntegerLIF, Network, Projection, Rate
+from eventsnn.quantization.calibration import Signal
+from eventsnn.quantization.weights import per_target, per_weight, shared_period
+
+HEADROOM = 8  # the state holds at least this many times the largest value that calibration saw
+GAIN_LIMIT = 2**21  # a quarter of what a gain may be, so that it can still be rounded up to a power of two
+SUM_LIMIT = 2**31 - 2**20
+VOLTAGES = ("threshold", "v_reset", "v_drop", "v_min", "adaptation", "c")
+
+
+@dataclass(frozen=True)
+class Receptor:
+    """The projections into one receptor, by their place in the network, with what their sources send."""
+
+    key: int | str
+    g: Array
+    parts: dict[int, tuple[Projection, Signal]]
+
+    def worth(self, place: int) -> Array:
+        """What one count from the source adds through each weight."""
+        projection, signal = self.parts[place]
+        return np.asarray(projection.values.astype(float) * signal.unit)
+
+    def largest(self) -> Array:
+        found = [
+            per_target(part, abs(self.worth(place)), np.maximum) for place, (part, _) in self.parts.items()
+        ]
+        return np.asarray(np.max(found, axis=0))
+
+    def worst_sum(self) -> Array:
+        """The magnitude that the sum cannot pass, whatever fires."""
+        total: Any = 0
+        for place, (part, signal) in self.parts.items():
+            total = total + signal.most * per_target(part, abs(self.worth(place))) + abs(_bias(part))
+        return np.asarray(total)
+
+
+class Layer:
+    def __init__(self, network: Network, name: str, signals: dict[str, Signal]) -> None:
+        self.name, self.population = name, network.populations[name]
+        self.size, self.is_output = self.population.size, name == network.output
+        lowered = lower(network, name, np.float64)
+        self.p: dict[str, Array] = lowered.coefficients | {"v_init": lowered.initial.get("v", np.zeros(()))}
+        self.rules = {key: getattr(lowered.form, key) for key in ("fire", "reset", "max_spikes")}
+        self.base = 1.0  # every voltage unit is this times a power of two
+        if isinstance(self.population, Rate):
+            # A Rate is a neuron that forgets everything. If it feeds others it fires, and its count is
+            # its value, rounded to the nearest `unit`.
+            self.p |= {"b": np.zeros(()), "g0": np.ones(())}
+            self.rules = {}
+            if signal := signals.get(name):
+                self.base = signal.unit
+                self.p |= {"threshold": np.asarray(signal.unit / 2), "v_drop": np.asarray(signal.unit)}
+                self.rules = {"fire": ">=", "reset": "subtract", "max_spikes": signal.most}
+            elif self.population.activation == "relu":
+                self.p["v_min"] = np.zeros(())
+        self.receptors: list[Receptor] = []
+        for key in self.population.receptors:
+            parts = {
+                place: (part, signals[part.source])
+                for place, part in enumerate(network.projections)
+                if (part.target, part.receptor) == (name, key)
+            }
+            if parts:
+                self.receptors.append(Receptor(key, np.broadcast_to(self.p[f"g{key}"], self.size), parts))
+
+    @property
+    def decays(self) -> dict[str, Array]:
+        """Each factor of decay, by the name of its time constant."""
+        names = {"b": "tau_mem", "rho": "tau_adapt"}
+        names |= {f"a{receptor.key}": f"tau_syn[{receptor.key}]" for receptor in self.receptors}
+        return {name: self.p[key] for key, name in names.items() if key in self.p}
+
+    def units(self, seen: dict[str, Array], state_bits: int, weight_bits: int) -> Array:
+        """Choose what a unit of each neuron's voltage stands for."""
+        name, p = self.name, self.p
+        sizes = [abs(p[key]) for key in (*VOLTAGES, "v_init") if key in p]
+        if isinstance(self.population, Rate):
+            sizes.append(seen[name])
+        else:
+            # The engine records the voltage after the reset, and the state must hold it before.
+            sizes.append(seen[f"{name}.v"] + seen[name] * p.get("v_drop", 0))
+            sizes.append(seen.get(f"{name}.w", 0) + abs(p.get("threshold", 0)))
+        floor = np.zeros(self.size)
+        for receptor in self.receptors:
+            g, largest, worst = abs(receptor.g), receptor.largest(), receptor.worst_sum()
+            # No step's input saturates on its own, though another receptor may cancel it unseen.
+            sizes += [g * largest, g * worst / HEADROOM, g * seen.get(f"{name}.i{receptor.key}", 0)]
+            step = np.maximum(largest / (2 ** (weight_bits - 1) - 1), 2 * worst / SUM_LIMIT)
+            floor = np.maximum(floor, g * self._shared(receptor, step) / GAIN_LIMIT)
+        peak = np.max([np.broadcast_to(size, self.size) for size in sizes], axis=0)
+        # A neuron that calibration hardly stirred gets the range of a usual one.
+        peak = np.maximum(peak, np.median(peak))
+        unit = np.maximum(np.where(peak > 0, peak, peak.max() or 1) * HEADROOM / 2 ** (state_bits - 1), floor)
+        # Powers of two keep round numbers, such as a threshold of 1, exact.
+        unit = self.base * 2 ** np.ceil(np.log2(unit / self.base))
+        return np.asarray(np.full(self.size, unit.max()) if self.is_output else unit)
+
+    def resolutions(self, unit: Array) -> dict[str, float]:
+        """How many units the numbers span that decide when a neuron fires, where they are not 0."""
+        p, labels = self.p, {"c": "bias (with the pull of v_rest)", "threshold": "v_threshold"}
+        found = {
+            labels.get(key, key): float(np.max(abs(p[key]) / unit))
+            for key in ("c", "adaptation")
+            if key in p and p[key].any()
+        }
+        if "v_drop" in p or "v_reset" in p:
+            gap = p["v_drop"] if "v_drop" in p else p["threshold"] - p["v_reset"]
+            found["the fall of the voltage at a spike"] = float(np.min(gap / unit))
+        return found
+
+    def convert(self, unit: Array, arithmetic: Arithmetic) -> tuple[IntegerLIF, dict[int, Projection]]:
+        p, projections, gains, bias = self.p, {}, {}, self.p["c"]
+        for receptor in self.receptors:
+            step = self._steps(receptor, unit, 2 ** (arithmetic.weight_bits - 1) - 1)
+            gains[receptor.key] = _whole(receptor.g * step / unit)
+            lost: Any = 0
+            for place, (part, _) in receptor.parts.items():
+                projections[place] = _converted(part, receptor.worth(place), step, arithmetic.weight_bits)
+                lost = lost + _bias(part) - _bias(projections[place]) * step
+            # What rounding took from the projections' biases goes to the neuron's, which is much finer.
+            leak = 1 - p.get(f"a{receptor.key}", np.zeros(()))
+            kept = p["b"] if receptor.key == "v" else (leak > 0.01) / np.maximum(leak, 0.01)
+            bias = bias + receptor.g * lost * kept
+
+        def decay(key: str) -> Array:
+            return _whole(p.get(key, np.zeros(())) * 2**arithmetic.decay_bits)
+
+        names = {"threshold": "v_threshold"}
+        voltages = {
+            names.get(key, key): _whole(p[key] / unit) for key in (*VOLTAGES[:-1], "v_init") if key in p
+        }
+        count = max(1, len(self.population.receptors) - 1)
+        neurons = IntegerLIF(
+            self.size,
+            v_decay=decay("b"),
+            i_decay=tuple(decay(f"a{k}") for k in range(count)),
+            w_decay=decay("rho"),
+            gain=tuple(gains.get(k, 1) for k in range(count)),
+            v_gain=gains.get("v", 1),
+            bias=_whole(bias / unit),
+            refractory=p.get("refractory", 0),
+            v_scale=unit if np.ptp(unit) else unit[0],
+            **{"v_threshold": None} | voltages | self.rules,
+        )
+        return neurons, projections
+
+    def _shared(self, receptor: Receptor, values: Array) -> Array:
+        """Give the neurons that share a kernel the largest of their values."""
+        period = shared_period([part for part, _ in receptor.parts.values()], self.size)
+        return np.tile(values.reshape(-1, period).max(0), self.size // period)
+
+    def _steps(self, receptor: Receptor, unit: Array, top: int) -> Array:
+        """Choose each neuron's weight step: the whole gain that leaves the least squared error."""
+        g = abs(receptor.g)
+        own = unit / np.where(g > 0, g, 1)
+        finest = self._shared(receptor, own)  # the step at a gain of 1
+        # Under one kernel, gains that are not whole multiples of each other must be large to round well.
+        least = np.where(self._shared(receptor, finest / own % 1) > 0, 256, 1)
+        # Rounding to the nearest at most doubles a weight, so this keeps the sum inside 32 bits.
+        least = np.maximum(
+            least, np.ceil(self._shared(receptor, 2 * receptor.worst_sum()) / SUM_LIMIT / finest)
+        )
+        whole = np.maximum(least, np.ceil(self._shared(receptor, receptor.largest()) / top / finest))
+        # A power of two keeps round weights exact. With few bits it pays to clip the largest weights.
+        candidates = [whole, 2 ** np.ceil(np.log2(whole))]
+        candidates += [np.maximum(least, np.ceil(whole * 0.9**k)) for k in range(1, 16 if top < 127 else 1)]
+
+        errors = np.zeros((len(candidates), self.size))
+        for place, (part, _) in receptor.parts.items():
+            worth = receptor.worth(place)
+            for error, gain in zip(errors, candidates, strict=True):
+                step = per_weight(part, gain * finest)
+                error += per_target(part, (np.clip(np.rint(worth / step), -top, top) * step - worth) ** 2)
+        best = np.argmin([self._shared(receptor, error) for error in errors], axis=0)
+        return np.asarray(np.array(candidates)[best, np.arange(self.size)] * finest)
+
+
+def _bias(projection: Projection) -> Array:
+    return np.asarray(0 if projection.bias is None else projection.bias, float)
+
+
+def _whole(values: Array) -> Array:
+    """Round, and keep one number where all neurons have the same."""
+    whole = np.rint(values).astype(np.int64)
+    return np.asarray(whole if np.ptp(whole) else whole.flat[0])
+
+
+def _converted(projection: Projection, worth: Array, step: Array, bits: int) -> Projection:
+    top = 2 ** (bits - 1) - 1
+    whole = np.clip(np.rint(worth / per_weight(projection, step)), -top, top)
+    return projection.replace(
+        weights=projection.shaped(whole.astype(np.int8 if bits <= 8 else np.int16)),
+        bias=None if projection.bias is None else _whole(projection.bias / step).astype(np.int32),
+    )
