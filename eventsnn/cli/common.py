@@ -1,0 +1,19 @@
+"""The options and the ending that commands share."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="How many cores to use. By default all.")]
+
+
+def finish(facts: Mapping[str, Any], text: str, as_json: bool, passed: bool = True) -> None:
+    """Print the result, and exit with 1 if a check failed."""
+    if as_json:
+        from eventsnn.report.text import to_json
+
+        text = to_json(facts)
+    typer.echo(text)
+    raise typer.Exit(0 if passed else 1)

@@ -1,0 +1,161 @@
+"""The commands that take a saved network."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import eventsnn as es
+from eventsnn.cli.common import AsJson, Threads, finish
+
+if TYPE_CHECKING:
+    from eventsnn.cli.inputs import Given
+
+INPUT = typer.Argument(
+    metavar="INPUT", help="A built-in data set's name, a folder of IDX files, or an .npy or .npz file."
+)
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .esnn file.")]
+Source = Annotated[str | None, INPUT]
+Data = Annotated[Path | None, typer.Option(help="The folder that holds the built-in data set.")]
+Steps = Annotated[int | None, typer.Option(min=1, help="How many steps to run without INPUT.")]
+Samples = Annotated[int | None, typer.Option(min=1, help="Use at most so many samples, evenly spaced.")]
+
+DEFAULT_STEPS = 1000
+COST_SAMPLES = 10_000
+
+
+def simulate(
+    model: Model,
+    source: Source = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="A .csv file for predictions, or an .npz for the output's events."
+        ),
+    ] = None,
+    data: Data = None,
+    steps: Steps = None,
+    samples: Samples = None,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a network: its spikes and its predictions."""
+    from eventsnn.cli.simulation import simulated
+
+    network = es.load(model)
+    given = _given(network, source, data, samples, steps)
+    finish(*simulated(network, given, steps or DEFAULT_STEPS, threads, output), as_json)
+
+
+def validate(
+    model: Model,
+    source: Source = None,
+    data: Data = None,
+    steps: Steps = None,
+    samples: Samples = 100,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare every spike and voltage with Brian2's."""
+    from eventsnn.export.probes import stimulus
+
+    network = es.load(model)
+    if given := _given(network, source, data, samples, steps):
+        validation = es.validate(network, given.inputs, threads=threads)
+    elif network.inputs and steps is None:
+        validation = es.validate(network, stimulus(network), threads=threads)
+    else:
+        validation = es.validate(network, steps=steps or DEFAULT_STEPS, threads=threads)
+    finish(validation.summary(), str(validation), as_json, validation.passed)
+
+
+def quantize(
+    model: Model,
+    source: Source = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default MODEL, ending in .int.esnn.")
+    ] = None,
+    target: Annotated[str, typer.Option(help="The arithmetic to quantise for.")] = "generic",
+    bits: Annotated[int, typer.Option(help="The width of a weight.")] = 8,
+    data: Data = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn a float network into integers, and say what that cost."""
+    from eventsnn.cli.inputs import read_input
+    from eventsnn.quantization import cost
+
+    network, output = es.load(model), output or model.with_suffix(".int.esnn")
+    if output.exists() and output.samefile(model):
+        raise es.SettingError(f"-o {output} would replace the float network. Choose another name.")
+    if source is None and network.inputs:
+        raise es.SettingError("Quantising is calibrated on samples. Give INPUT after the model.")
+    calibration, test = read_input(network, source, data) if source else (None, None)
+    chip = es.quantize(network, calibration and calibration.inputs, target=target, bits=bits)
+    found = cost(network, chip, test and test.at_most(COST_SAMPLES).inputs)
+    if test and not test.has_labels:
+        found = dataclasses.replace(
+            found, accuracy_float=None, accuracy_integer=None, predictions_changed=None
+        )
+    chip.save(output)
+    finish(found.summary() | {"file": str(output)}, f"{found}\nSaved {output}.", as_json)
+
+
+def export(
+    model: Model,
+    source: Source = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The files' folder.")] = Path("export"),
+    formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--format", help="params or onnx; may be repeated. By default all that suit the network."
+        ),
+    ] = None,
+    verify_only: Annotated[
+        bool, typer.Option("--verify-only", help="Write nothing: check the files that are in the folder.")
+    ] = False,
+    data: Data = None,
+    samples: Samples = 1000,
+    as_json: AsJson = False,
+) -> None:
+    """Write files for a device, read them back, run them and compare."""
+    network = es.load(model)
+    given = _given(network, source, data, samples)
+    chosen = [name.strip() for names in formats for name in names.split(",")] if formats else None
+    checks = (es.export.verify if verify_only else es.export.write)(
+        network, output, given and given.inputs, formats=chosen
+    )
+    facts = {"passed": checks.passed, "files": checks.files, "exports": checks.summary()}
+    saved = "".join(f"\nSaved {file}." for file in checks.files)
+    finish(facts, f"{checks}{saved}", as_json, checks.passed)
+
+
+def inspect(model: Model, as_json: AsJson = False) -> None:
+    """Show a network's structure and size."""
+    from eventsnn.report.structure import structure
+
+    network = es.load(model)
+    facts = structure(network)
+    size = f"{facts['neurons']:,} neurons, {facts['weights']:,} weights in {facts['weight_bytes']:,} bytes"
+    classes = f"\nClasses: {list(network.classes)}" if network.classes else ""
+    finish(facts, f"{network!r}\n{size}{classes}", as_json)
+
+
+def _given(
+    network: "es.Network",
+    source: str | None,
+    data: Path | None,
+    samples: int | None,
+    steps: int | None = None,
+) -> "Given | None":
+    from eventsnn.cli.inputs import read_input
+
+    if source is None:
+        if data is not None:
+            raise es.SettingError(
+                f"--data says where a data set lies. Name it too, as in: mnist --data {data}"
+            )
+        return None
+    if steps is not None:
+        raise es.SettingError(f"--steps is {steps}, but INPUT sets its own length. Give one or the other.")
+    return read_input(network, source, data)[1].at_most(samples)

@@ -1,0 +1,67 @@
+"""What ``eventsnn simulate`` finds and writes."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import eventsnn as es
+from eventsnn.checks import one_of
+from eventsnn.cli.inputs import Given
+from eventsnn.data.arrays import write_events
+from eventsnn.errors import SettingError
+from eventsnn.files import write_atomically
+from eventsnn.model import Network
+
+SHOWN_PREDICTIONS = 20
+
+
+def simulated(
+    network: Network, given: Given | None, steps: int, threads: int | None, output: Path | None
+) -> tuple[dict[str, Any], str]:
+    """Return the facts and their text. `steps` is for a run with nothing `given`."""
+    kind = output and one_of(f"The ending of {output}", output.suffix.lower(), (".csv", ".npz"), SettingError)
+    if given is None and kind == ".csv":
+        raise SettingError(f"{output} is for predictions, which need INPUT. Give it, or write an .npz file.")
+    if given and given.encoded:
+        network = network.replace(encoder=None, scaling=None)
+
+    facts: dict[str, Any] = {"samples": len(given.data) if given else 1}
+    if given is None or kind == ".npz":
+        inputs, length = (es.encode(network, given.data.x), None) if given else (None, steps)
+        run = es.simulate(
+            network, inputs, steps=length, record=[network.output] * bool(kind), threads=threads
+        )
+        facts["spikes"] = {name: int(counts.sum()) / facts["samples"] for name, counts in run.counts.items()}
+        if output:
+            write_events(output, run.spikes[network.output])
+    lines = [f"{facts['samples']:,} samples" if given else f"{steps:,} steps of {network.dt:g} ms"]
+    if given:
+        found = es.evaluate(network, given.data, threads=threads)
+        facts |= {field: getattr(found, field) for field in ("spikes", "ties", "silent", "predictions")}
+        facts |= {"classes": network.classes, "accuracy": found.accuracy if given.has_labels else None}
+        # A prediction of -1, no answer, picks the last name.
+        names = np.array([*(network.classes or range(network.populations[network.output].size)), ""], str)
+        answers = names[found.predictions].tolist()
+        shown = " ".join(answer or "-" for answer in answers[:SHOWN_PREDICTIONS])
+        lines += [f"Predictions: {shown}{' ...' * (len(answers) > SHOWN_PREDICTIONS)}"]
+        lines += [f"Accuracy: {found.accuracy:.2%}"] * given.has_labels
+        lines += [f"No answer: {found.ties:,} tied, {found.silent:,} silent"]
+        if output and kind == ".csv":
+            write_atomically(output, _table(answers))
+    lines += [f"Spikes a sample in {name}: {mean:,.1f}" for name, mean in facts["spikes"].items()]
+    return facts, "\n".join(lines + [f"Saved {output}."] * bool(output))
+
+
+def _table(answers: Sequence[str]) -> str:
+    def inert(name: str) -> str:
+        # A spreadsheet would run it as a formula.
+        formula = name.lstrip().startswith(("=", "+", "-", "@")) and not name.removeprefix("-").isdigit()
+        return "'" * formula + name
+
+    table = io.StringIO()
+    csv.writer(table).writerows([("sample", "prediction"), *enumerate(map(inert, answers))])
+    return table.getvalue()

@@ -1,0 +1,98 @@
+"""From a name or a file, and the changes asked for, to a checked scenario."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from eventsnn.checks import one_of
+from eventsnn.data import BUILT_IN
+from eventsnn.data.arrays import SUFFIXES
+from eventsnn.data.reading import reading
+from eventsnn.data.sources import DOWNLOADS
+from eventsnn.errors import FileError, SettingError
+from eventsnn.files import PathLike
+from eventsnn.scenario.schema import Scenario
+
+MAX_SCENARIO_BYTES = 2**20
+
+
+def built_in() -> dict[str, Path]:
+    """The file of each built-in scenario, by name."""
+    return {path.stem: path for path in sorted((Path(__file__).parent / "builtin").glob("*.toml"))}
+
+
+def load_scenario(
+    source: PathLike, changes: Mapping[str, Any] | None = None, *, data: PathLike | None = None
+) -> Scenario:
+    """Return a built-in scenario, that of a TOML file, or the default one for a data set.
+
+    Parameters
+    ----------
+    changes
+        Values by dotted key, such as ``{"train.epochs": 3}``.
+    data
+        The folder that holds the scenario's published data set, or else other data to use in its place.
+    """
+    tables = _tables(str(source))
+    for key, value in (changes or {}).items():
+        _assign(tables, key, value)
+    if data is not None and isinstance(table := tables.setdefault("data", {}), dict):
+        published = str(table.get("source")) in DOWNLOADS and not Path(data).is_file()
+        table.pop("path", None)
+        table["path" if published else "source"] = str(data)
+    _anchor_paths(tables, Path.cwd())
+    return Scenario.from_tables(tables, f"Scenario {source}")
+
+
+def parse_change(text: str) -> tuple[str, Any]:
+    """Split ``key=value``. The value is read as TOML, and as plain text where it is not TOML."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not key:
+        raise SettingError(f"--set is {text!r}. It must be key=value, as in --set train.epochs=3.")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except (ValueError, RecursionError):
+        return key, value
+
+
+def _tables(source: str) -> dict[str, Any]:
+    path = built_in().get(source, Path(source).expanduser())
+    if path.suffix.lower() != ".toml":
+        if not (path.exists() or path.suffix.lower() in SUFFIXES):
+            names = list(built_in() | BUILT_IN)
+            one_of(f"There is no file {source}, and as a scenario's name it", source, names, FileError)
+        return {"data": {"source": source}}
+    with reading(path, "valid TOML"), path.open("rb") as file:
+        content = file.read(MAX_SCENARIO_BYTES + 1)
+        if len(content) > MAX_SCENARIO_BYTES:
+            raise FileError(f"{path} is larger than a scenario may be, {MAX_SCENARIO_BYTES:,} bytes.")
+        try:
+            tables = tomllib.loads(content.decode("utf-8-sig"))
+        except ValueError as error:
+            raise FileError(
+                f"{path} is not valid TOML: {error}. Correct it, and save it as UTF-8."
+            ) from error
+    _anchor_paths(tables, path.parent)
+    return tables
+
+
+def _assign(tables: dict[str, Any], key: str, value: Any) -> None:
+    *parents, name = key.split(".")
+    for parent in parents:
+        tables = tables.setdefault(parent, {})
+        if not isinstance(tables, dict):
+            raise SettingError(f"Cannot set {key}: {parent} is {tables!r}, and holds no keys.")
+    if isinstance(value, dict) and isinstance(tables.get(name), dict):
+        value = tables[name] | value
+    tables[name] = value
+
+
+def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
+    """Make the data's paths absolute, so that they mean the same from every working folder."""
+    data = tables.get("data")
+    if not isinstance(data, dict):
+        return
+    for key in ("source", "path"):
+        if isinstance(value := data.get(key), str) and not (key == "source" and value in BUILT_IN):
+            data[key] = str((folder / Path(value).expanduser()).absolute())

@@ -1,0 +1,165 @@
+"""The keys of a scenario.
+
+Tables that stand for one of the library's dataclasses take their keys and defaults from it, and leave the
+check of each value to it. So a new training setting, neuron option or encoder needs no entry here.
+"""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Annotated, Any, Self
+
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
+
+from eventsnn.checks import one_of
+from eventsnn.errors import Error, SettingError
+from eventsnn.export import FORMATS
+from eventsnn.model import LIF, Arithmetic, Encoder
+from eventsnn.model.part import Part
+from eventsnn.quantization.convert import TARGETS
+from eventsnn.training import Settings
+
+VERSION = 1
+
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+def _among(what: str, allowed: Collection[str]) -> BeforeValidator:
+    """For the choices of late stages, so that a slip does not show only after the training."""
+    return BeforeValidator(lambda value: one_of(what, value, allowed, SettingError))
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given if isinstance(given, Mapping) else ():
+            one_of("A key", key, keys, SettingError)
+        return given
+
+
+def _with_fields_of(source: type, base: type[Table], without: Collection[str] = ()) -> Any:
+    def default(field: dataclasses.Field[Any]) -> Any:
+        if field.default_factory is not dataclasses.MISSING:
+            return Field(default_factory=field.default_factory)
+        return ... if field.default is dataclasses.MISSING else field.default
+
+    fields = [field for field in dataclasses.fields(source) if field.init and field.name not in without]
+    keys: dict[str, Any] = {field.name: (Any, default(field)) for field in fields}
+    return pydantic.create_model(source.__name__ + "Table", __base__=base, **keys)
+
+
+class Data(Table):
+    """The arguments of `load_dataset`."""
+
+    source: str
+    path: str | None = None
+    validation: float | None = None
+    test: float | None = None
+
+
+class Layers(Table):
+    """The arguments of `feedforward`."""
+
+    hidden: Annotated[list[Count], OneOrMore] = [128]
+    readout: str = "mean"
+    dt: float = 1.0
+
+
+class Encoding(Table):
+    """With ``kind = "none"`` the samples are input over time already."""
+
+    kind: str
+
+    def build(self) -> Encoder | None:
+        return None if self.kind == "none" else _encoders()[self.kind](**self.model_dump(exclude={"kind"}))
+
+
+class Validate(Table):
+    samples: Count = 100
+
+
+class Quantize(Table):
+    """The arguments of `quantize`."""
+
+    target: Annotated[str, _among("The target", TARGETS)] = "generic"
+    bits: int = 8
+
+    @pydantic.model_validator(mode="after")
+    def _possible(self) -> Self:
+        Arithmetic(weight_bits=self.bits)
+        return self
+
+
+class Export(Table):
+    formats: Annotated[list[Annotated[str, _among("A format", FORMATS)]], Field(min_length=1), OneOrMore] = [
+        "params",
+        "onnx",
+    ]
+    samples: Count = 1000
+
+
+def _encoders() -> dict[str, type[Encoder]]:
+    kinds = Part.kinds.items()
+    return {name.lower(): kind for name, kind in kinds if issubclass(kind, Encoder) and kind is not Encoder}
+
+
+@cache
+def _encoder_table(kind: str) -> Any:
+    return Encoding if kind == "none" else _with_fields_of(_encoders()[kind], Encoding)
+
+
+def _encoding(given: Any) -> Any:
+    if not isinstance(given, Mapping):
+        return given
+    kind = one_of("kind", given.get("kind", "poisson"), [*_encoders(), "none"], SettingError)
+    return _encoder_table(kind).model_validate({**given, "kind": kind})
+
+
+NetworkTable = _with_fields_of(LIF, Layers, without=["size"])
+TrainTable = _with_fields_of(Settings, Table, without=["seed"])
+
+
+class Scenario(Table):
+    """A whole job. `seed` chooses the split, the first weights and the order of training."""
+
+    version: Annotated[int, Field(ge=1, le=VERSION)] = VERSION
+    seed: Seed = 0
+    data: Data
+    encoder: Annotated[SerializeAsAny[Encoding], BeforeValidator(_encoding)] = Field(
+        {}, validate_default=True
+    )
+    network: NetworkTable = NetworkTable()  # type: ignore[valid-type]
+    train: TrainTable = TrainTable()  # type: ignore[valid-type]
+    # pydantic keeps the name `validate` for itself.
+    validation: Validate = Field(Validate(), alias="validate")
+    quantize: Quantize = Quantize()
+    export: Export = Export()
+
+    @classmethod
+    def from_tables(cls, tables: Mapping[str, Any], origin: str = "Scenario") -> Self:
+        """Check nested dictionaries, as TOML gives them. A message names their `origin`."""
+        try:
+            return cls.model_validate(tables)
+        except pydantic.ValidationError as error:
+            raise SettingError(f"{origin}: {_explained(error.errors()[0])}") from None
+
+    def tables(self) -> dict[str, Any]:
+        """Every setting, defaults included, as `from_tables` takes them."""
+        return self.model_dump(by_alias=True, exclude_none=True)
+
+
+def _explained(fault: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if isinstance(cause := fault.get("ctx", {}).get("error"), Error):
+        return f"in [{key}]: {cause}" if key else str(cause)
+    if fault["type"] == "missing":
+        return f"{key} is missing. Set it in the file, or with --set."
+    rule = "It must be a table" if fault["type"] == "model_type" else fault["msg"]
+    return f"{key} is {fault['input']!r}. {rule.replace('Input should', 'It must')}."

@@ -1,0 +1,105 @@
+import dataclasses
+import tomllib
+
+import numpy as np
+import pytest
+import tomli_w
+
+import eventsnn as es
+from eventsnn.scenario import Scenario, built_in, load_scenario
+from eventsnn.scenario.building import build
+from eventsnn.scenario.loading import parse_change
+from eventsnn.training import Settings
+
+
+@pytest.mark.parametrize("name", built_in())
+def test_a_resolved_scenario_reads_back_as_itself(name):
+    scenario = load_scenario(name, {"network.tau_mem": float("inf")})
+
+    text = tomli_w.dumps(scenario.tables())
+
+    assert "tau_mem = inf" in text
+    assert tomli_w.dumps(Scenario.from_tables(tomllib.loads(text)).tables()) == text
+
+
+def test_every_training_setting_and_neuron_option_is_a_key():
+    tables = load_scenario("digits").model_dump()
+
+    assert {field.name for field in dataclasses.fields(Settings)} - set(tables["train"]) == {"seed"}
+    assert {field.name for field in dataclasses.fields(es.LIF)} - set(tables["network"]) == {"size"}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("train.epoch=3", r"\[train\].*'epoch'.*Did you mean 'epochs'"),
+        ("trian.epochs=3", "Did you mean 'train'"),
+        ("network.tau_men=3", "Did you mean 'tau_mem'"),
+        ("encoder.step=3", r"\[encoder\].*Did you mean 'steps'"),
+        ("encoder.kind=poison", "Did you mean 'poisson'"),
+        ("network.hidden=[8, 0]", "network.hidden.1 is 0. It must be greater than or equal to 1"),
+        ("seed=true", "seed is True"),
+        ("train=3", "train is 3. It must be a table"),
+        ("seed.x=3", "holds no keys"),
+        ("version=2", "version is 2"),
+        ("epochs", "key=value"),
+    ],
+)
+def test_a_wrong_key_or_value_is_named(change, message):
+    with pytest.raises(es.SettingError, match=message):
+        load_scenario("digits", dict([parse_change(change)]))
+
+
+def test_changes_are_toml_or_plain_text():
+    texts = [
+        "network.hidden = [8, 4]",
+        "train.optimizer=sgd",
+        "train.learning_rate=1e-2",
+        "encoder={peak=0.5}",
+    ]
+
+    tables = load_scenario("digits", dict(map(parse_change, texts))).tables()
+
+    assert tables["network"]["hidden"] == [8, 4]
+    assert (tables["train"]["optimizer"], tables["train"]["learning_rate"]) == ("sgd", 0.01)
+    assert tables["encoder"] == load_scenario("digits").tables()["encoder"] | {"peak": 0.5}
+
+
+def test_a_file_saved_on_windows_loads_and_its_paths_start_from_its_folder(tmp_path):
+    (tmp_path / "a.TOML").write_bytes('[data]\r\nsource = "é.npz"\r\n'.encode("utf-8-sig"))
+
+    assert load_scenario(tmp_path / "a.TOML").data.source == str(tmp_path / "é.npz")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("[data", "not valid TOML"),
+        ("a=" + "[" * 5000, "TOML"),
+        ("#" * 2**21, "larger"),
+        ("", "data is missing"),
+    ],
+    ids=["cut", "deep", "large", "empty"],
+)
+def test_a_bad_file_is_refused(tmp_path, content, message):
+    (tmp_path / "a.toml").write_text(content)
+
+    with pytest.raises(es.Error, match=message):
+        load_scenario(tmp_path / "a.toml")
+
+
+def test_data_is_a_published_sets_folder_or_else_replaces_the_source(tmp_path):
+    assert load_scenario("mnist", data=tmp_path).tables()["data"] == {
+        "source": "mnist",
+        "path": str(tmp_path),
+    }
+    assert load_scenario("digits", data=tmp_path).tables()["data"] == {"source": str(tmp_path)}
+
+
+def test_scaling_is_fitted_on_the_training_part_alone():
+    train = es.Dataset([[10, 5], [30, 5]], [0, 1])
+
+    network, _ = build(load_scenario("digits"), es.Splits(train, test=es.Dataset([[1000, 7]], [2])))
+
+    assert network.scaling(np.array([[20, 5], [1000, 7]])).tolist() == [[0.5, 0], [1, 0]]
+    assert network.classes == ("0", "1", "2")
