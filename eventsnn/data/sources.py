@@ -1,12 +1,12 @@
 """The built-in data sets, and `load_dataset`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from eventsnn.checks import one_of
 from eventsnn.data.arrays import SUFFIXES, Samples, read_arrays
 from eventsnn.data.dataset import Dataset, Splits, class_indices
 from eventsnn.data.download import Download, fetch
@@ -85,7 +85,7 @@ def load_dataset(
     seed
         Chooses the samples that are held out. The test part of a built-in set is the same for every seed.
     """
-    source = str(name)
+    source = spelt_as_built_in(str(name), BUILT_IN)
     if path is not None and source not in DOWNLOADS:
         raise SettingError(f"A path is for {' and '.join(DOWNLOADS)}; {source!r} takes none. Leave it out.")
     if source == "digits":
@@ -127,6 +127,17 @@ def labelled(samples: Samples, classes: Sequence[str] | None) -> Dataset:
     return Dataset(Spikes.from_dense(samples.x) if dense else samples.x, labels, classes)
 
 
+def spelt_as_built_in(source: str, names: Collection[str]) -> str:
+    """Take ``"MNIST"`` for ``"mnist"``, unless a file or a folder has that name."""
+    return source.lower() if source.lower() in names and not Path(source).exists() else source
+
+
+def neither_file_nor_name(path: Path, kind: str, names: Collection[str]) -> FileError:
+    close = get_close_matches(path.name.lower(), list(names), n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else "Check the path."
+    return FileError(f"{path} is no file and no built-in {kind} ({', '.join(names)}). {hint}")
+
+
 def _digits() -> Dataset:
     # Importing scikit-learn takes a second; reading the table that it ships takes a hundredth of that.
     package = find_spec("sklearn")
@@ -144,7 +155,7 @@ def _from_path(path: Path) -> Parts:
             raise FileError(
                 f"{path} is of no known kind. Give an .npy or .npz file, or a folder of IDX files."
             )
-        one_of(f"There is no file {path}, and as a data set's name it", str(path), BUILT_IN, FileError)
+        raise neither_file_nor_name(path, "data set", BUILT_IN)
     train, test = read_arrays(path)
     labels = [part.labels for part in (train, test) if part is not None]
     if any(part is None for part in labels):

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from eventsnn.checks import one_of
 from eventsnn.data import BUILT_IN
 from eventsnn.data.arrays import SUFFIXES
 from eventsnn.data.reading import reading
-from eventsnn.data.sources import DOWNLOADS
+from eventsnn.data.sources import DOWNLOADS, neither_file_nor_name, spelt_as_built_in
 from eventsnn.errors import FileError, SettingError
 from eventsnn.files import PathLike
 from eventsnn.scenario.schema import Scenario
@@ -40,7 +39,7 @@ def load_scenario(
     if data is not None and isinstance(table := tables.setdefault("data", {}), dict):
         published = str(table.get("source")) in DOWNLOADS and not Path(data).is_file()
         table.pop("path", None)
-        table["path" if published else "source"] = str(data)
+        table["path" if published else "source"] = str(Path(data).expanduser().absolute())
     _anchor_paths(tables, Path.cwd())
     return Scenario.from_tables(tables, f"Scenario {source}")
 
@@ -57,11 +56,12 @@ def parse_change(text: str) -> tuple[str, Any]:
 
 
 def _tables(source: str) -> dict[str, Any]:
+    names = list(built_in() | BUILT_IN)
+    source = spelt_as_built_in(source, names)
     path = built_in().get(source, Path(source).expanduser())
     if path.suffix.lower() != ".toml":
-        if not (path.exists() or path.suffix.lower() in SUFFIXES):
-            names = list(built_in() | BUILT_IN)
-            one_of(f"There is no file {source}, and as a scenario's name it", source, names, FileError)
+        if not (path.exists() or source in names or path.suffix.lower() in SUFFIXES):
+            raise neither_file_nor_name(path, "scenario", names)
         return {"data": {"source": source}}
     with reading(path, "valid TOML"), path.open("rb") as file:
         content = file.read(MAX_SCENARIO_BYTES + 1)
@@ -94,5 +94,7 @@ def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
     if not isinstance(data, dict):
         return
     for key in ("source", "path"):
-        if isinstance(value := data.get(key), str) and not (key == "source" and value in BUILT_IN):
-            data[key] = str((folder / Path(value).expanduser()).absolute())
+        if isinstance(value := data.get(key), str):
+            path = (folder / Path(value).expanduser()).absolute()
+            named = value in BUILT_IN or (value.lower() in BUILT_IN and not path.exists())
+            data[key] = value.lower() if named and key == "source" else str(path)

@@ -103,3 +103,11 @@ def test_scaling_is_fitted_on_the_training_part_alone():
 
     assert network.scaling(np.array([[20, 5], [1000, 7]])).tolist() == [[0.5, 0], [1, 0]]
     assert network.classes == ("0", "1", "2")
+
+
+def test_built_in_names_take_any_case_and_a_set_is_a_scenario_too(tmp_path):
+    (tmp_path / "a.toml").write_text('data.source = "MNIST"')
+
+    assert load_scenario("Digits") == load_scenario("digits")
+    assert load_scenario(tmp_path / "a.toml").data.source == "mnist"
+    assert load_scenario("Fashion-MNIST").data.source == "fashion-mnist"

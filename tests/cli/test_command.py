@@ -1,0 +1,282 @@
+import csv
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import eventsnn as es
+from eventsnn.cli import main
+from eventsnn.data.arrays import read_arrays
+from eventsnn.scenario import load_scenario, run
+from eventsnn.validation import lockstep
+
+SMALL = {
+    "network.hidden": 32,
+    "encoder.steps": 12,
+    "train.epochs": 4,
+    "validate.samples": 5,
+    "export.samples": 20,
+}
+SET_SMALL = " ".join(f"--set {key}={value}" for key, value in SMALL.items())
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return run(load_scenario("digits", SMALL), tmp_path_factory.mktemp("finished")).folder
+
+
+@pytest.fixture
+def out(finished, tmp_path, monkeypatch):
+    """A finished result in ./out."""
+    monkeypatch.chdir(tmp_path)
+    return shutil.copytree(finished, tmp_path / "out")
+
+
+@pytest.fixture
+def eventsnn(capsys):
+    """Runs a command line, requires its exit status, and returns its JSON, or else all that it printed."""
+
+    def command(line, status=0):
+        with pytest.raises(SystemExit) as ended:
+            main(line.split())
+        printed = capsys.readouterr()
+        assert ended.value.code == status, printed
+        return json.loads(printed.out) if "--json" in line else printed.out + printed.err
+
+    return command
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "eventsnn", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "quantize" in done.stdout
+    assert "typer" in imported
+    assert not imported & {"numpy", "numba", "scipy", "pydantic", "matplotlib", "rich"}
+
+
+def test_the_demo_learns_and_proves_it(eventsnn, tmp_path):
+    printed = eventsnn(f"run digits -o {tmp_path} --json")
+
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert printed == summary | {"folder": str(tmp_path)}
+    assert min(summary["accuracy"][name] for name in ("train", "float", "integer")) >= 0.97
+    assert summary["brian2"]["passed"]
+    assert (summary["brian2"]["samples"], summary["exports"]["params"]["samples"]) == (100, 359)
+    mismatches = {name: check["mismatches"] for name, check in summary["exports"].items()}
+    assert mismatches == {"params": 0, "onnx": 0, "onnx_float": 0}
+    assert summary["seconds"]["train"] > 0
+    assert {path for path in tmp_path.rglob("*") if path.is_file()} == {
+        tmp_path / name for name in summary["files"]
+    }
+
+
+def test_training_the_resolved_scenario_gives_the_same_network_and_clears_the_rest(eventsnn, out):
+    model = (out / "model.esnn").read_bytes()
+    (out / "export/notes.txt").write_text("mine")
+
+    eventsnn("train out/scenario.resolved.toml --threads 1")
+
+    assert (out / "model.esnn").read_bytes() == model
+    kept = {"model.esnn", "scenario.resolved.toml", "summary.json", "export", "notes.txt"}
+    assert {path.name for path in out.rglob("*")} == kept
+
+
+def test_the_separate_commands_agree_with_run(eventsnn, out):
+    accuracy = json.loads((out / "summary.json").read_text())["accuracy"]
+
+    assert eventsnn("simulate out/model.esnn digits --json")["accuracy"] == accuracy["float"]
+    assert (
+        eventsnn("quantize out/model.esnn digits -o chip.esnn --json")["accuracy_integer"]
+        == accuracy["integer"]
+    )
+    assert eventsnn("export chip.esnn digits --samples 5 --format params -o device --json")["passed"]
+    assert (out.parent / "device/params.json").read_bytes() == (out / "export/params.json").read_bytes()
+    assert eventsnn("inspect chip.esnn --json")["weight_bytes"] == 64 * 32 + 32 * 10
+    assert eventsnn("validate out/model.esnn --json")["spikes"] > 0
+
+
+def test_raw_and_encoded_input_give_the_same_answers(eventsnn, out):
+    network, x = es.load("out/model.esnn"), es.load_dataset("digits").test.x[:7]
+    np.save("images.npy", x.reshape(7, 8, 8))
+    np.save("dense.npy", es.encode(network, x).to_dense())
+
+    for name in ("images.npy", "dense.npy"):
+        found = eventsnn(f"simulate out/model.esnn {name} -o events.npz --json")
+        assert (found["predictions"], found["accuracy"]) == (es.predict(network, x).tolist(), None)
+        events = read_arrays(out.parent / "events.npz")[0].x
+        assert events == es.simulate(network, es.encode(network, x)).spikes["output"]
+        assert "Accuracy" not in eventsnn(f"quantize out/model.esnn {name} -o chip.esnn")
+
+
+def test_a_network_without_input_runs_alone(eventsnn, out):
+    es.Network({"cells": es.LIF(3, bias=2)}).save("alone.esnn")
+
+    assert eventsnn("simulate alone.esnn --steps 10 --json")["spikes"] == {"cells": 30}
+    assert eventsnn("validate alone.esnn --steps 10 --json")["spikes"] == 30
+
+
+def test_class_names_stay_text_and_the_page_stands_alone(eventsnn, out):
+    names, y = np.array(["<script>", "=1+1", r"$\no$"]), np.arange(90) % 3
+    np.savez("<b>.npz", x=np.eye(3)[y] * 50 - 7, y=names[y])
+
+    eventsnn(f"run <b>.npz {SET_SMALL} --set train.batch_size=4")
+    eventsnn("simulate out/model.esnn <b>.npz -o answers.csv")
+
+    page = (out / "report.html").read_text("utf-8")
+    assert "&lt;b&gt;.npz" in page
+    assert not re.search(r"<script|<b>\.npz|<link|https?:/", re.sub(r"base64,[^\"]*", "", page))
+    rows = list(csv.reader((out.parent / "answers.csv").read_text("utf-8").splitlines()))
+    assert rows[1:4] == [["0", "<script>"], ["1", "'=1+1"], ["2", r"$\no$"]]
+
+
+def disturb_the_engine(monkeypatch, what):
+    def disturbed(network, *args, **kwargs):
+        cells, (first, *rest) = network.populations["hidden1"], network.projections
+        if what == "weight":
+            weights = first.weights.copy()
+            weights[20, 3] += 0.5
+            network = network.replace(projections=[first.replace(weights=weights), *rest])
+        else:
+            values = getattr(cells, what) * np.where(
+                np.arange(cells.size) == 3, 0.01 if what == "v_threshold" else 0.9, 1
+            )
+            network = network.replace(
+                populations=network.populations | {"hidden1": cells.replace(**{what: values})}
+            )
+        return es.simulate(network, *args, **kwargs)
+
+    monkeypatch.setattr(lockstep, "simulate", disturbed)
+
+
+@pytest.mark.parametrize("what", ["weight", "v_threshold", "tau_mem"])
+def test_a_disturbed_engine_fails_validation(eventsnn, out, monkeypatch, what):
+    disturb_the_engine(monkeypatch, what)
+
+    assert eventsnn("validate out/model.esnn digits --samples 10 --json", status=1)["mismatches"] > 0
+
+
+def test_a_run_that_fails_a_check_leaves_the_earlier_result(eventsnn, out, monkeypatch):
+    before = contents(out)
+    disturb_the_engine(monkeypatch, "weight")
+
+    assert "FAILED" in eventsnn(f"run digits {SET_SMALL}", status=1)
+
+    assert contents(out).items() > before.items()
+    assert "A check failed" in (out / "failed/report.html").read_text("utf-8")
+
+
+def test_a_silent_network_does_not_pass(eventsnn, out):
+    es.Network({"cells": es.LIF(3)}).save("silent.esnn")
+
+    assert "no neuron fired" in eventsnn("validate silent.esnn --steps 5", status=1)
+
+
+@pytest.mark.parametrize("what", ["weight", "v_threshold", "v_decay"])
+@pytest.mark.parametrize("file", ["params.json", "step.onnx", "sequence.onnx"])
+def test_a_disturbed_file_fails_verification(eventsnn, out, file, what):
+    chip, kind = es.load("out/model.int.esnn"), "params" if file == "params.json" else "onnx"
+    cells, (first, *rest) = chip.populations["hidden1"], chip.projections
+    if what == "weight":
+        weights = first.weights.copy()
+        weights[20, 3] ^= 16
+        other = chip.replace(projections=[first.replace(weights=weights), *rest])
+    else:
+        values = getattr(cells, what) // np.where(np.arange(cells.size) == 3, 2, 1)
+        other = chip.replace(populations=chip.populations | {"hidden1": cells.replace(**{what: values})})
+    content = es.export.FORMATS[kind].render(other)[file]
+    line = f"export out/model.int.esnn digits --samples 20 -o out/export --format {kind} --verify-only --json"
+    assert eventsnn(line)["passed"]
+
+    (out / "export" / file).write_bytes(content.encode() if isinstance(content, str) else content)
+
+    assert eventsnn(line, status=1)["exports"][kind]["mismatches"] > 0
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("inspect missing.esnn", "no file missing.esnn"),
+        ("inspect cut.esnn", "cut.esnn is damaged, cut short"),
+        ("simulate out/model.esnn missing.npy", "Cannot read missing.npy"),
+        ("simulate out/model.esnn cut.npz", "cut.npz is damaged, cut short"),
+        ("simulate out/model.esnn narrow.npy", r"narrow.npy has shape \(3, 5\).*\[samples, 64\]"),
+        ("simulate out/model.esnn digits -o answers.txt", "'.csv', '.npz'"),
+        ("simulate out/model.esnn bytes.npy", "is 255"),
+        ("validate out/model.esnn nan.npz", r"nan.npz: x\[1, 2\] is nan"),
+        ("validate out/model.esnn mnist --data nowhere", "Cannot read nowhere"),
+        ("quantize out/model.esnn digits --bits 1", "bits is 1"),
+        ("quantize out/model.esnn digits -o out/model.esnn", "would replace"),
+        ("export out/model.int.esnn --format onxx", "Did you mean 'onnx'"),
+        ("export out/model.int.esnn --verify-only -o nowhere", "nowhere/params.json"),
+        ("run digit", "Did you mean 'digits'"),
+        ("run missing.toml", "Cannot read missing.toml"),
+        ("run nan.npz", r"x\[1, 2\] is nan"),
+        ("run narrow.npy", "has no labels"),
+        ("run mnist --data out", "has no train-images"),
+        ("run digits --set train.epoch=1", "Did you mean 'epochs'"),
+        ("run digits --set train.epochs=-1", "epochs is -1"),
+        ("run digits --set network.tau_mem=-1", "tau_mem is -1"),
+        ("run digits --set quantize.bits=99", "bits is 99"),
+        ("run digits --set export.formats=onxx", "Did you mean 'onnx'"),
+        ("run digits -o narrow.npy", "Cannot write to narrow.npy"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_changes_nothing(eventsnn, out, line, message):
+    x = np.zeros((3, 64))
+    x[1, 2] = np.nan
+    np.savez("nan.npz", x=x, y=[0, 1, 0])
+    np.save("bytes.npy", np.full((3, 64), 255, np.uint8))
+    np.save("narrow.npy", np.zeros((3, 5)))
+    (out.parent / "cut.npz").write_bytes((out.parent / "nan.npz").read_bytes()[:500])
+    (out.parent / "cut.esnn").write_bytes((out / "model.esnn").read_bytes()[:-100])
+    before = contents(out.parent)
+
+    last = eventsnn(line, status=2).splitlines()[-1]
+
+    assert re.match(f"Error: .*{message}", last)
+    assert eventsnn(line + " --json", status=2) == {"error": last.removeprefix("Error: ")}
+    assert contents(out.parent) == before
+
+
+def test_an_error_in_the_last_stage_leaves_the_earlier_result(eventsnn, out, monkeypatch):
+    def full_disk(*args):
+        raise OSError(28, "No space left on device")
+
+    before = contents(out)
+    monkeypatch.setattr("eventsnn.scenario.pipeline.write_report", full_disk)
+
+    assert "No space left" in eventsnn(f"run digits {SET_SMALL} --set seed=1", status=2)
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_a_stopped_run_leaves_the_earlier_result(out, name):
+    before = contents(out)
+    command = [sys.executable, "-m", "eventsnn", "run", "digits", *SET_SMALL.split(), "--set", "seed=1"]
+
+    # A background job inherits an ignored SIGINT, which Python would leave ignored.
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"TMPDIR": str(out.parent)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        next(line for line in process.stderr if line.startswith("Comparing"))
+        process.send_signal(getattr(signal, name))
+        assert "Traceback" not in process.stderr.read()
+
+    assert process.returncode == {"SIGINT": 130, "SIGTERM": 143, "SIGKILL": -9}[name]
+    assert contents(out) == before
