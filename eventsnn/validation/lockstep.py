@@ -1,0 +1,147 @@
+"""The engine and Brian2 side by side, a window of steps at a time, so that memory stays bounded."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from eventsnn.analysis.comparison import Difference, aligned, differences, earliest
+from eventsnn.checks import Array
+from eventsnn.engine.simulation import Run, simulate
+from eventsnn.engine.state import State
+from eventsnn.model import LIF, Network
+from eventsnn.progress import Advance
+from eventsnn.validation.drive import Drive
+from eventsnn.validation.groups import INSPECT
+from eventsnn.validation.rounding import Referee, can_round
+from eventsnn.validation.translation import build
+from eventsnn.validation.verdict import VOLTAGE_TOLERANCE
+
+# Samples times steps times neurons held at once. Each takes about 60 bytes.
+WINDOW_VALUES = 2**22
+
+
+@dataclass
+class Tally:
+    spikes: int = 0
+    mismatches: int = 0
+    first: Difference | None = None
+    voltage_error: float = 0.0
+    roundings: int = 0
+    float32_spikes: int = 0
+    scales: dict[str, float] = field(default_factory=dict)
+
+
+def batch_size(network: Network, steps: int) -> int:
+    """Return how many samples can run at once."""
+    inputs = sum(network.populations[name].size for name in network.inputs)
+    copied = sum(projection.delays.size for projection in network.projections if projection.delays.ndim)
+    largest = max(_neurons(network) * min(steps, 256), inputs * steps // 4, copied, 1)
+    return max(WINDOW_VALUES // largest, 1)
+
+
+def _neurons(network: Network) -> int:
+    return sum(cells.size for name, cells in network.populations.items() if name not in network.inputs)
+
+
+class Lockstep:
+    """Compares one batch, whose first sample has the number `offset`, and adds what it finds to `tally`."""
+
+    def __init__(self, network: Network, drive: Drive, offset: int, tally: Tally) -> None:
+        self.network, self.drive, self.offset, self.tally = network, drive, offset, tally
+        self.model = model = build(network, drive)
+        self.senders = [name for name in model.cells if name not in network.inputs]
+        self.voltages = {
+            f"{name}.v": model.values(name, "v")
+            for name in self.senders
+            if isinstance(network.populations[name], LIF)
+        }
+        self.spiking = [name for name in self.senders if network.populations[name].spiking]
+        # The window's first step, and its recordings by name, [batch, steps, neurons].
+        self.start = 0
+        self.engine: dict[str, Array] = {}
+        self.brian: dict[str, Array] = {}
+        model.every_step(self._record)
+        for name in self.spiking:
+            lif = network.populations[name]
+            if isinstance(lif, LIF) and can_round(network, name, drive):
+                self._add_referee(name, lif)
+
+    def run(self, threads: int | None, advance: Advance) -> None:
+        network, drive = self.network, self.drive
+        length = max(WINDOW_VALUES // max(drive.batch * _neurons(network), 1), 1)
+        states: dict[str, State] = {}
+        for self.start in range(0, drive.steps, length):
+            steps = min(length, drive.steps - self.start)
+            inputs = drive.window(self.start, self.start + steps) or None
+            runs: dict[str, Run] = {}
+            for dtype, record in (("float64", [*self.senders, *self.voltages]), ("float32", self.spiking)):
+                runs[dtype] = simulate(
+                    network,
+                    inputs,
+                    steps=steps,
+                    state=states.get(dtype),
+                    record=record,
+                    dtype=dtype,
+                    threads=threads,
+                    progress=False,
+                )
+                states[dtype] = runs[dtype].state
+            self._take(runs["float64"], steps)
+            self.model.run(steps)
+            self._compare()
+            for name in self.spiking:
+                _, double, single = aligned(runs["float64"].spikes[name], runs["float32"].spikes[name])
+                self.tally.float32_spikes += int(abs(double - single).sum())
+            advance(drive.batch * steps / drive.steps)
+
+    def _take(self, run: Run, steps: int) -> None:
+        self.engine.clear()
+        self.brian.clear()
+        for name in (*self.senders, *self.voltages):
+            values = run.traces[name] if name in self.voltages else run.spikes[name].to_dense()
+            self.engine[name] = values.reshape(self.drive.batch, steps, -1)
+            self.brian[name] = np.full(self.engine[name].shape, np.nan)
+
+    def _add_referee(self, name: str, lif: LIF) -> None:
+        referee = Referee(self.model, name, lif)
+
+        def settle() -> None:
+            self.tally.roundings += referee.settle(self.engine[name][:, self.model.step - self.start])
+
+        self.model.every_step(settle, self.model.cells[name].slot, INSPECT)
+
+    def _record(self) -> None:
+        step = self.model.step - self.start
+        for name in self.senders:
+            self.brian[name][:, step] = self.model.cells[name].sent().reshape(self.drive.batch, -1)
+        for name, voltages in self.voltages.items():
+            self.brian[name][:, step] = voltages
+
+    def _compare(self) -> None:
+        tally, found = self.tally, []
+        for name, theirs in self.brian.items():
+            ours, tolerance = self.engine[name], 0.0
+            # Brian2 runs on past the end of a short sample, where the engine records zeros.
+            theirs[self.start + np.arange(theirs.shape[1]) >= self.drive.lengths[:, None]] = 0
+            if name in self.spiking:
+                tally.spikes += int(theirs.sum())
+            else:
+                scale = self._scale(name, theirs)
+                tolerance = VOLTAGE_TOLERANCE * scale
+                with np.errstate(invalid="ignore", over="ignore"):
+                    tally.voltage_error = float(
+                        np.maximum(tally.voltage_error, abs(ours - theirs).max() / scale)
+                    )
+            first, count = differences(name, ours, theirs, tolerance)
+            found.append(first)
+            tally.mismatches += count
+        if tally.first is None and (first := earliest(found)):
+            tally.first = replace(first, sample=first.sample + self.offset, step=first.step + self.start)
+
+    def _scale(self, name: str, values: Array) -> float:
+        """Return the largest finite magnitude in Brian2's recording so far, or the threshold's if larger."""
+        threshold = getattr(self.network.populations[name.partition(".")[0]], "v_threshold", None)
+        least = max(np.finfo(float).tiny, 0 if threshold is None else abs(threshold).max())
+        scale = abs(values).max(initial=self.tally.scales.get(name, least), where=np.isfinite(values))
+        self.tally.scales[name] = float(scale)
+        return float(scale)

@@ -1,0 +1,67 @@
+"""Voltages that lie on their threshold, where float error alone decides whether a neuron fires.
+
+A weight of 1 meets the default threshold of 1 exactly. Two correct simulators may round that either way, and
+all that follows would differ. So Brian2's voltage is moved to the engine's side, and the case is counted.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.model import LIF, Network
+from eventsnn.validation.drive import Drive
+from eventsnn.validation.translation import Brian2Model
+
+# Of the largest voltage or threshold: a tenth of the voltage tolerance, so that a move is no mismatch.
+ROUNDING = 1e-10
+
+
+def can_round(network: Network, name: str, drive: Drive) -> bool:
+    """Whether the population's voltages can have rounding errors. If not, Brian2 alone decides a tie."""
+    lif = network.populations[name]
+    assert isinstance(lif, LIF)
+    if np.isfinite(lif.tau_mem).any() or any(tau.any() for tau in lif.tau_syn) or lif.adaptation.any():
+        return True
+    terms = [lif.v_rest, lif.v_init, lif.v_reset, lif.v_min, lif.drop, lif.bias]
+    for projection in network.projections:
+        if projection.target == name:
+            if projection.source in drive.inputs:
+                terms.append(drive.inputs[projection.source].count)
+            elif not network.populations[projection.source].spiking:
+                return True
+            terms += [projection.values, projection.bias]
+    # Sums of products of short binary fractions are exact.
+    return any((term.astype(float) * 2**12 % 1).any() for term in terms if term is not None)
+
+
+class Referee:
+    """Settles the roundings of one population, between its integration and its threshold."""
+
+    def __init__(self, model: Brian2Model, name: str, lif: LIF) -> None:
+        self.lif, self.v = lif, model.values(name, "v")
+        self.w = model.values(name, "w") if lif.adaptation.any() else None
+        self.awake = model.values(name, "not_refractory") if lif.refractory.any() else True
+        self.least_scale = float(abs(lif.v_threshold).max())
+
+    def settle(self, fired: Array) -> int:
+        """Take the engine's spike counts, ``[batch, neurons]``; return how many of Brian2's changed."""
+        lif, v = self.lif, self.v
+        level: Any = lif.v_threshold if self.w is None else lif.v_threshold + self.w
+        margin = ROUNDING * max(self.least_scale, v.max(), -v.min())
+        # The engine's count is right where v lies above the first of these edges and below the second.
+        edges = (
+            (level, level)
+            if lif.max_spikes == 1
+            else (level + (fired - 1) * lif.drop, level + fired * lif.drop)
+        )
+        if lif.max_spikes == 1 and abs(v - level).min() > margin:
+            return 0
+        moved = 0
+        for edge, side, applies in zip(edges, (1, -1), (fired > 0, fired < lif.max_spikes), strict=True):
+            inside = (v - edge) * side
+            agrees = inside >= 0 if (side > 0) == (lif.fire == ">=") else inside > 0
+            near = applies & self.awake & (abs(inside) <= margin)
+            v[near] = np.broadcast_to(edge + side * margin * 1e-3, v.shape)[near]
+            moved += int(np.count_nonzero(near & ~agrees))
+        return moved

@@ -1,0 +1,68 @@
+"""Brian2, used without a trace on the process that hosts it."""
+
+import importlib
+import logging
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from eventsnn.errors import UnsupportedError
+
+_PREFERENCES = {
+    "codegen.target": "numpy",
+    "codegen.string_expression_target": "numpy",
+    "core.default_float_dtype": np.float64,
+    "core.default_integer_dtype": np.int32,
+    # Otherwise Ctrl-C would end the run early, and pass for its normal end.
+    "core.stop_on_keyboard_interrupt": False,
+    "legacy.refractory_timing": False,
+}
+_lock = threading.RLock()  # Brian2's preferences and device are global
+
+
+def _import_brian2() -> Any:
+    """Import Brian2 and undo its capture of uncaught exceptions, Ctrl-C and warnings."""
+    if "brian2" in sys.modules:
+        return importlib.import_module("brian2")
+    if threading.current_thread() is not threading.main_thread():
+        raise UnsupportedError(
+            "Brian2 can be imported only on the main thread. Run 'import brian2' before starting this thread."
+        )
+    excepthook, interrupt, show = sys.excepthook, signal.getsignal(signal.SIGINT), warnings.showwarning
+    module = importlib.import_module("brian2")
+    sys.excepthook = excepthook
+    if interrupt is not None:
+        signal.signal(signal.SIGINT, interrupt)
+    if warnings.showwarning is not show:
+        logging.captureWarnings(False)
+    return module
+
+
+b2 = _import_brian2()
+
+
+@contextmanager
+def numpy_target() -> Iterator[None]:
+    """Run Brian2 on NumPy in float64, whatever the user has chosen for their own models."""
+    devices: Any = importlib.import_module("brian2.devices.device")
+    with _lock:
+        before, device = {name: b2.prefs[name] for name in _PREFERENCES}, devices.active_device
+        # set_device would activate each device anew, which resets its default clock and build options.
+        devices.active_device = devices.runtime_device
+        b2.prefs.update(_PREFERENCES)
+        try:
+            yield
+        finally:
+            b2.prefs.update(before)
+            devices.active_device = device
+
+
+def state(group: Any, name: str) -> Any:
+    """Return a variable's own array, without units."""
+    return group.variables[name].get_value()

@@ -1,0 +1,113 @@
+"""A float network as Brian2 objects."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array, whole_number
+from eventsnn.errors import SettingError, UnsupportedError
+from eventsnn.model import Network, Spikes
+from eventsnn.validation.drive import Drive, drive_of
+from eventsnn.validation.groups import Cells, input_cells, neuron_cells
+from eventsnn.validation.runtime import b2, numpy_target, state
+from eventsnn.validation.synapses import connect
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Brian2Model:
+    """A network and its input in Brian2.
+
+    Neuron ``n`` of sample ``s`` is number ``s * size + n`` of its group. Voltages are in volts.
+
+    Parameters
+    ----------
+    network
+        The ``brian2.Network``. Monitors can be added to it.
+    synapses
+        The ``Synapses`` of each projection, in order.
+    steps
+        The length of the input.
+    """
+
+    network: Any
+    cells: Mapping[str, Cells]
+    synapses: tuple[Any, ...]
+    clock: Any
+    batch: int
+    steps: int
+
+    @property
+    def groups(self) -> dict[str, Any]:
+        """Each population's ``NeuronGroup`` or ``SpikeGeneratorGroup``, by name."""
+        return {name: cells.group for name, cells in self.cells.items()}
+
+    @property
+    def step(self) -> int:
+        """The step that is running, or that runs next."""
+        return int(state(self.clock, "timestep")[0])
+
+    def values(self, population: str, variable: str) -> Array:
+        """Return a variable's own array, without units, as ``[batch, neurons]``."""
+        return np.asarray(state(self.cells[population].group, variable)).reshape(self.batch, -1)
+
+    def every_step(self, function: Callable[[], None], when: str = "end", order: int = 0) -> None:
+        with numpy_target():
+            self.network.add(b2.NetworkOperation(function, clock=self.clock, when=when, order=order))
+
+    def run(self, steps: int | None = None) -> None:
+        """Go on for `steps`, by default to the end of the input, on Brian2's NumPy target."""
+        steps = max(self.steps - self.step, 0) if steps is None else steps
+        with numpy_target():
+            self.network.run(
+                whole_number("steps", steps, 0, error=SettingError) * self.clock.dt, namespace={}
+            )
+
+
+def to_brian2(network: Network, inputs: Any = None, *, steps: int | None = None) -> Brian2Model:
+    """Build a float network in Brian2, from its differential equations. `inputs` is as for `simulate`."""
+    return build(network, drive_of(network, inputs, steps))
+
+
+def build(network: Network, drive: Drive) -> Brian2Model:
+    if network.arithmetic is not None:
+        raise UnsupportedError(
+            "This network is quantised, and Brian2 has no integer arithmetic. Translate the float network "
+            "that it came from; validate holds this one to the reader of its parameter file."
+        )
+    for noise in network.background:
+        raise UnsupportedError(
+            f"{noise.label}: Brian2 cannot repeat the engine's random draws, so no spike would match. "
+            "Give the noise as spikes of an Input, or remove it with network.replace(background=[])."
+        )
+    with numpy_target():
+        clock = b2.Clock(network.dt * b2.ms)
+        cells = {}
+        for k, name in enumerate(_firing_order(network)):
+            slot = f"population{k}"
+            spikes: Spikes | None = drive.inputs.get(name)
+            if spikes is None:
+                cells[name] = neuron_cells(network, name, drive.batch, clock, slot)
+            else:
+                cells[name] = input_cells(spikes, clock, slot)
+        synapses = tuple(
+            connect(
+                projection, cells[projection.source], cells[projection.target], drive.batch, network.dt, k
+            )
+            for k, projection in enumerate(network.projections)
+        )
+        objects = b2.Network(*(part.group for part in cells.values()), *synapses)
+        # Populations integrate and fire one after another, so that a delay of 0 acts within the step.
+        slots = [part.slot for part in cells.values()]
+        objects.schedule = ["start", "groups", *slots, "thresholds", "synapses", "resets", "end"]
+    return Brian2Model(objects, cells, synapses, clock, drive.batch, drive.steps)
+
+
+def _firing_order(network: Network) -> list[str]:
+    sources: dict[str, list[str]] = {name: [] for name in network.populations}
+    for projection in network.projections:
+        if projection.receptor != "v" and not projection.delays.all():
+            sources[projection.target].append(projection.source)
+    return list(TopologicalSorter(sources).static_order())

@@ -1,0 +1,95 @@
+"""What a validation found."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from eventsnn.analysis.comparison import Difference
+
+# Of the largest voltage, or threshold, in the population.
+VOLTAGE_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The engine against a reference. Fields that do not apply to an integer network are ``None``.
+
+    Parameters
+    ----------
+    reference
+        ``"Brian2 <version>"``, or for an integer network the reader of its parameter file.
+    spikes
+        How many spikes were compared, without the input's.
+    mismatches
+        How many spike counts, real values and voltages differ; for an integer network, how many samples.
+    first
+        The first of them, with the engine's value as ``a`` and Brian2's as ``b``; for an integer network,
+        in words.
+    voltage_error
+        The largest difference in a voltage or a real value, as a fraction of the population's largest.
+    roundings
+        How often a voltage lay within rounding error of its threshold, and Brian2 took the engine's side.
+    float32_spikes, float32_predictions
+        How many change when the engine runs in float32. Predictions need a network with one Input.
+    """
+
+    reference: str
+    samples: int
+    spikes: int
+    mismatches: int
+    first: Difference | str | None = None
+    voltage_error: float | None = None
+    roundings: int | None = None
+    float32_spikes: int | None = None
+    float32_predictions: int | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.spikes > 0 and not self.mismatches
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def summary(self) -> dict[str, Any]:
+        """Return the fields as strict JSON values, in which a number that is not finite is ``None``."""
+
+        def plain(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in fields}
+
+        tolerance = None if self.voltage_error is None else VOLTAGE_TOLERANCE
+        return {"passed": self.passed, **asdict(self, dict_factory=plain), "voltage_tolerance": tolerance}
+
+    def __str__(self) -> str:
+        samples = f"{self.samples:,} sample{'s' * (self.samples != 1)}"
+        if self.mismatches:
+            lines = [
+                f"FAILED: the engine has {self.mismatches:,} mismatches with {self.reference} on {samples}."
+            ]
+            sides = ", the engine's value before Brian2's" * isinstance(self.first, Difference)
+            lines.append(f"First, {self.first}{sides}.")
+        elif not self.spikes:
+            lines = [
+                f"NOT PASSED: nothing differs from {self.reference} on {samples}, but no neuron fired. "
+                "Give input that makes the network fire."
+            ]
+        else:
+            lines = [
+                f"Passed: the engine and {self.reference} agree on all {self.spikes:,} spikes of {samples}."
+            ]
+        if self.voltage_error is None:
+            lines.append("Brian2 was not used: it has no integer arithmetic.")
+        else:
+            lines.append(
+                f"Largest relative voltage error: {self.voltage_error:.1e} ({VOLTAGE_TOLERANCE:g} allowed)."
+            )
+        if self.roundings:
+            lines.append(
+                f"Voltages within rounding error of the threshold, where Brian2 took the engine's side: "
+                f"{self.roundings:,}."
+            )
+        if self.float32_spikes is not None:
+            answers = (
+                "" if self.float32_predictions is None else f" and {self.float32_predictions:,} predictions"
+            )
+            lines.append(f"In float32, {self.float32_spikes:,} spikes{answers} differ from float64.")
+        return "\n".join(lines)

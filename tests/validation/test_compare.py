@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+import eventsnn as es
+
+
+def run(weights, steps=10, record=("late", "early", "early.v"), dt=1.0):
+    # Declared against the order in which they fire.
+    populations = {"late": es.LIF(2), "early": es.LIF(2), "in": es.Input(1)}
+    projections = [es.Projection("in", "early", [weights]), es.Projection("early", "late", 2 * np.eye(2))]
+    spikes = es.Spikes(sample=[0, 1], step=[6, 4], neuron=[0, 0], shape=(2, steps, 1))
+    return es.simulate(es.Network(populations, projections, output="late", dt=dt), spikes, record=record)
+
+
+def test_equal_runs_are_equal():
+    comparison = es.compare(run([2, 0.5]), run([2, 0.5]))
+    assert comparison.equal
+    assert comparison.compared == ("early", "late", "early.v")
+
+
+def test_the_first_difference_is_the_earliest_step_and_the_population_that_fires_first():
+    comparison = es.compare(run([2, 0.5]), run([2, 1.5]))
+    first = comparison.first
+    assert (first.population, first.variable, first.sample, first.step, first.neuron) == (
+        "early",
+        "sent",
+        1,
+        4,
+        1,
+    )
+    assert (first.a, first.b) == (0, 1)
+    assert comparison.differences == 2 + 2 + (4 + 6)
+    assert "neuron 1 of 'early' sends 0 against 1" in str(comparison)
+
+
+def test_a_tolerance_forgives_small_differences():
+    a, b = run([2, 0.5]), run([2, 0.501])
+    first = es.compare(a, b).first
+    assert (first.variable, first.size) == ("v", pytest.approx(0.001))
+    assert es.compare(a, b, tolerance=0.002).equal
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [({"steps": 12}, "shapes"), ({"record": []}, "nothing in common"), ({"dt": 2}, "dt=")],
+)
+def test_runs_that_cannot_be_compared_are_refused(other, message):
+    with pytest.raises(es.DataError, match=message):
+        es.compare(run([2, 0.5]), run([2, 0.5], **other))
