@@ -30,7 +30,7 @@ class Runner(ABC):
         """
 
     def wrong_ends(self, batch: Batch, output: Array) -> Mapping[str, Array]:
-        """If the file describes what comes before and after the steps, say which samples each part gets wrong."""
+        """If the file holds an encoder, a readout and the like, say which samples each gets wrong."""
         return {}
 
 
@@ -66,7 +66,7 @@ class Check:
         if self.mismatches:
             return f"FAILED, {self.mismatches:,} mismatches on {on}. First: {self.first_mismatch}."
         if not self.spikes:
-            return f"NOT CHECKED, the network was silent on the {self.samples:,} samples. Give input that fires it."
+            return f"NOT CHECKED, the network was silent on {self.samples:,} samples. Give stronger input."
         apart = (
             f" {self.roundings:,} parted from the engine by a rounding at threshold."
             if self.roundings
@@ -151,8 +151,8 @@ class _Tally:
         for name, values in expected.items():
             if name not in found or found[name].shape != values.shape:
                 raise FileError(
-                    f"{self.runner.path} has no {name!r} of {values.shape[1]} neurons, so it was not made from "
-                    "this network. Export the network again."
+                    f"{self.runner.path} has no {name!r} of {values.shape[1]} neurons, so it was not "
+                    "made from this network. Export the network again."
                 )
             if tolerances and name not in self.spiking:
                 differs = ~(abs(found[name] - values) <= tolerances[name.split(".")[0]])
@@ -161,7 +161,7 @@ class _Tally:
             if differs.any() and (differs := differs & followed[:, None]).any():
                 differences[name] = differs
 
-        # One rounding may change other populations within the same step, so any one explains the sample.
+        # A rounding may change other populations in the same step, so one explains the sample.
         for name in self.spiking if tolerances else ():
             if name in differences and f"{name}.margin" in found:
                 near = self._distance(name, found[f"{name}.margin"]) <= tolerances[name]

@@ -81,7 +81,7 @@ class Graph(Tracer):
     def emit(self, operation: str, operands: tuple[Value, ...], dtype: np.dtype[Any]) -> Any:
         first, last = operands[0], operands[-1]
         if operation in ("min", "max") and dtype == np.int64:
-            # onnxruntime's Min, Max and Clip compare 64-bit integers wrongly on some processors.
+            # Some releases of onnxruntime get Min, Max and Clip of 64-bit integers wrong on x86-64.
             chosen = first < last if operation == "min" else first > last
             return self.node("Where", chosen.ref, first.ref, last.ref)
         if operation in _PLAIN:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from eventsnn.checks import Array
 from eventsnn.engine.inference import read_out
@@ -107,7 +108,7 @@ def runners(network: Network, folder: Path) -> list[Runner]:
 
 class _Reader(Runner):
     def __init__(self, network: Network, path: Path) -> None:
-        self.network, self.path = network, path
+        self.network, self.path, self.pools = network, path, ThreadpoolController()
         try:
             self.model = reader.read(path)
         except OSError as error:
@@ -116,22 +117,25 @@ class _Reader(Runner):
             ) from error
         except reader.FormatError as error:
             raise FileError(f"{error} Export it again.") from error
-        inputs = {name: network.populations[name].size for name in network.inputs}
-        if self.model.inputs != inputs:
-            raise FileError(
-                f"{path} has the inputs {self.model.inputs}, and the network has {inputs}. Export it again."
-            )
+        sizes = self.model.inputs | {name: cells.size for name, cells in self.model.populations.items()}
+        expected = {name: population.size for name, population in network.populations.items()}
+        if sizes != expected or set(self.model.inputs) != set(network.inputs):
+            raise FileError(f"{path} has the sizes {sizes}, and the network has {expected}. Export it again.")
 
     def begin(self, batch: Batch) -> None:
         self.run = reader.Simulation(self.model, len(batch.indices))
 
     def step(self, inputs: Values) -> Values:
-        found = self.run.step(inputs)
+        # The products are small, and on a busy machine BLAS's threads wait on each other for far longer.
+        with self.pools.limit(limits=1, user_api="blas"):
+            found = self.run.step(inputs)
         return found | self.run.state | {self.network.output: found[self.model.output]}
 
     def wrong_ends(self, batch: Batch, output: Array) -> Mapping[str, Array]:
         model, network, everything = self.model, self.network, np.ones(len(output), bool)
-        wrong = {"readout": ~np.isclose(model.read_out(output), read_out(network, output), 1e-12, 0).all(1)}
+        wrong: dict[str, Any] = {
+            "readout": ~np.isclose(model.read_out(output), read_out(network, output), 1e-12, 0).all(1)
+        }
         wrong["list of classes"] = everything & (model.classes != network.classes)
         wrong["length of a step"] = everything & (model.dt != network.dt)
         if (model.encoder is None) != (network.encoder is None):

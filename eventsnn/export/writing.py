@@ -68,7 +68,7 @@ def write(
 def verify(
     network: Network, folder: PathLike, inputs: Any = None, formats: Sequence[str] | None = None
 ) -> Export:
-    """Run the files that are in `folder`, and compare them with `simulate`. The arguments are those of `write`."""
+    """Run the files that are in `folder` and compare them with `simulate`, as `write` does."""
     runners = {name: FORMATS[name].runners(network, Path(folder)) for name in _chosen(network, formats)}
     checks = {name: Check() for name in runners}
     for batch in batches(network, stimulus(network) if inputs is None else inputs):

@@ -56,8 +56,8 @@ def peaks(network: Network, data: Any) -> dict[str, Array]:
         for name, spikes in batch.inputs.items():
             if (odd := spikes.count[(spikes.count % 1 != 0) | (spikes.count < 0)]).size:
                 raise UnsupportedError(
-                    f"Input {name!r} carries {odd[0]:g}, and an integer network takes spike counts. If these are "
-                    "raw samples, pass an es.Dataset. Otherwise encode them, or scale them to counts."
+                    f"Input {name!r} carries {odd[0]:g}, and an integer network takes spike counts. "
+                    "If these are raw samples, pass an es.Dataset. Otherwise encode them as counts."
                 )
         for window in batch.replay(network):
             for name, values in window.items():

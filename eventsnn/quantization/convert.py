@@ -6,7 +6,7 @@ import numpy as np
 
 from eventsnn.checks import one_of, whole_number
 from eventsnn.errors import SettingError, UnsupportedError
-from eventsnn.model import Arithmetic, Network, Population, Rate
+from eventsnn.model import Arithmetic, Network, Population, Projection, Rate
 from eventsnn.quantization import calibration
 from eventsnn.quantization.layer import Layer
 
@@ -56,22 +56,22 @@ def quantize(network: Network, data: Any, *, target: str = "generic", bits: int 
     if spans and min(spans)[0] < COARSE:
         span, name, what = min(spans)
         raise UnsupportedError(
-            f"Population {name!r}: {what} is {span:.2g} units of a {state_bits}-bit voltage, and would be rounded "
-            "away. Set it to 0, raise it, or lower the largest weights and voltages of that population."
+            f"Population {name!r}: {what} is {span:.2g} units of a {state_bits}-bit voltage, and would be "
+            "rounded away. Set it to 0, raise it, or lower that population's largest weights and voltages."
         )
 
     arithmetic = Arithmetic(target, bits, state_bits, _decay_bits(layers))
     populations: dict[str, Population] = dict(network.populations)
-    projections = {}
+    projections: dict[int, Projection] = {}
     for layer in layers:
         populations[layer.name], converted = layer.convert(units[layer], arithmetic)
         projections |= converted
     for place, before in enumerate(network.projections):
         if before.values.any() and not projections[place].values.any():
             raise UnsupportedError(
-                f"{before.label}: at {bits} bits every weight rounds to 0 beside the larger numbers of its target "
-                f"(its own reach {abs(before.values).max():g}). Use more bits, give it a receptor of its own, or "
-                "remove it."
+                f"{before.label}: at {bits} bits every weight rounds to 0 beside the larger ones on its "
+                f"receptor (its own reach {abs(before.values).max():g}). Use more bits, give it a receptor "
+                "of its own, or remove it."
             )
     return network.replace(
         populations=populations,

@@ -48,11 +48,11 @@ class Cost:
 
     def __str__(self) -> str:
         a = self.arithmetic
-        rows = [("layer", "weight error", "clipped", "zeroed", "saturations", "spikes", "changed")]
+        rows = [["layer", "weight error", "clipped", "zeroed", "saturations", "spikes", "changed"]]
         for name, layer in self.layers.items():
-            counts = (layer.weights_clipped, layer.weights_zeroed + layer.biases_zeroed, layer.saturations)
-            counts += (layer.spikes, layer.spikes_changed)  # type: ignore[assignment]
-            rows.append((name, f"{layer.weight_error:.2%}", *(f"{count:,}" for count in counts)))  # type: ignore[arg-type]
+            counts = [layer.weights_clipped, layer.weights_zeroed + layer.biases_zeroed, layer.saturations]
+            counts += [layer.spikes, layer.spikes_changed]
+            rows.append([name, f"{layer.weight_error:.2%}", *(f"{count:,}" for count in counts)])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
             f"{a.weight_bits}-bit weights, {a.state_bits}-bit state, {a.decay_bits}-bit decays. "

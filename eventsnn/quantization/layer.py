@@ -54,7 +54,9 @@ class Layer:
         self.size, self.is_output = self.population.size, name == network.output
         lowered = lower(network, name, np.float64)
         self.p: dict[str, Array] = lowered.coefficients | {"v_init": lowered.initial.get("v", np.zeros(()))}
-        self.rules = {key: getattr(lowered.form, key) for key in ("fire", "reset", "max_spikes")}
+        self.rules: dict[str, Any] = {
+            key: getattr(lowered.form, key) for key in ("fire", "reset", "max_spikes")
+        }
         self.base = 1.0  # every voltage unit is this times a power of two
         if isinstance(self.population, Rate):
             # A Rate is a neuron that forgets everything. If it feeds others it fires, and its count is
@@ -87,13 +89,13 @@ class Layer:
     def units(self, seen: dict[str, Array], state_bits: int, weight_bits: int) -> Array:
         """Choose what a unit of each neuron's voltage stands for."""
         name, p = self.name, self.p
-        sizes = [abs(p[key]) for key in (*VOLTAGES, "v_init") if key in p]
+        sizes: list[Any] = [abs(p[key]) for key in (*VOLTAGES, "v_init") if key in p]
         if isinstance(self.population, Rate):
             sizes.append(seen[name])
         else:
             # The engine records the voltage after the reset, and the state must hold it before.
             sizes.append(seen[f"{name}.v"] + seen[name] * p.get("v_drop", 0))
-            sizes.append(seen.get(f"{name}.w", 0) + abs(p.get("threshold", 0)))
+            sizes.append(np.add(seen.get(f"{name}.w", 0), np.abs(p.get("threshold", 0))))
         floor = np.zeros(self.size)
         for receptor in self.receptors:
             g, largest, worst = abs(receptor.g), receptor.largest(), receptor.worst_sum()
@@ -139,10 +141,13 @@ class Layer:
         def decay(key: str) -> Array:
             return _whole(p.get(key, np.zeros(())) * 2**arithmetic.decay_bits)
 
+        # A rounded decay would move the voltage at rest, by much if that is far from 0.
+        bias = bias + (p["b"] - decay("b") / 2**arithmetic.decay_bits) * getattr(self.population, "v_rest", 0)
         names = {"threshold": "v_threshold"}
-        voltages = {
+        voltages: dict[str, Any] = {
             names.get(key, key): _whole(p[key] / unit) for key in (*VOLTAGES[:-1], "v_init") if key in p
         }
+        fields: dict[str, Any] = {"v_threshold": None, **voltages, **self.rules}
         count = max(1, len(self.population.receptors) - 1)
         neurons = IntegerLIF(
             self.size,
@@ -154,7 +159,7 @@ class Layer:
             bias=_whole(bias / unit),
             refractory=p.get("refractory", 0),
             v_scale=unit if np.ptp(unit) else unit[0],
-            **{"v_threshold": None} | voltages | self.rules,
+            **fields,
         )
         return neurons, projections
 
@@ -168,13 +173,15 @@ class Layer:
         g = abs(receptor.g)
         own = unit / np.where(g > 0, g, 1)
         finest = self._shared(receptor, own)  # the step at a gain of 1
-        # Under one kernel, gains that are not whole multiples of each other must be large to round well.
-        least = np.where(self._shared(receptor, finest / own % 1) > 0, 256, 1)
+        span = self._shared(receptor, receptor.largest()) / finest
+        # Under one kernel, gains that are no multiples of each other are rounded too. The root of the span
+        # shares its digits evenly between gain and weight.
+        least = np.maximum(1, np.ceil(np.sqrt(span)) * (self._shared(receptor, finest / own % 1) > 0))
         # Rounding to the nearest at most doubles a weight, so this keeps the sum inside 32 bits.
         least = np.maximum(
             least, np.ceil(self._shared(receptor, 2 * receptor.worst_sum()) / SUM_LIMIT / finest)
         )
-        whole = np.maximum(least, np.ceil(self._shared(receptor, receptor.largest()) / top / finest))
+        whole = np.maximum(least, np.ceil(span / top))
         # A power of two keeps round weights exact. With few bits it pays to clip the largest weights.
         candidates = [whole, 2 ** np.ceil(np.log2(whole))]
         candidates += [np.maximum(least, np.ceil(whole * 0.9**k)) for k in range(1, 16 if top < 127 else 1)]

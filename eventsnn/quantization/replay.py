@@ -22,7 +22,7 @@ Values = dict[str, Array]
 
 
 def variables(network: Network) -> list[str]:
-    """What each population but an Input sends (``"cells"``) and keeps (``"cells.v"``), as `simulate` names it."""
+    """What each population but an Input sends (``"cells"``) and keeps (``"cells.v"``)."""
     names = []
     for name in network.populations:
         if name not in network.inputs:
@@ -42,7 +42,7 @@ class Batch:
     raw: Any = None
 
     def replay(self, network: Network) -> Iterator[Values]:
-        """Yield the input and the `variables`, each ``[batch, steps, neurons]``, for one stretch after another."""
+        """Yield the input and the `variables`, each ``[batch, steps, neurons]``, a stretch at a time."""
         names, state = variables(network), None
         for start in range(0, self.steps, self.window):
             steps = min(self.window, self.steps - start)
@@ -107,7 +107,7 @@ def _by_name(network: Network, data: Any) -> dict[str, Spikes]:
         data = {network.inputs[0]: data}
     if not isinstance(data, Mapping) or not data or set(data) != set(network.inputs):
         raise DataError(
-            f"The network's Inputs are {list(network.inputs)}. Give a dictionary with input for each of them, "
+            f"The network's Inputs are {list(network.inputs)}. Give a dictionary with input for each, "
             "or None if there is none."
         )
     found = {
