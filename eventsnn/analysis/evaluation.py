@@ -56,7 +56,7 @@ def class_labels(network: Network, dataset: Any) -> Array:
         )
     rule = f"The output {network.output!r} has {outputs} neurons, so labels must lie in 0..{outputs - 1}."
     require("The labels", labels, (labels >= 0) & (labels < outputs), rule, DataError)
-    return labels.astype(np.int64, copy=False)
+    return np.asarray(labels, np.int64)
 
 
 def evaluate(

@@ -40,7 +40,7 @@ def infer(network: Network, samples: Any, dtype: Any = None, threads: int | None
             chosen = slice(first, first + checked.chunk)
             source = checked.source(checked.raw(chosen)) if first else source
             if network.arithmetic is not None:
-                plan.check_sums({checked.name: source.peak})
+                plan.check_sums({checked.name: source.peak}, network.arithmetic.state_bits)
             for program, readout in zip(programs, readouts, strict=True):
                 readout.rebind(scores=found[chosen])
                 program.load({checked.name: source}, source.lengths, source.steps)

@@ -79,7 +79,7 @@ def fitted(what: str, values: Any, dtype: Any) -> Array:
         limit = float((np.finfo if dtype.kind == "f" else np.iinfo)(dtype).max)
         if not max(-float(values.min()), float(values.max())) <= limit:
             require(what, values, abs(values) <= limit, f"That is beyond the range of {dtype}.")
-    return values.astype(dtype, copy=False)
+    return np.asarray(values, dtype)
 
 
 def _used(form: Form) -> list[str]:

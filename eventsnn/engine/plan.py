@@ -75,12 +75,14 @@ class Plan:
         )
         return [np.asarray(abs(matrix.astype(float)).sum(axis=0)) for matrix in matrices]
 
-    def check_sums(self, peaks: dict[str, float]) -> None:
+    def check_sums(self, peaks: dict[str, float], state_bits: int) -> None:
         """Refuse integer input so large, by `peaks`, that a 32-bit sum could overflow."""
         bounds: dict[tuple[str, str], Any] = {}
         for projection, reach in zip(self.projections, self._reach, strict=True):
             source, key = self.populations[projection.source], (projection.target, f"x{projection.receptor}")
-            peak = source.max_spikes if isinstance(source, IntegerLIF) else peaks[projection.source]
+            peak = peaks.get(projection.source, 0)
+            if isinstance(source, IntegerLIF):
+                peak = source.max_spikes if source.spiking else 2 ** (state_bits - 1)
             bounds[key] = bounds.get(key, abs(self.cells[key[0]].biases[key[1]].astype(float))) + reach * peak
             if bounds[key].max() > INT32_MAX:
                 raise (ModelError if isinstance(source, IntegerLIF) else DataError)(

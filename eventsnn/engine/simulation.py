@@ -122,7 +122,7 @@ def simulate(
         now, past = feeds[name], flying[name]
         feeds[name] = replace(now, graded=now.graded or past.graded, peak=max(now.peak, past.peak))
     if network.arithmetic is not None:
-        plan.check_sums({name: feed.peak for name, feed in feeds.items()})
+        plan.check_sums({name: feed.peak for name, feed in feeds.items()}, network.arithmetic.state_bits)
 
     spiking = [name for name, population in network.populations.items() if population.spiking]
     probes = resolve_probes([*spiking, network.output] if record is None else record, plan)
@@ -145,8 +145,10 @@ def simulate(
     def build() -> Program:
         program = Program(plan, feeds, traced=[(probe.population, probe.variable) for probe in probes])
         program.start_from(variables, flying)
-        for observer in (*logs.values(), *tails.values(), *traces.values()):
-            observer.attach(program)
+        for log in (*logs.values(), *tails.values()):
+            log.attach(program)
+        for trace in traces.values():
+            trace.attach(program)
         for name, totals in counts.items():
             queue, stride = program.queues[name], totals.shape[1]
             program.body.append(

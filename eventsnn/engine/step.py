@@ -67,7 +67,8 @@ class _Float:
         return current, gain * current
 
     def whole_drops(self, excess: Value, drop: Value, strict: bool) -> Value:
-        return -floor(-excess / drop) if strict else floor(excess / drop) + 1
+        drops: Value = -floor(-excess / drop) if strict else floor(excess / drop) + 1
+        return drops
 
 
 @dataclass

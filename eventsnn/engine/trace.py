@@ -82,7 +82,12 @@ class Value:
     __gt__, __ge__, __lt__, __le__ = _operator("gt"), _operator("ge"), _operator("lt"), _operator("le")
     __and__, __or__, __invert__ = _operator("and"), _operator("or"), _operator("not")
     __rshift__, __lshift__, __xor__ = _operator("shr"), _operator("shl"), _operator("xor")
-    __neg__, __abs__ = _operator("neg"), _operator("abs")
+
+    def __neg__(self) -> "Value":
+        return _apply("neg", self)
+
+    def __abs__(self) -> "Value":
+        return _apply("abs", self)
 
     def astype(self, dtype: Any) -> "Value":
         return self if self.dtype == dtype else self.tracer.apply("cast", (self,), np.dtype(dtype))

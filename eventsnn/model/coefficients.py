@@ -11,7 +11,18 @@ from eventsnn.model.populations import LIF
 
 def parameters(lif: LIF) -> dict[str, Any]:
     """The numbers that `coefficients` reads. Receptor k's time constant is ``tau_syn<k>``."""
-    names = "tau_mem resistance v_rest bias v_threshold v_reset v_drop v_min adaptation tau_adapt".split()
+    names = [
+        "tau_mem",
+        "resistance",
+        "v_rest",
+        "bias",
+        "v_threshold",
+        "v_reset",
+        "v_drop",
+        "v_min",
+        "adaptation",
+        "tau_adapt",
+    ]
     found = {name: getattr(lif, name) for name in names if getattr(lif, name) is not None}
     return found | {f"tau_syn{k}": tau for k, tau in enumerate(lif.tau_syn)}
 

@@ -91,7 +91,8 @@ class Conv(Part):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.kernel.dtype)
+        dtype: np.dtype[Any] = self.kernel.dtype
+        return dtype
 
     def synapses(self) -> tuple[Array, Array, Array]:
         """Return every synapse's source, target, and place in the flattened kernel."""

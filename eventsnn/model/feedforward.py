@@ -42,7 +42,8 @@ def feedforward(
         )
     populations: dict[str, Population] = {"input": Input(sizes[0])}
     populations |= {f"hidden{k}": LIF(size, **neuron) for k, size in enumerate(sizes[1:-1], 1)}
-    populations["output"] = LIF(sizes[-1], **neuron | ({} if readout == "count" else {"v_threshold": None}))
+    last = LIF(sizes[-1], **neuron)
+    populations["output"] = last if readout == "count" else last.replace(v_threshold=None)
 
     random = np.random.default_rng(whole_number("feedforward seed", seed, 0, 2**32 - 1))
     projections = []

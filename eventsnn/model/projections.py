@@ -80,7 +80,7 @@ class Projection(Part):
 
     def _checked_delay(self) -> Any:
         what, weights = f"{self.label}: delay", self.weights
-        delay = (
+        delay: Any = (
             _checked_sparse(what, self.delay) if sparse.issparse(self.delay) else numbers(what, self.delay)
         )
         if delay.shape and (delay.shape != weights.shape or isinstance(weights, Conv)):

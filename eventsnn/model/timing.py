@@ -9,7 +9,7 @@ from eventsnn.checks import Array
 MAX_DELAY_STEPS = 100_000
 MAX_REFRACTORY_STEPS = 2**30
 
-# As in Brian2: 0.3 / 0.1 is 2.9999999999999996, and must count as 3.
+# 0.3 / 0.1 is 2.9999999999999996, and must count as 3.
 _GUARD = 1e-3
 
 

@@ -61,7 +61,8 @@ def train(
     samples = Samples(network, splits.train.x, dtype)
     if not samples.count:
         raise DataError("The training set has no samples.")
-    size, batches = settings.batch_size, math.ceil(samples.count / settings.batch_size)
+    epochs, size = settings.course(samples.count)
+    batches = math.ceil(samples.count / size)
     example = samples.source(samples.raw(slice(size)))
     parameters = Parameters(network, settings, dtype)
     objective = Objective(network, splits.train, settings, example.steps)
@@ -70,9 +71,9 @@ def train(
         Optimizer(parameters, settings),
     )
     history: list[Record] = []
-    done, total = 0, settings.epochs * batches
+    done, total = 0, epochs * batches
     with backprop.crew, progress_bar("Training", total, progress) as advance:
-        for epoch in range(settings.epochs):
+        for epoch in range(epochs):
             order = np.random.default_rng([settings.seed, epoch]).permutation(samples.count)
             keys = branch(
                 branch(mix(np.array([settings.seed], np.uint32)), np.array([epoch], np.uint32)),

@@ -56,7 +56,7 @@ class Learned:
         value = self.parameters.natural(one).astype(float)
         nudge = _NUDGE * (np.where(one.movable, value, 0) if one.logarithmic else 1)
         nudged = self._coefficients(**{one.field: value + 1j * nudge})
-        return {key: nudged[key].imag / _NUDGE for key in self.wanted if np.iscomplexobj(nudged.get(key))}
+        return {key: nudged[key].imag / _NUDGE for key in self.wanted if np.iscomplexobj(nudged.get(key, 0))}
 
     def chain(self, by: dict[str, Array]) -> None:
         """Turn the gradients by the wanted coefficients into those by the parameters."""

@@ -16,13 +16,15 @@ SCHEDULES = ("cosine", "constant", "linear", "exponential")
 LOSSES = ("cross-entropy", "squared-error")
 LEARNABLE = ("weights", "bias", "tau_mem", "tau_syn", "tau_adapt", "v_threshold", "adaptation")
 
+_ENOUGH_BATCHES = 2000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """The keywords of `train`; ``docs/training.md`` describes each."""
 
-    epochs: int = 10
-    batch_size: int = 128
+    epochs: int | None = None
+    batch_size: int | None = None
     seed: int = 0
 
     learn: Sequence[str] = ("weights", "bias")
@@ -58,7 +60,8 @@ class Settings:
             object.__setattr__(self, name, value)
 
         for name, low in (("epochs", 0), ("batch_size", 1)):
-            put(name, whole_number(name, getattr(self, name), low, error=SettingError))
+            if getattr(self, name) is not None:
+                put(name, whole_number(name, getattr(self, name), low, error=SettingError))
         put("seed", whole_number("seed", self.seed, 0, 2**32 - 1, SettingError))
         for name, allowed in (
             ("optimizer", LEARNING_RATES),
@@ -77,9 +80,17 @@ class Settings:
             put(name, real_number(name, getattr(self, name), 0, 0.999, SettingError))
         for name in ("learn", "freeze"):
             value = getattr(self, name)
+            if not isinstance(value, str | list | tuple | set):
+                raise SettingError(f"{name} is {value!r}. Give a list of names.")
             put(name, (value,) if isinstance(value, str) else tuple(value))
         for kind in self.learn:
             one_of("A name in learn", kind, LEARNABLE, SettingError)
+
+    def course(self, samples: int) -> tuple[int, int]:
+        """The epochs and the batch size. By default a small data set gets smaller batches and more epochs."""
+        size = self.batch_size or min(max(samples // 40, 8), 128)
+        enough = min(max(math.ceil(_ENOUGH_BATCHES / math.ceil(samples / size)), 10), 200)
+        return enough if self.epochs is None else self.epochs, size
 
     def rate_at(self, done: float) -> float:
         """The learning rate once this fraction of the training is done."""

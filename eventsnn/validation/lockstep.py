@@ -126,6 +126,8 @@ class Lockstep:
             if name in self.spiking:
                 tally.spikes += int(theirs.sum())
             else:
+                if not self.spiking and name in self.senders:
+                    tally.spikes += int(np.count_nonzero(theirs))
                 scale = self._scale(name, theirs)
                 tolerance = VOLTAGE_TOLERANCE * scale
                 with np.errstate(invalid="ignore", over="ignore"):

@@ -19,7 +19,8 @@ class Validation:
     reference
         ``"Brian2 <version>"``, or for an integer network the reader of its parameter file.
     spikes
-        How many spikes were compared, without the input's.
+        How many spikes were compared, without the input's. In a network in which nothing can fire, the
+        values sent that are not zero stand for them.
     mismatches
         How many spike counts, real values and voltages differ; for an integer network, how many samples.
     first

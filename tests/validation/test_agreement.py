@@ -183,3 +183,9 @@ def test_brian2_monitors_can_be_added():
     model.run()
     assert monitor.num_spikes > 0
     assert_array_equal(monitor.count, es.simulate(network, inputs).counts["layer1"])
+
+
+def test_a_network_in_which_nothing_can_fire_is_held_to_its_values():
+    network = es.feedforward([3, 2])
+    assert es.validate(network, np.ones((5, 3))).spikes == 10
+    assert not es.validate(network, np.zeros((5, 3))).passed

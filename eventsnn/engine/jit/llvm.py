@@ -38,9 +38,9 @@ def lanes_of(dtype: Any) -> int:
 def aligned(size: int, dtype: Any) -> Array:
     """Return zeros that start on a cache line and share none with other data. Untouched pages cost nothing."""
     length = size * np.dtype(dtype).itemsize
-    raw = np.zeros(length + 2 * LINE, np.uint8)
+    raw: Array = np.zeros(length + 2 * LINE, np.uint8)
     start = -raw.ctypes.data % LINE
-    return raw[start : start + length].view(dtype)
+    return np.asarray(raw[start : start + length].view(dtype))
 
 
 def llvm_type(dtype: np.dtype[Any], lanes: int | None = None) -> Any:

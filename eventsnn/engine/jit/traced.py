@@ -165,7 +165,7 @@ def _register(function: Callable[..., Any], *leading: Any) -> None:
         tracer = Llvm(context, builder)
         return _unwrap(
             tracer, function(*map(lambda kind, ref: _wrap(tracer, kind, ref), signature.args, refs))
-        )  # noqa: C417
+        )
 
 
 def traced(function: Function) -> Function:
@@ -177,6 +177,7 @@ def traced(function: Function) -> Function:
     return function
 
 
+_function: Callable[..., Any]
 for _function in (operator.getitem, operator.setitem):
     _register(_function, SpanType)
 for _function in (operator.add, operator.iadd, operator.sub, operator.isub, operator.mul, operator.neg):

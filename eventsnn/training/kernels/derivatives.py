@@ -60,6 +60,8 @@ class _Tape(Tracer):
                 return g, g
             case "sub":
                 return g, -g
+            case "neg":
+                return (-g,)
             case "mul":
                 return g * x[1], g * x[0]
             case "max":

@@ -1,0 +1,55 @@
+"""eventsnn's default neuron, loss and optimiser in JAX, with time as the first axis."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+DECAY = math.exp(-0.1)
+
+
+@jax.custom_jvp
+def spike(distance):
+    return (distance > 0).astype(distance.dtype)
+
+
+@spike.defjvp
+def _(primals, tangents):
+    return spike(*primals), tangents[0] / (1 + (math.pi * primals[0]) ** 2)
+
+
+def lif_layer(currents, recurrent=None, unroll=1):
+    """Only the recurrent product, which needs the step before, is inside the scan."""
+
+    def step(carry, current):
+        v, fired = carry
+        v = DECAY * v + (current if recurrent is None else current + fired @ recurrent)
+        fired = spike(v - 1)
+        return (jnp.where(v > 1, 0, v), None if recurrent is None else fired), fired
+
+    rest = jnp.zeros_like(currents[0])
+    return jax.lax.scan(step, (rest, None if recurrent is None else rest), currents, unroll=unroll)[1]
+
+
+def leaky_mean(currents, unroll=1):
+    def step(v, current):
+        v = DECAY * v + current
+        return v, v
+
+    return jax.lax.scan(step, jnp.zeros_like(currents[0]), currents, unroll=unroll)[1].mean(0)
+
+
+def cross_entropy(forward, parameters, spikes, labels):
+    return -jnp.take_along_axis(jax.nn.log_softmax(forward(parameters, spikes)), labels[:, None], 1).mean()
+
+
+def adam_step(loss, state, spikes, labels, rate=3e-3):
+    parameters, mean, square, step = state
+    gradient, step = jax.grad(loss)(parameters, spikes, labels), step + 1
+    mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradient)
+    square = jax.tree.map(lambda s, g: 0.999 * s + 0.001 * g * g, square, gradient)
+
+    def descend(p, m, s):
+        return p - rate * (m / (1 - 0.9**step)) / (jnp.sqrt(s / (1 - 0.999**step)) + 1e-8)
+
+    return jax.tree.map(descend, parameters, mean, square), mean, square, step

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import eventsnn as es
+
+SAMPLES = np.random.default_rng(0).random((40, 21))
+
+
+def encoded(values, **poisson):
+    network = es.feedforward([len(values), 2], encoder=es.Poisson(**poisson))
+    return es.encode(network, [values]).to_dense()[0]
+
+
+def test_poisson_spikes_have_the_asked_probability_and_are_independent():
+    values = np.linspace(0, 1, 21)
+    spikes = encoded(values, steps=20_000, peak=0.8)
+    assert not spikes[:, 0].any()
+    assert_allclose(spikes.mean(0), 0.8 * values, atol=0.012)
+    across = np.corrcoef(np.hstack([spikes[1:, 1:], spikes[:-1, 1:]]).T)
+    assert abs(across - np.eye(40)).max() < 0.035
+
+
+def test_a_higher_value_only_adds_spikes():
+    low, high, full = (encoded([value] * 19, steps=200) for value in (0.3, 0.5, 1))
+    assert low.sum() < high.sum()
+    assert (low <= high).all()
+    assert full.all()
+
+
+def test_the_seed_chooses_the_spikes():
+    assert (encoded([0.5] * 19, seed=1) != encoded([0.5] * 19, seed=2)).any()
+
+
+@pytest.mark.parametrize(
+    ("readout", "reduce"),
+    [("count", np.sum), ("mean", np.mean), ("peak", np.max), ("final", lambda output, axis: output[:, -1])],
+)
+def test_scores_are_the_readout_of_what_simulate_gives(readout, reduce):
+    network = es.feedforward([21, 30, 4], encoder=es.Poisson(140), readout=readout)
+    output = es.simulate(network, es.encode(network, SAMPLES)).output
+    assert output.any()
+    assert_allclose(es.scores(network, SAMPLES), reduce(output.astype(float), axis=1), rtol=1e-12)
+
+
+def test_a_samples_answer_does_not_depend_on_its_place():
+    network = es.feedforward([21, 30, 4], encoder=es.Poisson())
+    assert_array_equal(es.scores(network, SAMPLES[::-1])[::-1], es.scores(network, SAMPLES))
+    assert_array_equal(es.scores(network, SAMPLES[7]), es.scores(network, SAMPLES)[7:8])
+
+
+def test_more_samples_than_are_prepared_at_once():
+    network = es.feedforward([2**15, 2], encoder=es.Poisson(2))
+    samples = np.random.default_rng(0).random((300, 2**15), np.float32)
+    assert_array_equal(es.scores(network, samples)[250:], es.scores(network, samples[250:]))
+
+
+def test_the_networks_scaling_is_applied_and_clipped():
+    plain = es.feedforward([21, 30, 4], encoder=es.Poisson())
+    scaled = plain.replace(scaling=es.Scaling(offset=8, scale=0.25))
+    assert_array_equal(es.scores(scaled, SAMPLES * 8 + 8), es.scores(plain, np.minimum(2 * SAMPLES, 1)))
+
+
+@pytest.mark.parametrize("readout", ["count", "mean"])
+def test_a_silent_output_is_counted_and_never_given_to_class_0(readout):
+    network = es.feedforward([21, 4], encoder=es.Poisson(), readout=readout)
+    network = network.replace(projections=[es.Projection("input", "output", np.zeros((21, 4)))])
+    result = es.evaluate(network, es.Dataset(SAMPLES, np.zeros(40, int)))
+    assert (result.accuracy, result.silent, result.ties, set(result.predictions)) == (0, 40, 0, {-1})
+
+
+def test_evaluate_counts_ties_hits_and_spikes():
+    edge = es.Projection("in", "out", 2 * np.eye(2))
+    network = es.Network({"in": es.Input(2), "out": es.LIF(2)}, [edge], encoder=es.Poisson(3))
+    result = es.evaluate(network, es.Dataset(np.array([[1, 1], [1, 0], [0, 1], [0, 0]]), [0, 0, 0, 1]))
+    assert (result.correct, result.ties, result.silent, result.spikes) == (1, 1, 1, {"out": 3})
+    assert result.confusion.tolist() == [[1, 1], [0, 0]]
