@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array, require
-from eventsnn.data import Dataset
+from eventsnn.data.dataset import Dataset, class_indices
 from eventsnn.engine.inference import NO_ANSWER, decide, infer
+from eventsnn.engine.plan import resolve_dtype
 from eventsnn.errors import DataError
 from eventsnn.model import Network
 
@@ -46,7 +47,8 @@ class Evaluation:
 
 
 def class_labels(network: Network, dataset: Any) -> Array:
-    """Return the labels of a data set, having checked that they name the network's output neurons."""
+    """Return each sample's output neuron. Where both sides name their classes, the names decide."""
+    resolve_dtype(network, None)
     if not isinstance(dataset, Dataset):
         raise DataError(f"Expected an es.Dataset(x, y), such as data.test, not a {type(dataset).__name__}.")
     labels, outputs = dataset.y, network.populations[network.output].size
@@ -54,6 +56,8 @@ def class_labels(network: Network, dataset: Any) -> Array:
         raise DataError(
             "The data set has no class labels. Give at least one sample, with a whole number as y."
         )
+    if dataset.classes and network.classes and dataset.classes != network.classes:
+        labels = class_indices("A class of the data set", np.array(dataset.classes)[labels], network.classes)
     rule = f"The output {network.output!r} has {outputs} neurons, so labels must lie in 0..{outputs - 1}."
     require("The labels", labels, (labels >= 0) & (labels < outputs), rule, DataError)
     return np.asarray(labels, np.int64)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array, finite, require
+from eventsnn.data import Dataset
 from eventsnn.engine import sources
 from eventsnn.engine.randomness import mix
 from eventsnn.engine.sources import Source
@@ -15,16 +16,15 @@ from eventsnn.model import Network, Poisson, Spikes
 
 
 class Samples:
-    """Raw samples that were checked against a network. `single` says that they came without a batch axis."""
+    """Raw samples that were checked against a network. Several Inputs take their columns in turn."""
 
     def __init__(self, network: Network, samples: Any, dtype: np.dtype[Any]) -> None:
-        if len(network.inputs) != 1:
-            raise ModelError(
-                f"Samples need a network with exactly one Input; this one has {len(network.inputs)}. "
-                "Use simulate, which takes input by name."
-            )
-        self.network, self.dtype, self.name = network, dtype, network.inputs[0]
-        self.size = network.populations[self.name].size
+        if not network.inputs:
+            raise ModelError("The network has no Input, so it takes no samples. Use simulate with steps=.")
+        if isinstance(samples, Dataset):
+            raise DataError("The samples are a whole es.Dataset. Give its .x, or use evaluate.")
+        self.network, self.dtype = network, dtype
+        self.size = sum(network.populations[name].size for name in network.inputs)
         self.data: Any
         if network.encoder is None:
             self.data = self._sequences(samples)
@@ -39,6 +39,11 @@ class Samples:
             samples = Spikes.stack(samples)
         data = samples if isinstance(samples, Spikes) else finite("The samples", samples, DataError)
         sources.check_size("For a network without an encoder, the input", data.shape, self.size)
+        if isinstance(data, Spikes) and self.network.scaling is not None:
+            raise DataError(
+                "The network scales its samples, which needs dense arrays of one length, not events. "
+                "Give a [samples, steps, inputs] array, or remove the scaling."
+            )
         values = data.count if isinstance(data, Spikes) else data
         # One answer for all batches, because it decides which kernels are compiled.
         self.graded = self.network.scaling is not None or (
@@ -63,9 +68,17 @@ class Samples:
 
     def raw(self, chosen: Array | slice) -> Any:
         """The chosen samples, scaled but not encoded."""
-        if isinstance(self.data, Spikes):
-            return self.data.take(chosen)
-        return self.data[chosen] if self.network.scaling is None else self.network.scaling(self.data[chosen])
+        batch: Any = self.data.take(chosen) if isinstance(self.data, Spikes) else self.data[chosen]
+        return batch if self.network.scaling is None else self.network.scaling(batch)
+
+    def feeds(self, batch: Any, keys: Array | None = None) -> dict[str, Source]:
+        """The `source` of each Input."""
+        found, first = {}, 0
+        for name in self.network.inputs:
+            size = self.network.populations[name].size
+            found[name] = self.source(batch if size == self.size else _columns(batch, first, size), keys)
+            first += size
+        return found
 
     def source(self, batch: Any, keys: Array | None = None) -> Source:
         """Encode what `raw` returned. `keys` gives each sample random draws of its own."""
@@ -81,6 +94,14 @@ class Samples:
         """How many samples to prepare at once, so that memory does not grow with their number."""
         values = self.data.count.size if isinstance(self.data, Spikes) else self.data.size
         return max(int(2**23 * self.count // max(values, 1)), 64)
+
+
+def _columns(batch: Any, first: int, size: int) -> Any:
+    if not isinstance(batch, Spikes):
+        return batch[..., first : first + size]
+    inside = (batch.neuron >= first) & (batch.neuron < first + size)
+    events = {name: getattr(batch, name)[inside] for name in ("sample", "step", "count")}
+    return batch.replace(**events, neuron=batch.neuron[inside] - first, shape=(*batch.shape[:-1], size))
 
 
 def _chunks(values: Array) -> list[Array]:

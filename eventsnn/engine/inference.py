@@ -28,9 +28,10 @@ def infer(network: Network, samples: Any, dtype: Any = None, threads: int | None
     checked = Samples(network, samples, plan.dtype)
     found = np.zeros((checked.count, network.populations[network.output].size))
     spiking = [name for name, population in network.populations.items() if population.spiking]
-    source = checked.source(checked.raw(slice(checked.chunk)))
+    feeds = checked.feeds(checked.raw(slice(checked.chunk)))
+    source = next(iter(feeds.values()))
     size = thread_count(threads, checked.count, plan.work * checked.count * source.steps)
-    programs = [Program(plan, {checked.name: source}) for _ in range(size)]
+    programs = [Program(plan, feeds) for _ in range(size)]
     readouts = [program.read_out(network, found) for program in programs]
     counters = {name: [program.count_events(name) for program in programs] for name in spiking}
     for program in programs:
@@ -38,12 +39,15 @@ def infer(network: Network, samples: Any, dtype: Any = None, threads: int | None
     with Crew(size) as crew:
         for first in range(0, checked.count, checked.chunk):
             chosen = slice(first, first + checked.chunk)
-            source = checked.source(checked.raw(chosen)) if first else source
+            feeds = checked.feeds(checked.raw(chosen)) if first else feeds
+            source = next(iter(feeds.values()))
             if network.arithmetic is not None:
-                plan.check_sums({checked.name: source.peak}, network.arithmetic.state_bits)
+                plan.check_sums(
+                    {name: feed.peak for name, feed in feeds.items()}, network.arithmetic.state_bits
+                )
             for program, readout in zip(programs, readouts, strict=True):
                 readout.rebind(scores=found[chosen])
-                program.load({checked.name: source}, source.lengths, source.steps)
+                program.load(feeds, source.lengths, source.steps)
             crew.walk(programs, len(source.lengths), source.steps)
     if not np.isfinite(found).all():
         raise DataError(f"The output overflowed {plan.dtype}. Lower the weights or the input.")
@@ -77,10 +81,10 @@ def encode(network: Network, samples: Any) -> Spikes:
     """Return the input that `predict` gives the network for raw samples, ``[batch, steps, inputs]``."""
     checked = Samples(network, samples, resolve_dtype(network, None))
     source = checked.source(checked.raw(slice(None)))
-    plan = Plan(Network({checked.name: Input(checked.size)}), checked.dtype)
-    log = EventLog(plan, checked.name, whole=not source.graded)
+    plan = Plan(Network({"input": Input(checked.size)}), checked.dtype)
+    log = EventLog(plan, "input", whole=not source.graded)
     programs = [
-        Program(plan, {checked.name: source})
+        Program(plan, {"input": source})
         for _ in range(thread_count(None, checked.count, plan.work * checked.count * source.steps))
     ]
     for program in programs:

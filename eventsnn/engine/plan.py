@@ -9,9 +9,10 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.engine.jit import aligned
+from eventsnn.engine.layouts import lay_out, weights_in
 from eventsnn.engine.lowering import lower
 from eventsnn.engine.schedule import stages
-from eventsnn.engine.synapses import lay_out, padded, weights_in
+from eventsnn.engine.synapses import padded
 from eventsnn.errors import DataError, ModelError, SettingError
 from eventsnn.model import Conv, IntegerLIF, Network, Projection
 from eventsnn.model.integer import INT32_MAX

@@ -25,6 +25,15 @@ from eventsnn.progress import progress_bar
 _NANOSECONDS_WORTH_A_BAR = 1e9
 
 
+class NotRecordedError(SettingError, KeyError):
+    __str__ = Exception.__str__
+
+
+class Recorded(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise NotRecordedError(f"{name!r} is not among {list(self)}. Name it in simulate's record=.")
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """The result of `simulate`. Its arrays have a batch axis if the input had one, and count steps from 0.
@@ -54,8 +63,6 @@ class Run:
     def output(self) -> Array:
         """What the output population sent, ``[batch, steps, neurons]``."""
         name = self.network.output
-        if name not in self.spikes:
-            raise SettingError(f"The output {name!r} was not recorded. Add it to record.")
         spikes = self.spikes[name]
         size = np.prod(spikes.shape, dtype=float) * spikes.count.itemsize
         require_memory("The dense output", size, f"Use run.spikes[{name!r}].")
@@ -185,8 +192,8 @@ def simulate(
     return Run(
         network,
         steps,
-        {name: log.spikes(leading, lengths) for name, log in logs.items()},
-        {name: trace.values[axis] for name, trace in traces.items()},
+        Recorded({name: log.spikes(leading, lengths) for name, log in logs.items()}),
+        Recorded({name: trace.values[axis] for name, trace in traces.items()}),
         {name: totals[axis] for name, totals in counts.items()},
         State(
             origin + steps,

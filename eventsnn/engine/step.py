@@ -80,9 +80,9 @@ class _Integer:
 
     def decay(self, value: Value, factor: Value) -> Value:
         bits, rounding = self.arithmetic.decay_bits, self.arithmetic.rounding
-        if rounding == "zero":
-            return value * factor / 2**bits
-        return (value * factor + 2 ** (bits - 1) if rounding == "nearest" else value * factor) >> bits
+        product = value * factor + 2 ** (bits - 1) if rounding == "nearest" else value * factor
+        decayed: Value = product / 2**bits if rounding == "zero" else product >> bits
+        return decayed
 
     def bound(self, value: Value) -> Value:
         limit = 2 ** (self.arithmetic.state_bits - 1)

@@ -9,15 +9,9 @@ from eventsnn.checks import Array
 from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of
 from eventsnn.engine.kernels import synapses as kernels
 from eventsnn.engine.kernels.buffers import Queue, Rows
-from eventsnn.engine.lowering import fitted
-from eventsnn.model import Conv, Network, Projection
-from eventsnn.model.timing import delay_steps
+from eventsnn.model import Conv, Projection
 
 TILE_LINES = 4
-
-# A small sparse matrix above this density is faster with its zeros, and adding them changes no sum.
-_DENSE_FROM = 0.04
-_DENSE_UP_TO = 2**20
 
 
 def tiling(neurons: int, dtype: Any) -> tuple[int, int]:
@@ -122,27 +116,3 @@ class Sparse:
 
     def delivery(self, queue: Queue, sums: Rows) -> Call:
         return Call(kernels.deliver_sparse, queue=queue, sums=sums, **self.arguments())
-
-
-Synapses = Dense | Sparse
-
-
-def lay_out(network: Network, projection: Projection, dtype: np.dtype[Any]) -> Synapses:
-    """Choose a layout for the projection. It holds no weights until they are loaded."""
-    stored = dtype
-    if network.arithmetic is not None:
-        stored = np.dtype(np.int8 if network.arithmetic.weight_bits <= 8 else np.int16)
-    delays = delay_steps(projection.delays, network.dt)
-    if delays.size and delays.min() == delays.max():
-        delays = np.asarray(delays.flat[0])
-    weights = projection.weights
-    size = weights.shape[0] * weights.shape[1]
-    crowded = sparse.issparse(weights) and size <= _DENSE_UP_TO and weights.nnz >= _DENSE_FROM * size
-    if not delays.ndim and (crowded or isinstance(weights, np.ndarray)):
-        return Dense(projection, int(delays), dtype, stored)
-    return Sparse(projection, delays, stored)
-
-
-def weights_in(projection: Projection, dtype: np.dtype[Any]) -> Array:
-    values = projection.values
-    return values if dtype.kind == "i" else fitted(f"{projection.label}: weights", values, dtype)

@@ -1,14 +1,16 @@
 """A stack of fully connected layers, ready to train."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import whole_number
+from eventsnn.checks import one_of, real_number, whole_number
 from eventsnn.errors import ModelError
 from eventsnn.model.encoders import Encoder
+from eventsnn.model.gain import input_gain
 from eventsnn.model.network import Network, Population
 from eventsnn.model.populations import LIF, Input
 from eventsnn.model.projections import Projection
@@ -40,6 +42,9 @@ def feedforward(
         raise ModelError(
             f"feedforward sizes is {sizes!r}. Give at least the sizes of the input and the output."
         )
+    dt = real_number("feedforward dt", dt, 0, above=True)
+    for name in neuron:
+        one_of("A keyword of feedforward", name, [field.name for field in fields(LIF)[1:]])
     populations: dict[str, Population] = {"input": Input(sizes[0])}
     populations |= {f"hidden{k}": LIF(size, **neuron) for k, size in enumerate(sizes[1:-1], 1)}
     last = LIF(sizes[-1], **neuron)
@@ -52,6 +57,8 @@ def feedforward(
         whole_number(
             f"The number of weights from {source!r} to {target!r}", shape[0] * shape[1], 1, MAX_DENSE_WEIGHTS
         )
-        weights = random.standard_normal(shape, np.float32) / np.float32(np.sqrt(shape[0]))
+        weights = random.standard_normal(shape, np.float32) / np.float32(
+            np.sqrt(shape[0]) * input_gain(populations[target], 0, dt)
+        )
         projections.append(Projection(source, target, weights))
     return Network(populations, projections, dt=dt, encoder=encoder, readout=readout, classes=classes)

@@ -193,7 +193,11 @@ class Network(Part):
         default = "count" if output.spiking else "mean"
         self._set(readout=one_of("Network readout", self.readout or default, READOUTS))
         if self.classes is not None:
+            if isinstance(self.classes, str) or not np.iterable(self.classes):
+                raise ModelError(f"Network classes is {self.classes!r}. Give a list of names.")
             self._set(classes=tuple(map(str, self.classes)))
+            if len(set(self.classes)) != len(self.classes):
+                raise ModelError("Network classes holds a name twice. Give each class its own.")
             if len(self.classes) != output.size:
                 raise ModelError(
                     f"Network classes has {len(self.classes)} names, but the output {self.output!r} has "

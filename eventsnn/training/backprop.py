@@ -15,12 +15,13 @@ from eventsnn.engine.randomness import PROBABILITY_BITS
 from eventsnn.engine.sources import Source
 from eventsnn.engine.threads import Crew, thread_count
 from eventsnn.memory import require_memory
+from eventsnn.model.gain import voltage_span
 from eventsnn.training.backward import BackwardPass, Shards
 from eventsnn.training.kernels import losses, neurons, updates
+from eventsnn.training.layouts import backward_of
 from eventsnn.training.objective import Objective
 from eventsnn.training.parameters import Parameters
 from eventsnn.training.populations import Learned
-from eventsnn.training.projections import backward_of
 from eventsnn.training.settings import STEEPNESS, Settings
 
 _MAX_SHARDS = 16
@@ -30,9 +31,14 @@ _MAX_SHARDS = 16
 class Batch:
     """Encoded samples, with a random key for each and their numbers in the data set."""
 
-    source: Source
+    feeds: dict[str, Source]
     keys: Array
     numbers: Array
+
+    @property
+    def source(self) -> Source:
+        """Any of the feeds, which agree in their lengths."""
+        return next(iter(self.feeds.values()))
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Backprop:
         parameters: Parameters,
         objective: Objective,
         settings: Settings,
-        example: Source,
+        example: Batch,
         threads: int | None,
     ) -> None:
         self.parameters, self.objective, self.settings = parameters, objective, settings
@@ -68,7 +74,7 @@ class Backprop:
             for key in learned.wanted:
                 self._holder(name, key)[key] = aligned(plan.width(name), self.dtype)
 
-        batch, steps = len(example.lengths), example.steps
+        batch, steps = len(example.numbers), example.source.steps
         self.shards = self._lay_out_shards(batch * steps * plan.work)
         self.shards = Shards(self.shards.sums[:batch], self.shards.weights, self.shards.coefficients)
         self.total = aligned(self.shards.sums.shape[1], self.dtype)
@@ -122,7 +128,7 @@ class Backprop:
         count = 2 ** int(np.log2(np.clip(work / (8 * size + 400_000), 2, _MAX_SHARDS)))
         return Shards(aligned(count * size, self.dtype).reshape(count, size), weights, coefficients)
 
-    def _program(self, example: Source) -> Program:
+    def _program(self, example: Batch) -> Program:
         plan, network, settings, real = self.plan, self.network, self.settings, self.dtype.type
         hidden = [name for name, cell in plan.cells.items() if name != network.output]
         keep = {
@@ -135,7 +141,7 @@ class Backprop:
             for name in hidden
             if settings.rate_penalty and plan.cells[name].form.spiking
         }
-        program = Program(plan, {network.inputs[0]: example}, tape=max(example.steps, 1), keep=keep)
+        program = Program(plan, example.feeds, tape=max(example.source.steps, 1), keep=keep)
         program.start_from(None, {})
         cursor, readout = program.cursor, program.read_out(network, self.scores)
         for name, counters in self.counters.items():
@@ -172,9 +178,13 @@ class Backprop:
             )
             for name, pull in pulls.items()
         ]
+        steepness = settings.steepness or STEEPNESS[settings.surrogate]
+        spans = {
+            name: voltage_span(cells) if settings.normalize else 1 for name, cells in plan.populations.items()
+        }
         surrogate = {
-            "surrogate": settings.surrogate,
-            "steepness": real(settings.steepness or STEEPNESS[settings.surrogate]),
+            name: {"surrogate": settings.surrogate, "steepness": real(steepness / span)}
+            for name, span in spans.items()
         }
         backward = BackwardPass(program, self.layouts, self.shards, pulls, surrogate)
         by_sent, rest = backward.by_sent[network.output], penalties + backward.calls()
@@ -193,7 +203,7 @@ class Backprop:
         else:
             output = {
                 "output": self.output,
-                "steps": example.steps,
+                "steps": example.source.steps,
                 "size": self.scores.shape[1],
                 "cursor": cursor,
             }
@@ -225,7 +235,7 @@ class Backprop:
             program = self.programs[thread]
             for counters in self.counters.values():
                 counters[thread][0] = 0
-            program.load({self.network.inputs[0]: batch.source}, batch.source.lengths, batch.source.steps)
+            program.load(batch.feeds, batch.source.lengths, batch.source.steps)
             while (shard := next(claims)) < shards and not self.crew.stopping.is_set():
                 program.cursor[SHARD] = shard
                 program.run(shard * count // shards * steps, (shard + 1) * count // shards * steps)

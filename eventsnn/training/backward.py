@@ -12,7 +12,7 @@ from eventsnn.engine.kernels.buffers import Rows
 from eventsnn.engine.program import Program
 from eventsnn.engine.schedule import Stage
 from eventsnn.training.kernels import neurons
-from eventsnn.training.projections import Backward
+from eventsnn.training.layouts import Backward
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class BackwardPass:
             neurons.sweep_back,
             **self.program.operands(name),
             **self.destination,
-            **self.surrogate,
+            **self.surrogate[name],
             width=self.plan.width(name),
             by_sent=self.by_sent[name],
             by_state=self.by_state[name],

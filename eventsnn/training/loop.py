@@ -58,14 +58,20 @@ def train(
         raise UnsupportedError("The network is already quantised. Train the float one, then quantise that.")
     dtype = resolve_dtype(network, dtype)
     splits = data if isinstance(data, Splits) else Splits(data)
+    if (
+        network.classes is None
+        and len(splits.train.classes or ()) == network.populations[network.output].size
+    ):
+        network = network.replace(classes=splits.train.classes)
     samples = Samples(network, splits.train.x, dtype)
     if not samples.count:
         raise DataError("The training set has no samples.")
     epochs, size = settings.course(samples.count)
     batches = math.ceil(samples.count / size)
-    example = samples.source(samples.raw(slice(size)))
+    first_batch = np.arange(min(size, samples.count))
+    example = Batch(samples.feeds(samples.raw(first_batch)), first_batch, first_batch)
     parameters = Parameters(network, settings, dtype)
-    objective = Objective(network, splits.train, settings, example.steps)
+    objective = Objective(network, splits.train, settings, example.source.steps)
     backprop, optimizer = (
         Backprop(parameters, objective, settings, example, threads),
         Optimizer(parameters, settings),
@@ -83,7 +89,7 @@ def train(
             events, norms = dict.fromkeys(backprop.counters, 0), {one.label: 0.0 for one in parameters.all}
             for first in range(0, samples.count, size):
                 chosen, own = order[first : first + size], keys[first : first + size]
-                batch = Batch(samples.source(samples.raw(chosen), own), own, chosen)
+                batch = Batch(samples.feeds(samples.raw(chosen), own), own, chosen)
                 outcome = backprop.gradient(batch)
                 found = optimizer.norms()
                 norm = math.hypot(*found.values())

@@ -22,7 +22,7 @@ class Objective:
         if self.function is not None:
             return
         if self.labelled:
-            class_labels(network, data)
+            self.y = class_labels(network, data)
         elif self.y.shape[1:] not in ((self.outputs,), (steps, self.outputs)):
             raise DataError(
                 f"The targets have shape {self.y.shape}. They must be class labels, [samples, {self.outputs}] "

@@ -47,11 +47,13 @@ class Optimizer:
     def _hyper(self, one: Parameter, rate: float, shrink: float, step: int) -> dict[str, Any]:
         settings = self.settings
         beta2 = 0.99 if settings.optimizer == "rmsprop" else 0.999
+        # The gradient is taken by value / scale, and the step made in that unit.
+        decay = settings.weight_decay * (one.field == "weights") / one.scale
         hyper = {
-            "rate": rate,
-            "shrink": shrink,
+            "rate": rate * one.scale,
+            "shrink": shrink * one.scale,
             "clip": settings.clip_value or np.inf,
-            "decay": settings.weight_decay * (one.field == "weights"),
+            "decay": decay,
             "beta1": 0 if settings.optimizer == "rmsprop" else settings.momentum,
             "beta2": beta2,
             "mean_scale": 1 / (1 - settings.momentum**step),
@@ -64,7 +66,7 @@ class Optimizer:
         found = {}
         for one in self.parameters.all:
             self._norm(one.start, one.stop)
-            found[one.label] = math.sqrt(sum(self._squares.tolist()))
+            found[one.label] = one.scale * math.sqrt(sum(self._squares.tolist()))
         return found
 
     def step(self, number: int, rate: float, norm: float) -> None:

@@ -11,6 +11,7 @@ from eventsnn.engine.jit import aligned, lanes_of
 from eventsnn.errors import SettingError
 from eventsnn.model import LIF, Conv, Input, Network, Rate
 from eventsnn.model.coefficients import parameters as lif_parameters
+from eventsnn.model.gain import input_gain, voltage_span
 from eventsnn.training.settings import Settings
 
 _LONGEST_TAU = 1e9  # ms
@@ -29,6 +30,7 @@ class Parameter:
     initial: Array
     low: Any = -np.inf
     high: Any = np.inf
+    scale: float = 1.0  # the size of a change that matters, beside that of a default neuron's weight
     start: int = 0
     stop: int = 0
 
@@ -110,6 +112,15 @@ class Parameters:
             if one.field.rstrip("0123456789") in settings.learn
             and not {one.label, one.label.rpartition(".")[0]} & set(settings.freeze)
         ]
+        for one in self.all if settings.normalize else ():
+            if isinstance(one.owner, int):
+                edge = network.projections[one.owner]
+                one.scale = 1 / input_gain(network.populations[edge.target], edge.receptor, network.dt)
+            elif not one.logarithmic:
+                population = network.populations[one.owner]
+                one.scale = voltage_span(population)
+                if one.field == "bias" and isinstance(population, LIF):
+                    one.scale = 1 / input_gain(population.replace(tau_syn=0), 0, network.dt)
         if not self.all:
             raise SettingError(
                 f"With learn={settings.learn} and freeze={settings.freeze}, nothing is left to learn."

@@ -93,10 +93,3 @@ class Sparse:
         return Call(
             kernels.sparse_gradient, queue=queue, by_input=by_input, **shards, **self.synapses.arguments()
         )
-
-
-Backward = Dense | Sparse
-
-
-def backward_of(synapses: forward.Synapses, dtype: np.dtype[Any]) -> Backward:
-    return Dense(synapses, dtype) if isinstance(synapses, forward.Dense) else Sparse(synapses, dtype)

@@ -42,11 +42,12 @@ class Settings:
     final_rate: float = 0.01
     momentum: float = 0.9
     weight_decay: float = 0.0
-    clip_norm: float | None = None
+    clip_norm: float | None = 1.0
     clip_value: float | None = None
 
     surrogate: str = "arctan"
     steepness: float | None = None
+    normalize: bool = True
     dropout: float = 0.0
 
     @classmethod
@@ -72,7 +73,9 @@ class Settings:
         if not callable(self.loss):
             one_of("loss", self.loss, LOSSES, SettingError)
         for name in ("learning_rate", "steepness", "clip_norm", "clip_value", "target_score", "final_rate"):
-            if getattr(self, name) is not None:
+            if name.startswith("clip") and getattr(self, name) in (None, math.inf):
+                put(name, None if name == "clip_value" else math.inf)
+            elif getattr(self, name) is not None or name in ("target_score", "final_rate"):
                 put(name, real_number(name, getattr(self, name), 0, 1e30, SettingError, above=True))
         for name in ("weight_decay", "rate_penalty", "target_rate"):
             put(name, real_number(name, getattr(self, name), 0, 1e30, SettingError))

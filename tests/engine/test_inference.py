@@ -75,3 +75,25 @@ def test_evaluate_counts_ties_hits_and_spikes():
     result = es.evaluate(network, es.Dataset(np.array([[1, 1], [1, 0], [0, 1], [0, 0]]), [0, 0, 0, 1]))
     assert (result.correct, result.ties, result.silent, result.spikes) == (1, 1, 1, {"out": 3})
     assert result.confusion.tolist() == [[1, 1], [0, 0]]
+
+
+def test_labels_are_matched_to_the_networks_classes_by_name():
+    edge = es.Projection("in", "out", 2 * np.eye(3))
+    network = es.Network({"in": es.Input(3), "out": es.LIF(3)}, [edge], encoder=es.Poisson(3), classes=list("abc"))
+    assert es.evaluate(network, es.Dataset(np.eye(3)[1:], ["b", "c"], classes=["b", "c"])).accuracy == 1
+    with pytest.raises(es.DataError, match="'d'"):
+        es.evaluate(network, es.Dataset(np.eye(3)[1:], ["b", "d"], classes=["b", "d"]))
+
+
+def test_several_inputs_take_a_samples_columns_in_turn():
+    edges = [es.Projection("a", "out", [[1.0], [2]]), es.Projection("b", "out", [[4.0]])]
+    network = es.Network({"a": es.Input(2), "b": es.Input(1), "out": es.Rate(1)}, edges)
+    samples = np.eye(3)[:, None]
+    for form in (samples, es.Spikes.from_dense(samples)):
+        assert es.scores(network, form).ravel().tolist() == [1, 2, 4]
+
+
+def test_a_scaling_is_never_skipped_for_events():
+    network = es.feedforward([21, 4]).replace(scaling=es.Scaling(0, 0.1))
+    with pytest.raises(es.DataError, match="scales its samples"):
+        es.scores(network, es.Spikes.from_dense(SAMPLES[None]))

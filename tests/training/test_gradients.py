@@ -41,6 +41,8 @@ def check(
         surrogate=surrogate,
         steepness=steepness,
         dtype="float64",
+        clip_norm=None,
+        normalize=False,
         **settings,
     )
     after = reference.parameters(fit.network)

@@ -16,6 +16,8 @@ def digits():
         ([64], {}, {}, 0.93),
         ([64], {"readout": "count"}, {}, 0.88),
         ([64], {}, {"optimizer": "sgd"}, 0.9),
+        ([64], {"readout": "count", "tau_syn": 5}, {"optimizer": "sgd"}, 0.9),
+        ([64], {"resistance": 1, "v_rest": -70, "v_reset": -70, "v_threshold": -50}, {}, 0.9),
         ([64] * 4, {}, {}, 0.9),
         ([], {}, {}, 0.88),
     ],
@@ -23,7 +25,7 @@ def digits():
 def test_the_defaults_learn(digits, hidden, network, settings, floor):
     fit = es.train(es.feedforward([64, *hidden, 10], encoder=es.Poisson(), **network), digits, **settings)
     assert fit.history[-1].validation_accuracy == es.evaluate(fit.network, digits.validation).accuracy > floor
-    assert fit.network.dtype == np.float32
+    assert (fit.network.dtype, fit.network.classes) == (np.float32, digits.train.classes)
 
 
 def test_the_forward_pass_is_the_engines():

@@ -1,0 +1,39 @@
+"""Choosing how a projection's weights are laid out. The choice never changes a sum."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from eventsnn.checks import Array
+from eventsnn.engine.lowering import fitted
+from eventsnn.engine.synapses import Dense, Sparse
+from eventsnn.model import Network, Projection
+from eventsnn.model.timing import delay_steps
+
+# A small sparse matrix above this density is faster with its zeros.
+_DENSE_FROM = 0.04
+_DENSE_UP_TO = 2**20
+
+Synapses = Dense | Sparse
+
+
+def lay_out(network: Network, projection: Projection, dtype: np.dtype[Any]) -> Synapses:
+    """Choose a layout for the projection. It holds no weights until they are loaded."""
+    stored = dtype
+    if network.arithmetic is not None:
+        stored = np.dtype(np.int8 if network.arithmetic.weight_bits <= 8 else np.int16)
+    delays = delay_steps(projection.delays, network.dt)
+    if delays.size and delays.min() == delays.max():
+        delays = np.asarray(delays.flat[0])
+    weights = projection.weights
+    size = weights.shape[0] * weights.shape[1]
+    crowded = sparse.issparse(weights) and size <= _DENSE_UP_TO and weights.nnz >= _DENSE_FROM * size
+    if not delays.ndim and (crowded or isinstance(weights, np.ndarray)):
+        return Dense(projection, int(delays), dtype, stored)
+    return Sparse(projection, delays, stored)
+
+
+def weights_in(projection: Projection, dtype: np.dtype[Any]) -> Array:
+    values = projection.values
+    return values if dtype.kind == "i" else fitted(f"{projection.label}: weights", values, dtype)
