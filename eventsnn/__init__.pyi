@@ -1,3 +1,4 @@
+from . import connect as connect
 from . import export as export
 from . import plot as plot
 from .analysis.comparison import Comparison as Comparison

@@ -1,0 +1,15 @@
+"""Sparse connectivity, built in time and memory that grow with the synapses.
+
+Every builder returns `Synapses`, and takes `weight` and `delay` (in ms) in one of these forms:
+
+- a number;
+- a flat array with one value a synapse;
+- a ``[source, target]`` array, in which an axis of length 1 stands for all neurons;
+- a function ``f(i, j, rng)`` of arrays of source and target indices and a NumPy generator. It is called for
+  one block of synapses after another, and returns a value for each.
+"""
+
+from eventsnn.connect.rules import distance, fixed_in_degree, fixed_out_degree, one_to_one, random
+from eventsnn.connect.synapses import Synapses
+
+__all__ = ["Synapses", "distance", "fixed_in_degree", "fixed_out_degree", "one_to_one", "random"]
