@@ -68,7 +68,7 @@ class Conv(Part):
             )
 
     @classmethod
-    def pool(cls, source_shape: tuple[int, int, int], size: Any = 2, weight: float | None = None) -> Self:
+    def pool(cls, source_shape: tuple[int, ...], size: Any = 2, weight: float | None = None) -> Self:
         """Pool each channel over windows that do not overlap. The default `weight` takes their mean."""
         window = _sizes("Conv.pool size", size, 2, 1)
         channels = _sizes("Conv source_shape (height, width, channels)", source_shape, 3, 1)[2]

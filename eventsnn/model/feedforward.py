@@ -1,64 +1,219 @@
-"""A stack of fully connected layers, ready to train."""
+"""A stack of layers, ready to train."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from eventsnn.checks import one_of, real_number, whole_number
+from eventsnn.checks import Array, one_of, real_number, whole_number
 from eventsnn.errors import ModelError
 from eventsnn.model.encoders import Encoder
 from eventsnn.model.gain import input_gain
+from eventsnn.model.layers import MAX_WEIGHTS, Layer, layers_of
 from eventsnn.model.network import Network, Population
-from eventsnn.model.populations import LIF, Input
+from eventsnn.model.populations import ACTIVATIONS, LIF, Input, Rate
 from eventsnn.model.projections import Projection
+from eventsnn.model.timing import MAX_DELAY_STEPS, delay_steps
 
-MAX_DENSE_WEIGHTS = 2**31
+_KINDS = ("lif", *ACTIVATIONS)
+
+# These keep activity alive through depth. ReLUs lose half of their input, and spiking neurons their leak too.
+_RELU_GAIN = math.sqrt(2)
+_SPIKE_GAIN = 2.0
+_RECURRENT_GAIN = 0.5
+# Just over the threshold: one spike fires a pooling neuron, and there the surrogate gradient is near its peak.
+_POOLING_WEIGHT = 1.125
 
 
 def feedforward(
-    sizes: Sequence[int],
+    sizes: Sequence[Any],
     *,
     encoder: Encoder | None = None,
     readout: str = "mean",
     dt: float = 1.0,
     classes: Sequence[str] | None = None,
     seed: int = 0,
+    activation: str | Sequence[str] = "lif",
+    output_activation: str | None = None,
+    recurrent: bool | Sequence[bool] = False,
+    density: float | Sequence[float] = 1.0,
+    delay: float | Sequence[float] = 0.0,
+    weight_std: float | None = None,
+    weight_range: Sequence[float] | None = None,
     **neuron: Any,
 ) -> Network:
     """Return layers named ``input``, ``hidden1``, ``hidden2``, ... and ``output``, with random float32 weights.
 
     Parameters
     ----------
+    sizes
+        The input's size or ``(height, width, channels)``, and then each layer: a number of fully connected
+        neurons, a convolution such as ``"16c5"`` or ``"32c3s2p1"`` (channels, kernel, stride, padding), or a
+        pooling such as ``"p2"``.
     readout
         With ``"count"`` the output layer fires. Otherwise it is a leaky integrator, and its ``"mean"``,
         ``"peak"`` or ``"final"`` voltage is the score.
+    activation, output_activation
+        ``"lif"``, or the activation of a `Rate`. The output is by default ``"linear"`` after a `Rate`.
+    recurrent, density
+        Whether a fully connected hidden layer feeds itself, and the fraction of its synapses that exist. Like
+        `activation`, each is one value or a list with one for each hidden layer.
+    delay
+        In ms: one number, or ``[shortest, longest]`` to draw one for each synapse.
+    weight_std, weight_range
+        Draw all weights from a normal or a uniform distribution. By default each layer gets its own scale.
     neuron
-        Arguments of `LIF`, for every layer.
+        Arguments of `LIF`, for every layer of them but the pooling ones.
     """
-    if not isinstance(sizes, list | tuple | np.ndarray) or len(sizes) < 2:
-        raise ModelError(
-            f"feedforward sizes is {sizes!r}. Give at least the sizes of the input and the output."
-        )
-    dt = real_number("feedforward dt", dt, 0, above=True)
+    layers, dt = layers_of(sizes), real_number("feedforward dt", dt, 0, above=True)
     for name in neuron:
-        one_of("A keyword of feedforward", name, [field.name for field in fields(LIF)[1:]])
-    populations: dict[str, Population] = {"input": Input(sizes[0])}
-    populations |= {f"hidden{k}": LIF(size, **neuron) for k, size in enumerate(sizes[1:-1], 1)}
-    last = LIF(sizes[-1], **neuron)
-    populations["output"] = last if readout == "count" else last.replace(v_threshold=None)
+        one_of("A keyword of feedforward", name, [*feedforward.__kwdefaults__, *_NEURON_KEYWORDS])
+    hidden = [f"hidden{k}" for k in range(1, len(layers) - 1)]
+    shapes = dict(zip(["input", *hidden, "output"], layers, strict=True))
 
-    random = np.random.default_rng(whole_number("feedforward seed", seed, 0, 2**32 - 1))
+    kinds = _each_hidden("activation", activation, hidden)
+    if output_activation is None:
+        last = kinds[hidden[-1]] if hidden else activation or "lif"
+        output_activation = "lif" if last == "lif" else "linear"
+    populations: dict[str, Population] = {"input": Input(layers[0].size)}
+    for name, kind in (kinds | {"output": output_activation}).items():
+        kind = one_of(f"The activation of {name!r}", kind, _KINDS)
+        populations[name] = _population(shapes[name], kind, dt, neuron)
+    if neuron and "lif" not in (*kinds.values(), output_activation):
+        raise ModelError(f"feedforward {next(iter(neuron))} has no effect: no layer is 'lif'. Leave it out.")
+    if isinstance(output := populations["output"], LIF) and readout != "count":
+        populations["output"] = output.replace(v_threshold=None)
+
+    loops = _each_connected("recurrent", recurrent, shapes, False)
+    densities = _each_connected("density", density, shapes, 1)
+    draw = _Draw(
+        np.random.default_rng(whole_number("feedforward seed", seed, 0, 2**32 - 1)),
+        dt,
+        _bounds(
+            "delay", delay if isinstance(delay, list | tuple) else (delay, delay), 0, MAX_DELAY_STEPS * dt
+        ),
+        None if weight_std is None else real_number("feedforward weight_std", weight_std, 0, 1e30),
+        None if weight_range is None else _bounds("weight_range", weight_range, -1e30, 1e30),
+    )
     projections = []
     for source, target in pairwise(populations):
-        shape = populations[source].size, populations[target].size
-        whole_number(
-            f"The number of weights from {source!r} to {target!r}", shape[0] * shape[1], 1, MAX_DENSE_WEIGHTS
-        )
-        weights = random.standard_normal(shape, np.float32) / np.float32(
-            np.sqrt(shape[0]) * input_gain(populations[target], 0, dt)
-        )
-        projections.append(Projection(source, target, weights))
+        sender, receiver = populations[source], populations[target]
+        gain = 1.0 if target == "output" else _gain_after(sender)
+        scale = 1 / input_gain(receiver, 0, dt)
+        share = real_number(f"The density of {target!r}", densities.get(target, 1), 0, 1, above=True)
+        if shapes[target].conv is None:
+            projections.append(
+                draw.connect(source, target, (sender.size, receiver.size), share, gain * scale)
+            )
+        else:
+            projections.append(draw.convolve(source, target, shapes[target], receiver, gain * scale))
+        if not isinstance(loop := loops.get(target, False), bool | np.bool_):
+            raise ModelError(
+                f"feedforward recurrent is {recurrent!r}. Give true or false, or a list of them."
+            )
+        if loop:
+            square = receiver.size, receiver.size
+            projections.append(draw.connect(target, target, square, share, _RECURRENT_GAIN * scale))
     return Network(populations, projections, dt=dt, encoder=encoder, readout=readout, classes=classes)
+
+
+_NEURON_KEYWORDS = [field.name for field in fields(LIF)[1:]]
+
+
+def _each_hidden(what: str, value: Any, hidden: list[str]) -> dict[str, Any]:
+    if not isinstance(value, list | tuple):
+        return dict.fromkeys(hidden, value)
+    if len(value) != len(hidden):
+        raise ModelError(
+            f"feedforward {what} is {value!r}. Give one value, or one for each of the {len(hidden)} hidden layers."
+        )
+    return dict(zip(hidden, value, strict=True))
+
+
+def _each_connected(what: str, value: Any, layers: dict[str, Layer], default: Any) -> dict[str, Any]:
+    """A setting of the fully connected hidden layers. It is refused where it could only be ignored."""
+    given = _each_hidden(what, value, list(layers)[1:-1])
+    taken = {name: one for name, one in given.items() if layers[name].conv is None}
+    if isinstance(value, list | tuple):
+        ignored = any(one != default for name, one in given.items() if name not in taken)
+    else:
+        ignored = not taken and value != default
+    if ignored:
+        raise ModelError(
+            f"feedforward {what} is {value!r}, but it applies only to fully connected hidden layers. "
+            f"Add one, and give {default} for the other layers."
+        )
+    return taken
+
+
+def _bounds(what: str, pair: Any, lowest: float, highest: float) -> tuple[float, float]:
+    if not isinstance(pair, list | tuple) or len(pair) != 2:
+        raise ModelError(f"feedforward {what} is {pair!r}. Give its range as [low, high].")
+    low = real_number(f"feedforward {what}", pair[0], lowest, highest)
+    return low, real_number(f"The upper end of feedforward {what}", pair[1], low, highest)
+
+
+def _gain_after(sender: Population) -> float:
+    if sender.spiking:
+        return _SPIKE_GAIN
+    return _RELU_GAIN if isinstance(sender, Rate) and sender.activation == "relu" else 1.0
+
+
+def _population(layer: Layer, kind: str, dt: float, neuron: dict[str, Any]) -> Population:
+    if kind != "lif":
+        return Rate(layer.size, "linear" if layer.pools else kind)
+    return LIF(layer.size, tau_mem=dt) if layer.pools else LIF(layer.size, **neuron)
+
+
+@dataclass(frozen=True)
+class _Draw:
+    """Makes random projections. A `scale` is the weights' deviation times the root of a neuron's inputs."""
+
+    random: np.random.Generator
+    dt: float
+    delay: tuple[float, float]
+    weight_std: float | None
+    weight_range: tuple[float, float] | None
+
+    def __post_init__(self) -> None:
+        if self.weight_std is not None and self.weight_range is not None:
+            raise ModelError("feedforward has both weight_std and weight_range. Give one of them.")
+
+    def _weights(self, shape: tuple[int, ...], inputs: float, scale: float) -> Array:
+        if self.weight_range is not None:
+            return self.random.uniform(*self.weight_range, shape).astype(np.float32)
+        std = scale / math.sqrt(max(inputs, 1)) if self.weight_std is None else self.weight_std
+        return self.random.standard_normal(shape, np.float32) * np.float32(std)
+
+    def connect(
+        self, source: str, target: str, shape: tuple[int, int], density: float, scale: float
+    ) -> Projection:
+        count = max(round(density * math.prod(shape)), 1)
+        whole_number(f"The number of weights from {source!r} to {target!r}", count, 1, MAX_WEIGHTS)
+        weights: Any = self._weights(shape if density == 1 else (count,), density * shape[0], scale)
+        if density < 1:
+            places = np.sort(self.random.choice(math.prod(shape), count, replace=False, shuffle=False))
+            weights = sparse.csr_array((weights, np.divmod(places, shape[1])), shape=shape)
+        low, high = (max(end, self.dt if source == target else 0) for end in self.delay)
+        projection = Projection(source, target, weights, delay=low)
+        if low == high:
+            return projection
+        first, last = delay_steps(np.array([low, high]), self.dt)
+        steps = self.random.integers(first, last, projection.values.shape, endpoint=True)
+        return projection.replace(delay=projection.shaped(steps * self.dt))
+
+    def convolve(
+        self, source: str, target: str, layer: Layer, neurons: Population, scale: float
+    ) -> Projection:
+        """A kernel has one delay for all its synapses, so it takes the shortest."""
+        assert layer.conv is not None
+        kernel = layer.conv.kernel
+        if not layer.pools:
+            kernel = self._weights(kernel.shape, math.prod(kernel.shape[:3]), scale)
+        elif isinstance(neurons, LIF):
+            kernel = np.full_like(kernel, _POOLING_WEIGHT)
+        return Projection(source, target, layer.conv.replace(kernel=kernel), delay=self.delay[0])
