@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from eventsnn.checks import Array
+from eventsnn.engine.background import Noise
 from eventsnn.engine.jit import aligned
 from eventsnn.engine.layouts import lay_out, weights_in
 from eventsnn.engine.lowering import lower
@@ -35,6 +36,7 @@ class Plan:
             name: lower(network, name, dtype) for name in self.populations if name not in network.inputs
         }
         self.synapses = [lay_out(network, projection, dtype) for projection in self.projections]
+        self.noises = [Noise(network, stream, dtype) for stream in range(len(network.background))]
         self.history = dict.fromkeys(self.populations, 0)
         for projection, synapses in zip(self.projections, self.synapses, strict=True):
             synapses.load(values(projection, dtype))

@@ -8,7 +8,7 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.engine.jit import Call, Fixed, Table, aligned, lanes_of
 from eventsnn.engine.kernels import control, neurons, observers
-from eventsnn.engine.kernels.buffers import Queue, Rows
+from eventsnn.engine.kernels.buffers import FIRST, ORIGIN, Queue, Rows
 from eventsnn.engine.plan import Plan
 from eventsnn.engine.schedule import Stage
 from eventsnn.engine.sources import Source
@@ -26,6 +26,10 @@ class Program:
         If set, the state, input and events of this many steps are all kept, for the backward pass.
     keep
         For some populations, a factor for what each neuron sends.
+    seed, origin
+        Background input is drawn from the seed, the sample's number, and the step counted on from `origin`.
+    keys
+        A ``uint32`` for each sample of a batch, in place of the seed and its number. It is read at each run.
     """
 
     def __init__(
@@ -36,9 +40,14 @@ class Program:
         traced: Collection[tuple[str, str]] = (),
         tape: int = 0,
         keep: Mapping[str, Array] | None = None,
+        seed: int = 0,
+        origin: int = 0,
+        keys: Array | None = None,
     ) -> None:
         self.plan, self.tape, self.keep = plan, tape, keep or {}
         self.cursor = aligned(8, np.int64)
+        self.cursor[ORIGIN] = origin
+        self.keying = {"cursor": self.cursor, "seed": np.uint32(seed), "keys": keys}
         self.lanes = Fixed(lanes_of(plan.dtype))
         self.begin: list[Call] = []
         self.end: list[Call] = []
@@ -117,7 +126,12 @@ class Program:
         }
 
     def _deliveries(self, stage: Stage, name: str, late: bool) -> list[Call]:
-        return [
+        draws = [
+            noise.delivery(self.sums[name][noise.key], range(self.plan.cells[name].size), **self.keying)
+            for noise in self.plan.noises
+            if noise.target == name and not late
+        ]
+        return draws + [
             self.plan.synapses[number].delivery(
                 self.queues[edge.source], self.sums[name][f"x{edge.receptor}"]
             )
@@ -179,7 +193,7 @@ class Program:
         return self.body[-1]
 
     def load(self, sources: Mapping[str, Source], lengths: Array, steps: int) -> None:
-        """Take a batch of input. From the first batch on, the calls are fixed."""
+        """Take a batch of input, numbering its samples on from the last. From now on the calls are fixed."""
         for name, source in sources.items():
             self.feeds[name].rebind(**source.arguments)
         if self._walk is None:
@@ -193,6 +207,7 @@ class Program:
                 steps=steps,
             )
         else:
+            self.cursor[FIRST] += len(self._walk.arguments["lengths"])
             self._walk.rebind(lengths=lengths, steps=steps)
 
     def run(self, start: int, stop: int) -> None:

@@ -17,7 +17,7 @@ from eventsnn.engine.recording import EventLog, Trace, resolve_probes
 from eventsnn.engine.sources import Source
 from eventsnn.engine.state import State
 from eventsnn.engine.threads import Crew, thread_count
-from eventsnn.errors import DataError, SettingError, UnsupportedError
+from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
 from eventsnn.model import Network, Spikes
 from eventsnn.progress import progress_bar
@@ -115,8 +115,6 @@ def simulate(
         dtype = state.dtype
     plan = plan_for(network, dtype)
     whole_number("seed", seed, 0, 2**32 - 1, SettingError)
-    if network.background:
-        raise UnsupportedError(f"{network.background[0].label}: the engine does not run background input.")
     feeds, batch, steps, lengths = _gather(network, plan, inputs, steps, state)
     samples, origin = len(lengths), state.step if state else 0
 
@@ -150,7 +148,8 @@ def simulate(
     }
 
     def build() -> Program:
-        program = Program(plan, feeds, traced=[(probe.population, probe.variable) for probe in probes])
+        traced = [(probe.population, probe.variable) for probe in probes]
+        program = Program(plan, feeds, traced=traced, seed=seed, origin=origin)
         program.start_from(variables, flying)
         for log in (*logs.values(), *tails.values()):
             log.attach(program)

@@ -173,3 +173,7 @@ class Background(Part):
     @property
     def label(self) -> str:
         return f"Background of {self.target!r}"
+
+    def mean(self, dt: float) -> float:
+        """The spikes that a neuron receives in a step of `dt` ms, on average."""
+        return self.sources * self.rate * dt / 1000

@@ -21,6 +21,7 @@ def validate(
     *,
     steps: int | None = None,
     threads: int | None = None,
+    seed: int = 0,
     progress: bool | None = None,
 ) -> Validation:
     """Run the network in the engine and in Brian2, both in float64, and compare every spike and voltage.
@@ -31,6 +32,8 @@ def validate(
     ----------
     inputs
         What `simulate` takes, or a `Dataset`, all of whose samples are encoded and compared.
+    seed
+        For `Background` input, whose draws Brian2 is given.
     """
     if not isinstance(network, Network):
         raise ModelError(f"validate takes an es.Network, not a {type(network).__name__}.")
@@ -48,7 +51,7 @@ def validate(
     with progress_bar("Validating", samples, progress) as advance:
         for start in range(0, samples, size):
             drive = take(start, start + size)
-            Lockstep(network, drive, start, tally).run(threads, advance)
+            Lockstep(network, drive, start, tally, seed).run(threads, advance)
             if changed is not None:
                 changed += _changed_predictions(network, drive, threads)
     return Validation(

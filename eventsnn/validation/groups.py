@@ -74,6 +74,7 @@ def neuron_cells(network: Network, name: str, batch: int, clock: Any, slot: str)
     assert isinstance(population, LIF | Rate)
     incoming = [projection for projection in network.projections if projection.target == name]
     fed = {projection.receptor for projection in incoming}
+    fed |= {noise.receptor for noise in network.background if noise.target == name}
     if isinstance(population, LIF):
         model = lif_equations(population, [k for k in fed if isinstance(k, int)], network.dt)
     else:

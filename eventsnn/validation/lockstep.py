@@ -46,9 +46,10 @@ def _neurons(network: Network) -> int:
 class Lockstep:
     """Compares one batch, whose first sample has the number `offset`, and adds what it finds to `tally`."""
 
-    def __init__(self, network: Network, drive: Drive, offset: int, tally: Tally) -> None:
+    def __init__(self, network: Network, drive: Drive, offset: int, tally: Tally, seed: int = 0) -> None:
         self.network, self.drive, self.offset, self.tally = network, drive, offset, tally
-        self.model = model = build(network, drive)
+        self.model = model = build(network, drive, seed)
+        self.seed = seed
         self.senders = [name for name in model.cells if name not in network.inputs]
         self.voltages = {
             f"{name}.v": model.values(name, "v")
@@ -83,6 +84,7 @@ class Lockstep:
                     record=record,
                     dtype=dtype,
                     threads=threads,
+                    seed=self.seed,
                     progress=False,
                 )
                 states[dtype] = runs[dtype].state

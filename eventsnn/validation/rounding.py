@@ -24,6 +24,7 @@ def can_round(network: Network, name: str, drive: Drive) -> bool:
     if np.isfinite(lif.tau_mem).any() or any(tau.any() for tau in lif.tau_syn) or lif.adaptation.any():
         return True
     terms = [lif.v_rest, lif.v_init, lif.v_reset, lif.v_min, lif.drop, lif.bias]
+    terms += [np.asarray(noise.weight) for noise in network.background if noise.target == name]
     for projection in network.projections:
         if projection.target == name:
             if projection.source in drive.inputs:

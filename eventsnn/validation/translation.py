@@ -10,8 +10,9 @@ import numpy as np
 from eventsnn.checks import Array, whole_number
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import Network, Spikes
+from eventsnn.validation.background import draws
 from eventsnn.validation.drive import Drive, drive_of
-from eventsnn.validation.groups import Cells, input_cells, neuron_cells
+from eventsnn.validation.groups import Cells, input_cells, neuron_cells, receiver
 from eventsnn.validation.runtime import b2, numpy_target, state
 from eventsnn.validation.synapses import connect
 
@@ -66,21 +67,18 @@ class Brian2Model:
             )
 
 
-def to_brian2(network: Network, inputs: Any = None, *, steps: int | None = None) -> Brian2Model:
-    """Build a float network in Brian2, from its differential equations. `inputs` is as for `simulate`."""
-    return build(network, drive_of(network, inputs, steps))
+def to_brian2(
+    network: Network, inputs: Any = None, *, steps: int | None = None, seed: int = 0
+) -> Brian2Model:
+    """Build a float network in Brian2, from its differential equations. `inputs` and `seed` are as for `simulate`."""
+    return build(network, drive_of(network, inputs, steps), seed)
 
 
-def build(network: Network, drive: Drive) -> Brian2Model:
+def build(network: Network, drive: Drive, seed: int = 0) -> Brian2Model:
     if network.arithmetic is not None:
         raise UnsupportedError(
             "This network is quantised, and Brian2 has no integer arithmetic. Translate the float network "
             "that it came from; validate holds this one to the reader of its parameter file."
-        )
-    for noise in network.background:
-        raise UnsupportedError(
-            f"{noise.label}: Brian2 cannot repeat the engine's random draws, so no spike would match. "
-            "Give the noise as spikes of an Input, or remove it with network.replace(background=[])."
         )
     with numpy_target():
         clock = b2.Clock(network.dt * b2.ms)
@@ -102,7 +100,21 @@ def build(network: Network, drive: Drive) -> Brian2Model:
         # Populations integrate and fire one after another, so that a delay of 0 acts within the step.
         slots = [part.slot for part in cells.values()]
         objects.schedule = ["start", "groups", *slots, "thresholds", "synapses", "resets", "end"]
-    return Brian2Model(objects, cells, synapses, clock, drive.batch, drive.steps)
+    model = Brian2Model(objects, cells, synapses, clock, drive.batch, drive.steps)
+    if network.background:
+        _replay_background(model, network, whole_number("seed", seed, 0, 2**32 - 1, SettingError))
+    return model
+
+
+def _replay_background(model: Brian2Model, network: Network, seed: int) -> None:
+    inputs = [model.values(noise.target, receiver(noise.receptor)[0]) for noise in network.background]
+    steps = draws(network, model.batch, seed)
+
+    def add() -> None:
+        for values, noise, counts in zip(inputs, network.background, next(steps), strict=True):
+            values += noise.weight * counts
+
+    model.every_step(add, "start")
 
 
 def _firing_order(network: Network) -> list[str]:

@@ -108,11 +108,6 @@ def test_a_silent_network_has_not_passed():
     assert "no neuron fired" in str(result)
 
 
-def test_background_noise_is_refused_by_name():
-    with pytest.raises(es.UnsupportedError, match="Background of 'first'"):
-        es.validate(network().replace(background=[es.Background("first", 10, 0.1)]), INPUT)
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -10,7 +10,8 @@ from eventsnn.engine.jit.llvm import append
 from eventsnn.engine.trace import Value
 
 # The places in a worker's cursor, through which kernels know where the program stands.
-SAMPLE, LENGTH, FULL, REACHED, SHARD = range(5)
+# FIRST numbers the batch's first sample and ORIGIN its first step, for the background's draws.
+SAMPLE, LENGTH, FULL, REACHED, SHARD, FIRST, ORIGIN = range(7)
 
 
 def _slots(steps: int) -> int:
