@@ -25,6 +25,7 @@ class Samples:
             raise DataError("The samples are a whole es.Dataset. Give its .x, or use evaluate.")
         self.network, self.dtype = network, dtype
         self.size = sum(network.populations[name].size for name in network.inputs)
+        self.features = network.encoder.features(self.size) if network.encoder else self.size
         self.data: Any
         if network.encoder is None:
             self.data = self._sequences(samples)
@@ -88,6 +89,14 @@ class Samples:
             return sources.from_probabilities(batch, encoder.peak, encoder.steps, keys)
         take = sources.from_events if isinstance(batch, Spikes) else sources.from_frames
         return replace(take("The samples", batch, self.dtype), graded=self.graded)
+
+    @property
+    def counted(self) -> bool:
+        """Whether `raw` gives spike counts, and not real values."""
+        if not self.graded:
+            return True
+        values = self.data.count if isinstance(self.data, Spikes) else self.data
+        return self.network.scaling is None and not any((part % 1).any() for part in _chunks(values))
 
     @property
     def chunk(self) -> int:
