@@ -6,16 +6,17 @@ import numpy as np
 from scipy import sparse
 
 from eventsnn.checks import Array
+from eventsnn.engine.convolution import Convolution
 from eventsnn.engine.lowering import fitted
 from eventsnn.engine.synapses import Dense, Sparse
-from eventsnn.model import Network, Projection
+from eventsnn.model import Conv, Network, Projection
 from eventsnn.model.timing import delay_steps
 
 # A small sparse matrix above this density is faster with its zeros.
 _DENSE_FROM = 0.04
 _DENSE_UP_TO = 2**20
 
-Synapses = Dense | Sparse
+Synapses = Dense | Sparse | Convolution
 
 
 def lay_out(network: Network, projection: Projection, dtype: np.dtype[Any]) -> Synapses:
@@ -27,6 +28,8 @@ def lay_out(network: Network, projection: Projection, dtype: np.dtype[Any]) -> S
     if delays.size and delays.min() == delays.max():
         delays = np.asarray(delays.flat[0])
     weights = projection.weights
+    if isinstance(weights, Conv):
+        return Convolution(weights, int(delays), dtype, stored)
     size = weights.shape[0] * weights.shape[1]
     crowded = sparse.issparse(weights) and size <= _DENSE_UP_TO and weights.nnz >= _DENSE_FROM * size
     if not delays.ndim and (crowded or isinstance(weights, np.ndarray)):

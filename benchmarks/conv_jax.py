@@ -1,0 +1,91 @@
+"""eventsnn beside jit-compiled JAX, training convolutional networks on MNIST: 16 steps, batch 64.
+
+    python benchmarks/conv_jax.py [FOLDER OF MNIST]
+
+JAX is handed ready-made spikes. Each convolution is one call outside the scan, with time folded into the batch,
+and it runs at the best of several ways to write it. eventsnn is timed through es.train, so its time includes the
+encoder, the checks and the set-up. Both start from weights trained for a while, so that the firing rates are real.
+"""
+
+import os
+import sys
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax_peer import DECAY, adam_step, cross_entropy, leaky_mean, lif_layer
+from timing import machine, print_table, race
+
+import eventsnn as es
+
+STEPS, BATCH, BATCHES = 16, 64, 8
+NETWORKS = (["16c5", "p2", "32c5", "p2"], ["32c3s2", "64c3s2"])
+
+
+def convolved(conv, kernel, spikes):
+    images = spikes.reshape(-1, *conv.source_shape)
+    if conv.fixed:  # Pooling as a sum over a reshaped array is much faster than as a grouped convolution.
+        (rows, columns, channels), (tall, wide) = conv.target_shape, conv.stride
+        windows = images[:, : rows * tall, : columns * wide].reshape(-1, rows, tall, columns, wide, channels)
+        currents = windows.sum((2, 4)) * conv.kernel.flat[0]
+    else:
+        padding = [(side, side) for side in conv.padding]
+        order = "NHWC", "HWIO", "NHWC"
+        currents = jax.lax.conv_general_dilated(images, kernel, conv.stride, padding, dimension_numbers=order)
+    return currents.reshape(*spikes.shape[:2], -1)
+
+
+def scores(network, unroll, parameters, spikes):
+    for projection, (weights, bias) in zip(network.projections[:-1], parameters, strict=False):
+        spikes = lif_layer(convolved(projection.weights, weights, spikes) + bias, unroll=unroll)
+    weights, bias = parameters[-1]
+    return leaky_mean(spikes @ weights + bias, unroll)
+
+
+def compare(layers, train):
+    network = es.feedforward([(28, 28), *layers, 10], encoder=es.Poisson(STEPS))
+    # The peer has one time constant for all its neurons.
+    cells = {
+        name: cell.replace(tau_mem=-1 / np.log(DECAY)) for name, cell in [*network.populations.items()][1:]
+    }
+    network = network.replace(populations={**network.populations, **cells})
+    network = es.train(network, train.take(slice(4096)), epochs=1, batch_size=BATCH, progress=False).network
+    data = train.take(slice(BATCH * BATCHES))
+    parameters = [
+        (jnp.asarray(edge.values), jnp.asarray(network.populations[edge.target].bias, jnp.float32))
+        for edge in network.projections
+    ]
+    batches = [
+        (jnp.asarray(es.encode(network, part.x).to_dense().swapaxes(0, 1), jnp.float32), jnp.asarray(part.y))
+        for part in (data.take(slice(k * BATCH, (k + 1) * BATCH)) for k in range(BATCHES))
+    ]
+    answers = np.argmax(jax.jit(partial(scores, network, 1))(parameters, batches[0][0]), 1)
+    assert np.mean(answers == es.predict(network, data.x[:BATCH])) > 0.95, "JAX must run the same network"
+
+    def train_peer(step):
+        state = parameters, *[jax.tree.map(jnp.zeros_like, parameters)] * 2, 0
+        for spikes, labels in batches:
+            state = step(state, spikes, labels)
+        jax.block_until_ready(state)
+
+    contenders = {"eventsnn": lambda: es.train(network, data, epochs=1, batch_size=BATCH, progress=False)}
+    for unroll in (1, 4):
+        loss = partial(cross_entropy, partial(scores, network, unroll))
+        contenders[unroll] = partial(train_peer, jax.jit(partial(adam_step, loss)))
+    times = {name: seconds / len(data) * 1e6 for name, seconds in race(contenders, rounds=3).items()}
+    ours, peer = times.pop("eventsnn"), min(times.values())
+    return ["-".join(["28x28", *layers, "10"]), f"{peer:.0f}", f"{ours:.0f}", f"{peer / ours:.1f}"]
+
+
+def main(folder):
+    train = es.load_dataset("mnist", folder).train
+    rows = [compare(layers, train) for layers in NETWORKS]
+    print(f"{machine()}, JAX {jax.__version__}\n")
+    print_table(["network", "JAX, µs a sample", "eventsnn, µs a sample", "times as fast"], rows)
+
+
+if __name__ == "__main__":
+    shared = os.environ.get("EVENTSNN_TEST_DATA")
+    main(sys.argv[1] if len(sys.argv) > 1 else Path(shared, "mnist") if shared else None)
