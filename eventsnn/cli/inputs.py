@@ -6,21 +6,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import typer
 
 from eventsnn.data import Dataset, load_dataset
 from eventsnn.data.arrays import SUFFIXES, Samples, read_arrays
-from eventsnn.data.sources import labelled
-from eventsnn.data.splitting import spread
+from eventsnn.data.idx import holds_idx
+from eventsnn.data.images import files_under, is_image, read_images
+from eventsnn.data.sources import BUILT_IN, is_table, labelled
+from eventsnn.data.splitting import evenly, spread
 from eventsnn.errors import DataError, SettingError
-from eventsnn.model import Network, Spikes
+from eventsnn.model import Columns, Network, Pixels, Spikes
 
 
 @dataclass(frozen=True)
 class Given:
-    """Samples, raw or else `Spikes`. Where the file had no labels, those in `data` are zeros."""
+    """Samples, raw or else `Spikes`. Where the file had no labels, those in `data` are zeros.
+
+    `files` names the image that each sample came from.
+    """
 
     data: Dataset
     has_labels: bool
+    files: tuple[str, ...] = ()
 
     @property
     def encoded(self) -> bool:
@@ -32,7 +39,10 @@ class Given:
         return self.data.x if self.encoded else self.data
 
     def at_most(self, samples: int | None) -> "Given":
-        return self if samples is None else replace(self, data=spread(self.data, samples))
+        if samples is None:
+            return self
+        files = tuple(self.files[k] for k in evenly(len(self.files), samples))
+        return replace(self, data=spread(self.data, samples), files=files)
 
 
 def read_input(network: Network, source: str, folder: Path | None) -> tuple[Given, Given]:
@@ -40,9 +50,15 @@ def read_input(network: Network, source: str, folder: Path | None) -> tuple[Give
     if len(network.inputs) != 1:
         raise DataError(f"INPUT feeds one Input, and this network has {len(network.inputs)}. Leave it out.")
     path = Path(source)
+    if folder is not None and source.lower() not in BUILT_IN:
+        raise SettingError(f"--data is for a built-in data set, and {source} is none. Leave it out.")
+    if is_table(source):
+        given = _table(network, path)
+        return given, given
+    if source not in BUILT_IN and (images := _images_at(path)):
+        given = _images(network, path, images)
+        return given, given
     if path.suffix.lower() in SUFFIXES and not path.is_dir():
-        if folder is not None:
-            raise SettingError(f"--data is for a built-in data set, and {source} is a file. Leave it out.")
         train, test = read_arrays(path)
     else:
         if network.encoder is None:
@@ -57,6 +73,40 @@ def read_input(network: Network, source: str, folder: Path | None) -> tuple[Give
     return fitted, fitted if test is None else _fitted(network, test, source)
 
 
+def _table(network: Network, path: Path) -> Given:
+    from eventsnn.data.tables.loading import read_samples
+
+    columns = network.schema
+    if not isinstance(columns, Columns):
+        if network.encoder is None:
+            raise DataError(
+                f"{path} would need an encoder, and this network has none. Give an .npy or .npz file."
+            )
+        count = network.encoder.features(network.populations[network.inputs[0]].size)
+        columns = Columns.numbered(count)
+    outputs = network.populations[network.output].size
+    x, y, notes = read_samples(path, columns, network.classes or list(map(str, range(outputs))))
+    for note in notes:
+        typer.echo(note, err=True)
+    return Given(Dataset(x, np.zeros(len(x), int) if y is None else y, network.classes), y is not None)
+
+
+def _images_at(path: Path) -> list[Path]:
+    return list(filter(is_image, files_under(path) if path.is_dir() and not holds_idx(path) else [path]))
+
+
+def _images(network: Network, path: Path, images: list[Path]) -> Given:
+    if not isinstance(network.schema, Pixels):
+        raise DataError(
+            f"{path} holds images, and this network was not trained on any. Give its kind of data."
+        )
+    x = np.divide(read_images(images, network.schema), 255, dtype=np.float32)
+    folders = [image.absolute().parent.name for image in images]
+    known = set(folders) <= set(network.classes or ())
+    files = tuple(image.relative_to(path).as_posix() if path.is_dir() else image.name for image in images)
+    return Given(Dataset(x, folders if known else np.zeros(len(x), int), network.classes), known, files)
+
+
 def _labels(network: Network, part: Dataset) -> Any:
     by_name = part.classes and network.classes and set(part.classes) == set(network.classes)
     return np.array(part.classes)[part.y] if by_name else part.y
@@ -65,12 +115,15 @@ def _labels(network: Network, part: Dataset) -> Any:
 def _fitted(network: Network, samples: Samples, source: str) -> Given:
     x, size = samples.x, network.populations[network.inputs[0]].size
     features = network.encoder.features(size) if network.encoder and not samples.encoded else None
-    if features and (x.shape == (features,) or math.prod(x.shape[1:]) == features):
+    timed = bool(features and network.encoder and network.encoder.timed)
+    if timed and x.shape[-1] == features and x.ndim in (2, 3):
+        x = x.reshape(-1, *x.shape[-2:])
+    elif features and not timed and (x.shape == (features,) or math.prod(x.shape[1:]) == features):
         x = x.reshape(-1, features)
     elif x.shape[-1] == size and len(x.shape) in (2, 3):
         x = (x if isinstance(x, Spikes) else Spikes.from_dense(x)).take(slice(None))
     else:
-        raw = f"raw samples [samples, {features}] or " if features else ""
+        raw = f"raw samples [samples, {'time, ' * timed}{features}] or " if features else ""
         raise DataError(
             f"{source} has shape {x.shape}. This network takes {raw}encoded input [batch, steps, {size}]."
         )

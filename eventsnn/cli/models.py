@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from eventsnn.cli.inputs import Given
 
 INPUT = typer.Argument(
-    metavar="INPUT", help="A built-in data set's name, a folder of IDX files, or an .npy or .npz file."
+    metavar="INPUT", help="A built-in data set's name, a table, an .npy or .npz file, images or IDX files."
 )
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .esnn file.")]
 Source = Annotated[str | None, INPUT]
@@ -44,6 +44,8 @@ def simulate(
     from eventsnn.cli.simulation import simulated
 
     network = es.load(model)
+    if output and source and output.exists() and Path(source).exists() and output.samefile(source):
+        raise es.SettingError(f"-o {output} would replace the input. Choose another name.")
     given = _given(network, source, data, samples, steps)
     finish(*simulated(network, given, steps or DEFAULT_STEPS, threads, output), as_json)
 
@@ -74,7 +76,7 @@ def quantize(
     model: Model,
     source: Source = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="By default MODEL, ending in .int.esnn.")
+        Path | None, typer.Option("--output", "-o", help="By default MODEL, ending in .int.esnn, if free.")
     ] = None,
     target: Annotated[str, typer.Option(help="The arithmetic to quantise for.")] = "generic",
     bits: Annotated[int, typer.Option(help="The width of a weight.")] = 8,
@@ -85,7 +87,12 @@ def quantize(
     from eventsnn.cli.inputs import read_input
     from eventsnn.quantization import cost
 
-    network, output = es.load(model), output or model.with_suffix(".int.esnn")
+    network = es.load(model)
+    if output is None and (output := model.with_suffix(".int.esnn")).exists():
+        raise es.SettingError(
+            f"{output} exists, and exported files may have been verified against it. "
+            f"Give another name with -o, or -o {output} to replace it."
+        )
     if output.exists() and output.samefile(model):
         raise es.SettingError(f"-o {output} would replace the float network. Choose another name.")
     if source is None and network.inputs:

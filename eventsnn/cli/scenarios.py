@@ -14,7 +14,7 @@ def _command(name: str, description: str) -> Callable[..., None]:
         scenario: Annotated[
             str,
             typer.Argument(
-                metavar="SCENARIO", help="A built-in scenario (digits, mnist), a TOML file, or a data file."
+                metavar="SCENARIO", help="A built-in scenario (such as digits), a TOML file, or a data file."
             ),
         ],
         output: Annotated[Path, typer.Option("--output", "-o", help="The result's folder.")] = Path("out"),
@@ -37,12 +37,13 @@ def _command(name: str, description: str) -> Callable[..., None]:
             output,
             train_only=name == "train",
             threads=threads,
-            announce=lambda doing: typer.echo(f"{doing} ...", err=True),
+            announce=lambda news: typer.echo(news, err=True),
         )
         ending = f"Saved {result.folder / 'model.esnn'}."
         if name == "run":
             outcome = "Done" if result.passed else "A check FAILED"
             ending = f"{outcome}. See {result.folder / 'report.html'}."
+        ending = "\n".join([*result.summary["problems"], ending])
         facts = result.summary | {"folder": str(result.folder)}
         finish(facts, f"\n{verdict(result.summary)}\n\n{ending}", as_json, result.passed)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -51,17 +52,18 @@ def simulated(
         lines += [f"Accuracy: {found.accuracy:.2%}"] * given.has_labels
         lines += [f"No answer: {found.ties:,} tied, {found.silent:,} silent"]
         if output and kind == ".csv":
-            write_atomically(output, _table(answers))
+            write_atomically(output, _table(given.files, answers))
     lines += [f"Spikes a sample in {name}: {mean:,.1f}" for name, mean in facts["spikes"].items()]
     return facts, "\n".join(lines + [f"Saved {output}."] * bool(output))
 
 
-def _table(answers: Sequence[str]) -> str:
+def _table(files: Sequence[str], answers: Sequence[str]) -> str:
     def inert(name: str) -> str:
         # A spreadsheet would run it as a formula.
-        formula = name.lstrip().startswith(("=", "+", "-", "@")) and not name.removeprefix("-").isdigit()
+        formula = name.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-[0-9.]+", name)
         return "'" * formula + name
 
     table = io.StringIO()
-    csv.writer(table).writerows([("sample", "prediction"), *enumerate(map(inert, answers))])
+    rows = zip(map(inert, files) if files else range(len(answers)), map(inert, answers), strict=True)
+    csv.writer(table).writerows([("sample", "prediction"), *rows])
     return table.getvalue()

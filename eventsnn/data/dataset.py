@@ -1,14 +1,14 @@
 """Samples with their labels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from eventsnn.checks import Array, finite, one_of, require
 from eventsnn.errors import DataError
-from eventsnn.model import Spikes
+from eventsnn.model import Schema, Spikes
 
 MAX_CLASSES = 2**20
 
@@ -92,8 +92,16 @@ class Dataset:
 
     def take(self, indices: Any) -> "Dataset":
         """Return the samples that an index array, a mask or a slice chooses."""
+        try:
+            if not isinstance(indices, slice):
+                indices = np.atleast_1d(indices) if np.size(indices) else np.zeros(0, int)
+            y = self.y[indices]
+        except (IndexError, TypeError, ValueError) as error:
+            raise DataError(
+                f"Dataset.take: {error}. Give whole numbers below {len(self):,}, a mask of that length or a slice."
+            ) from error
         x = self.x.take(indices) if isinstance(self.x, Spikes) else self.x[indices]
-        return Dataset(x, self.y[indices], self.classes)
+        return Dataset(x, y, self.classes)
 
     def __repr__(self) -> str:
         classes = f", {len(self.classes)} classes" if self.classes else ""
@@ -102,14 +110,34 @@ class Dataset:
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """The samples to learn from, those to choose settings on, and those to report on."""
+    """The samples to learn from, those to choose settings on, and those to report on.
+
+    Attributes
+    ----------
+    schema
+        The columns or the image shape that the samples came from. A network that carries it reads new files.
+    notes
+        What the reader decided, such as the label and the columns left out, a sentence each.
+    """
 
     train: Dataset
     validation: Dataset | None = None
     test: Dataset | None = None
+    _: KW_ONLY
+    schema: Schema | None = None
+    notes: Sequence[str] = ()
+
+    @property
+    def parts(self) -> dict[str, Dataset | None]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
+    def map(self, change: Callable[[Dataset], Dataset]) -> "Splits":
+        """Return a copy with each part that has samples changed."""
+        changed: dict[str, Any] = {name: change(part) for name, part in self.parts.items() if part}
+        return replace(self, **changed)
 
     def __post_init__(self) -> None:
-        for name, part in vars(self).items():
+        for name, part in self.parts.items():
             if part is None and name != "train":
                 continue
             if not isinstance(part, Dataset):

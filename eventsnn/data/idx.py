@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from eventsnn.checks import Array
-from eventsnn.data.dataset import Dataset
+from eventsnn.data.dataset import Dataset, Splits
 from eventsnn.data.reading import reading, require_size
 from eventsnn.errors import FileError
+from eventsnn.model import Pixels
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 CHUNK_BYTES = 2**20
@@ -37,8 +38,12 @@ def read_idx(path: Path) -> Array:
         return np.frombuffer(content, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
 
 
-def read_idx_folder(folder: Path) -> tuple[Dataset, Dataset | None]:
-    """Return the training and the test part of a folder with MNIST's file names. Images come flat."""
+def holds_idx(folder: Path) -> bool:
+    return any(path.name.lower().endswith(("ubyte", "ubyte.gz")) for path in folder.iterdir())
+
+
+def read_idx_folder(folder: Path) -> Splits:
+    """Return the training and the test part of a folder with MNIST's file names."""
     with reading(folder, "a folder of IDX files"):
         files = sorted(path for path in folder.iterdir() if path.is_file())
 
@@ -60,7 +65,9 @@ def read_idx_folder(folder: Path) -> tuple[Dataset, Dataset | None]:
                 "each image. Copy both again."
             )
         with reading(images, "an IDX file"):
-            return Dataset(x.reshape(len(x), math.prod(x.shape[1:])), y)
+            return Dataset(x, y)
 
     test = "t10k|test"
-    return read("train"), read(test) if find(test, "(images|labels)") else None
+    train = read("train")
+    schema = Pixels(*train.x.shape[1:]) if train.x.ndim in (3, 4) and train.x.size else None
+    return Splits(train, test=read(test) if find(test, "(images|labels)") else None, schema=schema)

@@ -1,20 +1,26 @@
 """The built-in data sets, and `load_dataset`."""
 
+import os
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from eventsnn.data.arrays import SUFFIXES, Samples, read_arrays
 from eventsnn.data.dataset import Dataset, Splits, class_indices
 from eventsnn.data.download import Download, fetch
-from eventsnn.data.idx import read_idx_folder
+from eventsnn.data.idx import holds_idx, read_idx_folder
+from eventsnn.data.images import files_under, is_image, read_image_folder
+from eventsnn.data.reading import reading
 from eventsnn.data.splitting import hold_out
+from eventsnn.data.tables import TableOptions
 from eventsnn.errors import DataError, FileError, SettingError
 from eventsnn.files import PathLike
-from eventsnn.model import Spikes
+from eventsnn.model import Pixels, Spikes
 
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_SAMPLES = 5000
@@ -33,8 +39,15 @@ CLOTHES = (
     "Bag",
     "Ankle boot",
 )
-BUILT_IN = {"digits": NUMERALS, "mnist": NUMERALS, "fashion-mnist": CLOTHES}
+BUILT_IN = {"digits": NUMERALS, "optdigits": NUMERALS, "mnist": NUMERALS, "fashion-mnist": CLOTHES}
 DOWNLOADS = {
+    "optdigits": Download(
+        ("https://archive.ics.uci.edu/ml/machine-learning-databases/optdigits/",),
+        {
+            "optdigits.tra": "md5:268ce7771f3f15afbc54402478b1d454",
+            "optdigits.tes": "md5:a0339c30a8a5312a1b6f9e5c719dcce5",
+        },
+    ),
     "mnist": Download(
         (
             "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -58,21 +71,27 @@ DOWNLOADS = {
     ),
 }
 
-Parts = tuple[Dataset, Dataset | None]
+TABLE_SUFFIXES = (
+    *(".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".tra", ".tes", ".trn", ".tst", ".train", ".test"),
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".pq"),
+)
+
+Share = float | None
 
 
 def load_dataset(
     name: PathLike,
     path: PathLike | None = None,
     *,
-    validation: float | None = None,
-    test: float | None = None,
+    validation: Share = None,
+    test: Share | PathLike = None,
     seed: int = 0,
     progress: bool | None = None,
+    **table: Any,
 ) -> Splits:
-    """Load and split ``"digits"``, ``"mnist"``, ``"fashion-mnist"``, an IDX folder or an ``.npz`` file.
+    """Load and split a built-in set, a table, an ``.npz`` file, or a folder of images or of IDX files.
 
-    Images of the built-in sets and of IDX folders come flat, as float32 in 0..1.
+    Images of the built-in sets and of folders come flat, as float32 in 0..1.
 
     Parameters
     ----------
@@ -81,38 +100,73 @@ def load_dataset(
     validation
         The share of the training part to hold out. By default a tenth, and at most 5,000 samples.
     test
-        The share to hold out first, for data with no test part of its own. By default a fifth.
+        The share to hold out first, for data with no test part of its own. By default a fifth. For a table
+        or an ``.npz`` file, it may be a second file.
     seed
         Chooses the samples that are held out. The test part of a built-in set is the same for every seed.
+    table
+        For a table, the fields of `TableOptions`, such as ``label="quality"``.
     """
     source = spelt_as_built_in(str(name), BUILT_IN)
+    if not source.strip():
+        raise SettingError("The data set's name is empty. Give a built-in set's name or a file.")
     if path is not None and source not in DOWNLOADS:
-        raise SettingError(f"A path is for {' and '.join(DOWNLOADS)}; {source!r} takes none. Leave it out.")
-    if source == "digits":
-        rest, test_part = _digits(), None
-    elif source in DOWNLOADS:
-        folder = fetch(source, DOWNLOADS[source], progress) if path is None else Path(path).expanduser()
-        rest, test_part = read_idx_folder(folder)
-    else:
-        rest, test_part = _from_path(Path(source).expanduser())
+        raise SettingError(f"A path is for {', '.join(DOWNLOADS)}; {source!r} takes none. Leave it out.")
+    options, file = TableOptions.of(table), Path(source).expanduser()
+    test_file, share = (
+        (Path(test).expanduser(), None) if isinstance(test, str | os.PathLike) else (None, test)
+    )
+    divide = partial(_divided, source, validation, share, seed)
 
-    if test_part is None:
-        share = TEST_SHARE if test is None else test
-        rest, test_part = hold_out(rest, share, 0 if source in BUILT_IN else seed, "The test share")
-    elif test is not None:
-        raise SettingError(f"The test share is {test!r}, but {source} has its own test part. Leave it out.")
-    if validation is None:
-        validation = min(VALIDATION_SHARE, MAX_VALIDATION_SAMPLES / max(len(rest), 1))
-    train, validation_part = hold_out(rest, validation, seed, "The validation share")
+    if is_table(source):
+        from eventsnn.data.tables.loading import load_table
+
+        return load_table(file, test_file, options, divide)
+    if options != TableOptions():
+        raise SettingError(f"{', '.join(table)} is for a table, and {source} is none. Leave it out.")
+    if source not in BUILT_IN and not file.is_dir():
+        return divide(_arrays(file, test_file))
+    if test_file is not None:
+        raise SettingError(
+            f"The test part is the file {test_file}, but {source} takes a share. Give a number."
+        )
+
+    if source in DOWNLOADS:
+        file = fetch(source, DOWNLOADS[source], progress) if path is None else Path(path).expanduser()
+    data = divide(_images(source, file))
 
     # Pixels stay bytes until they are split, so that the large float array is made only once.
-    pixels = (source in BUILT_IN or Path(source).expanduser().is_dir()) and train.x.dtype == np.uint8
-
     def finish(part: Dataset) -> Dataset:
-        x = np.divide(part.x, 255, dtype=np.float32) if pixels else part.x
-        return Dataset(x, part.y, BUILT_IN.get(source, part.classes))
+        x = np.divide(part.x, 255, dtype=np.float32) if part.x.dtype == np.uint8 else part.x
+        return Dataset(x.reshape(len(x), -1), part.y, BUILT_IN.get(source, part.classes))
 
-    return Splits(finish(train), *(finish(part) if part else None for part in (validation_part, test_part)))
+    return data.map(finish)
+
+
+def is_table(source: str) -> bool:
+    """Whether a data set's name or path stands for a table, which may be gzipped."""
+    named = source.lower().removesuffix(".gz").endswith(TABLE_SUFFIXES)
+    return named and not Path(source).expanduser().is_dir()
+
+
+def _divided(source: str, validation: Share, test: Share, seed: int, data: Splits) -> Splits:
+    """Hold out the parts that the data does not bring."""
+    rest, parts = data.train, {}
+    for name, share in (("test", test), ("validation", validation)):
+        if data.parts[name] is not None:
+            if share is not None:
+                raise SettingError(
+                    f"The {name} share is {share!r}, but {source} has its own {name} part. Leave it out."
+                )
+            continue
+        usual = (
+            TEST_SHARE
+            if name == "test"
+            else min(VALIDATION_SHARE, MAX_VALIDATION_SAMPLES / max(len(rest), 1))
+        )
+        own_seed = 0 if name == "test" and source in BUILT_IN else seed
+        rest, parts[name] = hold_out(rest, usual if share is None else share, own_seed, f"The {name} share")
+    return Splits(**data.parts | parts | {"train": rest}, schema=data.schema, notes=data.notes)  # type: ignore[arg-type]
 
 
 def labelled(samples: Samples, classes: Sequence[str] | None) -> Dataset:
@@ -138,27 +192,62 @@ def neither_file_nor_name(path: Path, kind: str, names: Collection[str]) -> File
     return FileError(f"{path} is no file and no built-in {kind} ({', '.join(names)}). {hint}")
 
 
-def _digits() -> Dataset:
-    # Importing scikit-learn takes a second; reading the table that it ships takes a hundredth of that.
-    package = find_spec("sklearn")
-    if package is None or package.origin is None:
-        raise FileError("The digits come with scikit-learn. Install it: pip install scikit-learn")
-    table = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", np.float32, delimiter=",")
-    return Dataset(table[:, :-1] / 16, table[:, -1])
-
-
-def _from_path(path: Path) -> Parts:
-    if path.is_dir():
-        return read_idx_folder(path)
-    if path.suffix.lower() not in SUFFIXES:
-        if path.exists():
+def _images(source: str, folder: Path) -> Splits:
+    if source == "digits":
+        # Importing scikit-learn takes a second; reading the table that it ships takes a hundredth of that.
+        package = find_spec("sklearn")
+        if package is None or package.origin is None:
+            raise FileError("The digits come with scikit-learn. Install it: pip install scikit-learn")
+        return Splits(
+            _digits(Path(package.origin).parent / "datasets/data/digits.csv.gz"), schema=Pixels(8, 8)
+        )
+    if source == "optdigits":
+        train, test = (_digits(folder / name) for name in DOWNLOADS[source].checksums)
+        return Splits(train, test=test, schema=Pixels(8, 8))
+    if source not in BUILT_IN and not holds_idx(folder):
+        if not any(map(is_image, files_under(folder))):
             raise FileError(
-                f"{path} is of no known kind. Give an .npy or .npz file, or a folder of IDX files."
+                f"{folder} has no train-images-idx3-ubyte and no images. "
+                "Give a folder of IDX files, or one with a folder of images for each class."
             )
-        raise neither_file_nor_name(path, "data set", BUILT_IN)
+        return read_image_folder(folder)
+    return read_idx_folder(folder)
+
+
+def _digits(path: Path) -> Dataset:
+    with reading(path, "a table of digits"):
+        path.stat()
+        table = np.loadtxt(path, np.float32, delimiter=",", ndmin=2, usecols=range(65))
+        return Dataset(table[:, :-1] / 16, table[:, -1], NUMERALS)
+
+
+def _arrays(path: Path, test_file: Path | None) -> Splits:
+    for file in filter(None, (path, test_file)):
+        if file.suffix.lower() in SUFFIXES:
+            continue
+        if not file.exists():
+            raise neither_file_nor_name(file, "data set", BUILT_IN)
+        kinds = (
+            "an .npz file"
+            if file is test_file
+            else "a table (.csv, .txt, .xlsx, .parquet), an .npz file or a folder"
+        )
+        raise FileError(f"{file} is of no known kind. Give {kinds}.")
     train, test = read_arrays(path)
-    labels = [part.labels for part in (train, test) if part is not None]
-    if any(part is None for part in labels):
-        raise DataError(f"{path} has no labels. Save them too, as in np.savez(path, x=samples, y=labels).")
-    classes = tuple(map(str, np.unique(np.concatenate([part for part in labels if part is not None]))))
-    return labelled(train, classes), None if test is None else labelled(test, classes)
+    if test_file is not None:
+        if test is not None:
+            raise SettingError(f"The test part is {test_file}, but {path} has its own. Leave it out.")
+        test = read_arrays(test_file)[0]
+        if test.x.shape[-1] != train.x.shape[-1]:
+            raise DataError(
+                f"{test_file} has shape {test.x.shape}, and {path} {train.x.shape}. Make them agree."
+            )
+    labels = []
+    for file, part in ((path, train), (test_file or path, test or train)):
+        if part.labels is None:
+            raise DataError(
+                f"{file} has no labels. Save them too, as in np.savez(path, x=samples, y=labels)."
+            )
+        labels.append(part.labels)
+    classes = tuple(map(str, np.unique(np.concatenate(labels))))
+    return Splits(labelled(train, classes), test=None if test is None else labelled(test, classes))

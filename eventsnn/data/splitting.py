@@ -19,7 +19,13 @@ def hold_out(data: Dataset, share: float, seed: int, what: str) -> tuple[Dataset
 
 def spread(data: Dataset, count: int) -> Dataset:
     """Return `count` samples, evenly spaced, so that a file sorted by class gives some of each."""
-    return data if len(data) <= count else data.take(np.arange(count) * len(data) // count)
+    return data if len(data) <= count else data.take(evenly(len(data), count))
+
+
+def evenly(total: int, count: int) -> Array:
+    """Return at most `count` evenly spaced indices below `total`."""
+    count = min(count, total)
+    return np.arange(count) * total // max(count, 1)
 
 
 def _stratified_choice(labels: Array, count: int, random: np.random.Generator) -> Array:

@@ -18,11 +18,13 @@ from eventsnn.model.integer import Arithmetic, IntegerLIF, require_width
 from eventsnn.model.part import Part
 from eventsnn.model.populations import LIF, Input, Rate
 from eventsnn.model.projections import Background, Projection
+from eventsnn.model.schema import Schema
 from eventsnn.model.timing import MAX_DELAY_STEPS, MAX_REFRACTORY_STEPS, delay_steps
 
 Population = Input | LIF | Rate | IntegerLIF
 
 READOUTS = ("count", "mean", "peak", "final")
+MAX_BACKGROUND_MEAN = 10**6
 
 
 class Populations(dict[str, Population]):
@@ -54,6 +56,8 @@ class Network(Part):
         ``"peak"`` or ``"final"`` value. By default the count of a spiking output, else the mean.
     classes
         A name for each output neuron.
+    schema
+        The columns of the table, or the shape of the images, that raw samples are read from.
     arithmetic
         The widths and rounding of a quantised network; ``None`` for a float one.
     """
@@ -68,6 +72,7 @@ class Network(Part):
     scaling: Scaling | None = None
     readout: str = ""
     classes: Sequence[str] | None = None
+    schema: Schema | None = None
     arithmetic: Arithmetic | None = None
 
     def __post_init__(self) -> None:
@@ -78,7 +83,8 @@ class Network(Part):
             if not isinstance(parts, list | tuple) or not all(isinstance(part, kind) for part in parts):
                 raise ModelError(f"Network {name} must be a list of es.{kind.__name__}.")
             self._set(**{name: tuple(parts)})
-        for name, base in (("encoder", Encoder), ("scaling", Scaling), ("arithmetic", Arithmetic)):
+        bases = {"encoder": Encoder, "scaling": Scaling, "schema": Schema, "arithmetic": Arithmetic}
+        for name, base in bases.items():
             if not isinstance(getattr(self, name), base | None):
                 raise ModelError(
                     f"Network {name} is {getattr(self, name)!r}. Give an es.{base.__name__} or None."
@@ -94,6 +100,11 @@ class Network(Part):
             self._check_receptor(noise)
             if self.arithmetic is not None:
                 raise ModelError(f"{noise.label}: an integer network takes no background. Use an Input.")
+            if noise.mean(self.dt) > MAX_BACKGROUND_MEAN:
+                raise ModelError(
+                    f"{noise.label}: sources * rate * dt is {noise.mean(self.dt):g} spikes a step, and must be "
+                    f"at most {MAX_BACKGROUND_MEAN:,}. The rate is in Hz; give steady input as a bias."
+                )
         self._check_cycles()
         self._check_ends()
 

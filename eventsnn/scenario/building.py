@@ -1,13 +1,19 @@
 """The untrained network that a scenario describes for its data."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from eventsnn.data import Dataset, Splits
+from eventsnn.data.splitting import evenly
 from eventsnn.errors import DataError, SettingError
-from eventsnn.model import Network, Scaling, Spikes, feedforward
+from eventsnn.model import Columns, Network, Pixels, Scaling, Spikes, feedforward
 from eventsnn.scenario.schema import Scenario
+
+TAIL = 0.01
+MARGIN = 0.25
+SCALING_SAMPLES = 20_000
 
 
 def build(scenario: Scenario, data: Splits) -> tuple[Network, Splits]:
@@ -15,29 +21,81 @@ def build(scenario: Scenario, data: Splits) -> tuple[Network, Splits]:
     x, labels = data.train.x, data.train.y
     if len(np.unique(labels)) < 2:
         raise DataError(f"{scenario.data.source} has fewer than two classes, so there is nothing to learn.")
-    parts = vars(data).values()
-    classes = data.train.classes or tuple(map(str, range(max(part.y.max() for part in parts if part) + 1)))
+    top = max(part.y.max() for part in data.parts.values() if part)
+    classes = data.train.classes or tuple(map(str, range(top + 1)))
 
     encoder = None if isinstance(x, Spikes) else scenario.encoder.build()
-    if encoder is None and len(x.shape) != 3:
+    timed = _over_time(scenario, data)
+    if timed and len(x.shape) != 3:
         raise SettingError(
-            f"With encoder.kind = 'none' the samples must be [samples, steps, inputs], not {x.shape}. "
-            "Choose an encoder."
+            f"With encoder.kind = {scenario.encoder.kind!r} the samples must be [samples, steps, inputs], "
+            f"not {x.shape}. Choose another encoder."
         )
-    if encoder is not None:
-        data = Splits(*(part and Dataset(part.x.reshape(len(part), -1), part.y, classes) for part in parts))
-    inputs = x.shape[-1] if encoder is None else math.prod(x.shape[1:])
-    options = scenario.network.model_dump()  # type: ignore[attr-defined]
-    sizes = [inputs, *options.pop("hidden"), len(classes)]
-    network = feedforward(sizes, encoder=encoder, classes=classes, seed=scenario.seed, **options)
-    return network.replace(scaling=None if encoder is None else _scaling(data)), data
+    features = x.shape[-1] if timed else math.prod(x.shape[1:])
+    inputs = features if encoder is None else encoder.inputs(features)
+    shape = image_shape(scenario, data)
+    if not timed:
+        data = data.map(lambda part: Dataset(part.x.reshape(len(part), -1), part.y, classes))
+
+    options = scenario.network.model_dump(exclude={"input_shape"})  # type: ignore[attr-defined]
+    hidden, first = options.pop("hidden"), inputs
+    if isinstance(options["tau_syn"], list):
+        options["tau_syn"] = tuple(options["tau_syn"])
+    if hidden and isinstance(hidden[0], str):
+        if shape is None or inputs % math.prod(shape[:2]):
+            raise SettingError(
+                f"The layer {hidden[0]!r} takes images, and the samples have {features:,} features. "
+                "Set network.input_shape = [height, width, channels]."
+            )
+        first = (*shape[:2], inputs // math.prod(shape[:2]))
+    # `feedforward` refuses a keyword that has no effect, so one at its default is not passed on.
+    defaults = type(scenario.network)().model_dump()  # type: ignore[misc]
+    options = {name: value for name, value in options.items() if value != defaults[name]}
+    network = feedforward(
+        [first, *hidden, len(classes)], encoder=encoder, classes=classes, seed=scenario.seed, **options
+    )
+    return network.replace(scaling=None if encoder is None else _scaling(data), schema=data.schema), data
+
+
+def _over_time(scenario: Scenario, data: Splits) -> bool:
+    encoder = scenario.encoder.build()
+    return isinstance(data.train.x, Spikes) or encoder is None or encoder.timed
+
+
+def image_shape(scenario: Scenario, data: Splits) -> tuple[int, ...] | None:
+    """A sample's ``(height, width, channels)``, where the scenario or the data says so."""
+    x = data.train.x
+    sample = x.shape[2:] if _over_time(scenario, data) else x.shape[1:]
+    shape = scenario.network.input_shape  # type: ignore[attr-defined]
+    if shape is None:
+        shape = data.schema.shape if isinstance(data.schema, Pixels) else sample
+    elif math.prod(shape) != math.prod(sample):
+        raise SettingError(
+            f"network.input_shape is {shape}, but a sample has {math.prod(sample):,} values. Make them agree."
+        )
+    return (*shape, 1)[:3] if len(shape) in (2, 3) else None
+
+
+def training_keywords(scenario: Scenario, data: Splits) -> dict[str, Any]:
+    """The keywords of `train`, for the data as it was loaded."""
+    keywords: dict[str, Any] = scenario.train.model_dump()  # type: ignore[attr-defined]
+    if keywords.get("input_shape", ()) is None:
+        keywords["input_shape"] = image_shape(scenario, data)
+    return keywords | {"seed": scenario.seed}
 
 
 def _scaling(data: Splits) -> Scaling | None:
     """Map each feature's range in the training part to 0..1, unless all lie there already."""
-    low, high = data.train.x.min(axis=0).astype(float), data.train.x.max(axis=0).astype(float)
-    if low.min() < 0 or high.max() > 1:
-        return Scaling(low, np.divide(1, high - low, out=np.zeros_like(low), where=high > low))
-    # Without a scaling, later samples on another scale, such as pixels up to 255, are refused, not clipped.
-    strays = any(part and (part.x.min() < 0 or part.x.max() > 1) for part in (data.validation, data.test))
-    return Scaling(0, 1) if strays else None
+    x = data.train.x.reshape(-1, data.train.x.shape[-1])
+    low, high = x.min(axis=0).astype(float), x.max(axis=0).astype(float)
+    if low.min() >= 0 and high.max() <= 1 and not isinstance(data.schema, Columns):
+        # Without a scaling, later samples on another scale, such as pixels up to 255, are refused, not clipped.
+        strays = any(part and (part.x.min() < 0 or part.x.max() > 1) for part in (data.validation, data.test))
+        return Scaling(0, 1) if strays else None
+    # One wild value would press all others together, so the range ends a little beyond the bulk of them.
+    ordered = np.sort(x[evenly(len(x), SCALING_SAMPLES)], axis=0)
+    tail = math.ceil(TAIL * (len(ordered) - 1))
+    first, last = ordered[tail].astype(float), ordered[-1 - tail].astype(float)
+    reach = np.where(last > first, MARGIN * (last - first), np.inf)
+    low, high = np.maximum(low, first - reach), np.minimum(high, last + reach)
+    return Scaling(low, np.divide(1, high - low, out=np.zeros_like(low), where=high > low))

@@ -4,10 +4,12 @@ A result is made elsewhere and moved in only when it is whole. Its ``summary.jso
 how the next run tells them from the user's own.
 """
 
+import itertools
 import json
+import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,11 +20,33 @@ SUMMARY = "summary.json"
 FAILED = "failed"
 
 
-def require_writable(folder: Path) -> None:
-    """Refuse now, and not after the training, a folder that cannot be written."""
+def require_room(folder: Path, names: Iterable[str], full: bool) -> None:
+    """Refuse now, and not after the training, a folder that cannot take a result with these files."""
     with _writing(folder):
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         tempfile.TemporaryFile(dir=existing).close()
+    if obstacle := _obstacle(folder, names, full):
+        raise FileError(obstacle)
+
+
+def _obstacle(folder: Path, names: Iterable[str], full: bool) -> str | None:
+    """What a result would destroy in `folder`, other than an earlier one that it can stand in for."""
+    if not full and _is_full(folder):
+        return (
+            f"{folder} holds a full run, whose exports and report would not fit a newly trained network. "
+            "Choose another folder with -o, or use eventsnn run to replace it all."
+        )
+    ours = set(_listed(folder, folder))
+    for name in names:
+        places = [folder / name] * (name not in ours)
+        places += [folder / parent for parent in Path(name).parents if not (folder / parent).is_dir()]
+        if taken := next(filter(os.path.lexists, places), None):
+            return f"{taken} exists, and no earlier run wrote it. Move it, or choose another folder with -o."
+    return None
+
+
+def _is_full(result: Path) -> bool:
+    return "exports" in _summary(result)
 
 
 def files_in(folder: Path) -> list[str]:
@@ -33,18 +57,18 @@ def publish(made: Path, folder: Path, passed: bool) -> Path:
     """Copy the result in `made` to `folder`, and return where it lies.
 
     One that failed a check goes to the folder ``failed`` inside it, rather than replace one that passed.
+    One that finds a user's file in its way goes to ``result-2``, so that neither is lost.
     """
     if not passed and _summary(folder).get("passed"):
         folder /= FAILED
     # The summary leaves first and arrives last, so it never stands beside another run's files.
     new = sorted(files_in(made), key=lambda name: name == SUMMARY)
-    earlier = list(
-        dict.fromkeys([SUMMARY, *new, *_listed(folder, folder), *_listed(folder / FAILED, folder)])
-    )
+    beside = folder if folder.is_dir() else folder.parent
+    places = itertools.chain([folder], (beside / f"result-{number}" for number in itertools.count(2)))
+    folder = next(place for place in places if not _obstacle(place, new, _is_full(made)))
+    superseded = _listed(folder / FAILED, folder) if _is_full(made) or not _is_full(folder / FAILED) else []
+    earlier = list(dict.fromkeys([SUMMARY, *_listed(folder, folder), *superseded]))
     with _writing(folder):
-        for name in new:
-            if (folder / name).is_dir():
-                raise FileError(f"Cannot write {folder / name}: it is a folder. Choose another place.")
         folder.mkdir(parents=True, exist_ok=True)
         # Inside the folder, so that every move is a rename within one file system.
         with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=folder) as scratch:

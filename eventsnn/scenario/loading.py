@@ -8,12 +8,13 @@ from typing import Any
 from eventsnn.data import BUILT_IN
 from eventsnn.data.arrays import SUFFIXES
 from eventsnn.data.reading import reading
-from eventsnn.data.sources import DOWNLOADS, neither_file_nor_name, spelt_as_built_in
+from eventsnn.data.sources import DOWNLOADS, is_table, neither_file_nor_name, spelt_as_built_in
 from eventsnn.errors import FileError, SettingError
 from eventsnn.files import PathLike
 from eventsnn.scenario.schema import Scenario
 
 MAX_SCENARIO_BYTES = 2**20
+TABLE_DEFAULTS: dict[str, dict[str, Any]] = {}
 
 
 def built_in() -> dict[str, Path]:
@@ -41,6 +42,8 @@ def load_scenario(
         table.pop("path", None)
         table["path" if published else "source"] = str(Path(data).expanduser().absolute())
     _anchor_paths(tables, Path.cwd())
+    if isinstance(table := tables.get("data"), dict) and is_table(str(table.get("source"))):
+        _fill_in(tables, TABLE_DEFAULTS)
     return Scenario.from_tables(tables, f"Scenario {source}")
 
 
@@ -56,11 +59,13 @@ def parse_change(text: str) -> tuple[str, Any]:
 
 
 def _tables(source: str) -> dict[str, Any]:
+    if not source.strip():
+        raise SettingError("The scenario's name is empty. Give a built-in one, a TOML file or a data file.")
     names = list(built_in() | BUILT_IN)
     source = spelt_as_built_in(source, names)
     path = built_in().get(source, Path(source).expanduser())
     if path.suffix.lower() != ".toml":
-        if not (path.exists() or source in names or path.suffix.lower() in SUFFIXES):
+        if not (path.exists() or source in names or path.suffix.lower() in SUFFIXES or is_table(source)):
             raise neither_file_nor_name(path, "scenario", names)
         return {"data": {"source": source}}
     with reading(path, "valid TOML"), path.open("rb") as file:
@@ -88,13 +93,21 @@ def _assign(tables: dict[str, Any], key: str, value: Any) -> None:
     tables[name] = value
 
 
+def _fill_in(tables: dict[str, Any], defaults: Mapping[str, dict[str, Any]]) -> None:
+    for name, usual in defaults.items():
+        given = tables.get(name, {})
+        # One encoder's settings mean nothing to another.
+        if isinstance(given, dict) and given.get("kind") in (None, usual.get("kind")):
+            tables[name] = usual | given
+
+
 def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
     """Make the data's paths absolute, so that they mean the same from every working folder."""
     data = tables.get("data")
     if not isinstance(data, dict):
         return
-    for key in ("source", "path"):
-        if isinstance(value := data.get(key), str):
+    for key in ("source", "path", "test"):
+        if isinstance(value := data.get(key), str) and value.strip():
             path = (folder / Path(value).expanduser()).absolute()
             named = value in BUILT_IN or (value.lower() in BUILT_IN and not path.exists())
             data[key] = value.lower() if named and key == "source" else str(path)

@@ -22,10 +22,12 @@ from eventsnn.model import Network
 from eventsnn.report import write_report
 from eventsnn.report.text import to_json
 from eventsnn.scenario import folder as result_folder
-from eventsnn.scenario.building import build
+from eventsnn.scenario.building import build, training_keywords
 from eventsnn.scenario.schema import Scenario
 
 SUMMARY_VERSION = 1
+TRAINED = (result_folder.SUMMARY, "model.esnn", "scenario.resolved.toml")
+PROVEN = ("model.int.esnn", "report.html", "sample.npz")
 LIBRARIES = ("numpy", "scipy", "numba", "brian2", "onnx", "onnxruntime")
 
 
@@ -50,9 +52,9 @@ def run(
     progress: bool | None = None,
     announce: Callable[[str], None] = lambda doing: None,
 ) -> Result:
-    """Do a scenario's job and put its files in `folder`. `announce` hears of each stage as it begins."""
+    """Do a scenario's job and put its files in `folder`. `announce` hears of each stage and choice."""
     folder = Path(folder)
-    result_folder.require_writable(folder)
+    result_folder.require_room(folder, TRAINED if train_only else TRAINED + PROVEN, full=not train_only)
     with tempfile.TemporaryDirectory(prefix="eventsnn-") as scratch:
         job = _Job(scenario, Path(scratch), threads, progress, announce)
         network, data = job.train()
@@ -75,6 +77,7 @@ class _Job:
             "version": SUMMARY_VERSION,
             "eventsnn": version("eventsnn"),
             "passed": True,
+            "problems": [],
             "accuracy": dict.fromkeys(("train", "validation", "float", "integer")),
             "seconds": {},
             "evaluation": {},
@@ -82,7 +85,7 @@ class _Job:
 
     @contextmanager
     def stage(self, name: str, doing: str) -> Iterator[None]:
-        self.announce(doing)
+        self.announce(f"{doing} ...")
         start = time.perf_counter()
         yield
         self.summary["seconds"][name] = round(time.perf_counter() - start, 3)
@@ -92,27 +95,30 @@ class _Job:
         with self.stage("data", f"Loading {scenario.data.source}"):
             data = load_dataset(
                 scenario.data.source,
-                **scenario.data.model_dump(exclude={"source"}),
+                **scenario.data.model_dump(exclude={"source"}, exclude_defaults=True),
                 seed=scenario.seed,
                 progress=self.progress,
             )
+            for note in data.notes:
+                self.announce(note)
+            keywords = training_keywords(scenario, data)
             network, data = build(scenario, data)
-        self.summary["data"] = {"source": scenario.data.source} | {
-            name: len(part or ()) for name, part in vars(data).items()
+        self.summary["data"] = {"source": scenario.data.source, "notes": data.notes} | {
+            name: len(part or ()) for name, part in data.parts.items()
         }
         with self.stage("train", f"Training on {len(data.train):,} samples"):
             fit = es.train(
                 network,
                 data,
-                seed=scenario.seed,
                 threads=self.threads,
                 progress=self.progress,
-                **scenario.train.model_dump(),  # type: ignore[attr-defined]
+                **keywords,
             )
         self.summary["history"] = [dataclasses.asdict(record) for record in fit.history]
         with self.stage("evaluate", "Evaluating"):
             for name, part in (("train", data.train), ("validation", data.validation), ("float", data.test)):
                 self.evaluate(name, fit.network, part)
+            self.require_answers("float", fit.network, data)
         fit.network.save(self.folder / "model.esnn")
         return fit.network, data
 
@@ -131,6 +137,7 @@ class _Job:
         with self.stage("quantize", f"Quantising to {scenario.quantize.bits} bits"):
             chip = es.quantize(network, data.train, **scenario.quantize.model_dump())
             self.evaluate("integer", chip, data.test)
+            self.require_answers("integer", chip, data)
             chip.save(self.folder / "model.int.esnn")
 
         samples = spread(data.test or data.train, scenario.export.samples)
@@ -148,6 +155,18 @@ class _Job:
             self.summary["accuracy"][name] = evaluation.accuracy
             fields = ("samples", "correct", "ties", "silent", "spikes", "confusion")
             self.summary["evaluation"][name] = {field: getattr(evaluation, field) for field in fields}
+
+    def require_answers(self, kind: str, network: Network, data: Splits) -> None:
+        """Files that agree with a network that says nothing are of no use, however exact."""
+        samples = spread(data.train, self.scenario.export.samples)
+        found = es.evaluate(network, samples, threads=self.threads)
+        if found.ties + found.silent == found.samples:
+            self.summary["passed"] = False
+            self.summary["problems"].append(
+                f"The {kind} network answers no sample: of {found.samples:,}, {found.ties:,} are tied and "
+                f"{found.silent:,} silent. Give it more encoder.steps, train.epochs or quantize.bits, or a lower "
+                "network.v_threshold."
+            )
 
     def export(self, network: Network, place: str, samples: Dataset, formats: list[str], suffix: str) -> None:
         checks = es.export.write(network, self.folder / place, samples, formats=formats)

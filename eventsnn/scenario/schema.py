@@ -1,21 +1,23 @@
 """The keys of a scenario.
 
-Tables that stand for one of the library's dataclasses take their keys and defaults from it, and leave the
+Tables that stand for one of the library's dataclasses or functions take their keys and defaults from it, and leave the
 check of each value to it. So a new training setting, neuron option or encoder needs no entry here.
 """
 
 import dataclasses
+import inspect
 from collections.abc import Collection, Mapping
 from functools import cache
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
 
 from eventsnn.checks import one_of
+from eventsnn.data.tables import TableOptions
 from eventsnn.errors import Error, SettingError
 from eventsnn.export import FORMATS
-from eventsnn.model import LIF, Arithmetic, Encoder
+from eventsnn.model import LIF, Arithmetic, Encoder, feedforward
 from eventsnn.model.part import Part
 from eventsnn.quantization.convert import TARGETS
 from eventsnn.training import Settings
@@ -25,6 +27,15 @@ VERSION = 1
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+def _not_blank(text: Any) -> Any:
+    if isinstance(text, str) and not text.strip():
+        raise SettingError("A source or a path is empty. Give a built-in set's name or a file.")
+    return text
+
+
+Place = Annotated[str, BeforeValidator(_not_blank)]
 
 
 def _among(what: str, allowed: Collection[str]) -> BeforeValidator:
@@ -40,6 +51,10 @@ class Table(BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         keys = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, Mapping) else ():
+            if key == "seed" and key not in keys:
+                raise SettingError(
+                    "One seed serves the whole job. Set seed at the top level, as in --set seed=1."
+                )
             one_of("A key", key, keys, SettingError)
         return given
 
@@ -55,21 +70,35 @@ def _with_fields_of(source: type, base: type[Table], without: Collection[str] = 
     return pydantic.create_model(source.__name__ + "Table", __base__=base, **keys)
 
 
-class Data(Table):
+class Source(Table):
     """The arguments of `load_dataset`."""
 
-    source: str
-    path: str | None = None
+    source: Place
+    path: Place | None = None
     validation: float | None = None
-    test: float | None = None
+    test: Annotated[Any, BeforeValidator(_not_blank)] = None
+
+
+def _layer(value: Any, count: pydantic.ValidatorFunctionWrapHandler) -> Any:
+    return value if isinstance(value, str) else count(value)
 
 
 class Layers(Table):
-    """The arguments of `feedforward`."""
+    """The layers between input and output: each a size, or a text that `feedforward` reads."""
 
-    hidden: Annotated[list[Count], OneOrMore] = [128]
-    readout: str = "mean"
-    dt: float = 1.0
+    hidden: Annotated[list[SerializeAsAny[Annotated[Count, pydantic.WrapValidator(_layer)]]], OneOrMore] = [
+        128
+    ]
+    input_shape: Annotated[list[Count], Field(min_length=2, max_length=3)] | None = None
+
+
+def _with_keywords_of(function: Any, base: type[Table], without: Collection[str]) -> Any:
+    keys: dict[str, Any] = {
+        name: (Any, keyword.default)
+        for name, keyword in inspect.signature(function).parameters.items()
+        if keyword.kind is keyword.KEYWORD_ONLY and name not in without
+    }
+    return pydantic.create_model(function.__name__ + "Table", __base__=base, **keys)
 
 
 class Encoding(Table):
@@ -122,7 +151,13 @@ def _encoding(given: Any) -> Any:
     return _encoder_table(kind).model_validate({**given, "kind": kind})
 
 
-NetworkTable = _with_fields_of(LIF, Layers, without=["size"])
+if TYPE_CHECKING:
+    DataTable = Source
+else:
+    DataTable = _with_fields_of(TableOptions, Source)
+NetworkTable = _with_keywords_of(
+    feedforward, _with_fields_of(LIF, Layers, without=["size"]), without=["encoder", "classes", "seed"]
+)
 TrainTable = _with_fields_of(Settings, Table, without=["seed"])
 
 
@@ -131,7 +166,7 @@ class Scenario(Table):
 
     version: Annotated[int, Field(ge=1, le=VERSION)] = VERSION
     seed: Seed = 0
-    data: Data
+    data: DataTable
     encoder: Annotated[SerializeAsAny[Encoding], BeforeValidator(_encoding)] = Field(
         {}, validate_default=True
     )

@@ -1,0 +1,120 @@
+"""Folders of images, with a subfolder for each class."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.data.dataset import Dataset, Splits
+from eventsnn.data.reading import reading
+from eventsnn.errors import DataError
+from eventsnn.memory import require_memory
+from eventsnn.model import Pixels
+
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+PARTS |= dict.fromkeys(("val", "valid", "validation"), "validation")
+MAX_SIDE = 64
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and path.is_file()
+
+
+def files_under(folder: Path) -> list[Path]:
+    """Every file, in order, but for those that an operating system hides there."""
+    found = sorted(path for child in folder.iterdir() for path in (child, *child.glob("**/*")))
+    hidden = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
+    return [
+        path
+        for path in found
+        if path.is_file() and not any(part.startswith(hidden) for part in path.relative_to(folder).parts)
+    ]
+
+
+def read_image_folder(folder: Path) -> Splits:
+    """Read ``folder/CLASS/*``, or ``folder/train/CLASS/*`` with ``test`` and ``val`` beside it, as bytes."""
+    files = files_under(folder)
+    images = [path for path in files if is_image(path)]
+    places = [path.relative_to(folder).parts for path in images]
+    divided = any(len(place) > 2 and PARTS.get(place[0].lower()) == "train" for place in places)
+    members: dict[str, list[tuple[Path, str]]] = {}
+    for path, place in zip(images, places, strict=True):
+        part = PARTS.get(place[0].lower()) if divided else "train"
+        if part is None or len(place) < 2 + divided:
+            raise DataError(
+                f"{path} lies in no class's folder. Put each image in a folder named after its class, "
+                "and those folders, if you wish, in train and test."
+            )
+        members.setdefault(part, []).append((path, place[divided]))
+
+    notes = []
+    if others := [path for path in files if not is_image(path)]:
+        notes.append(f"Left out {len(others):,} files that are not images, such as {others[0].name!r}.")
+    pixels, sizes = _common_shape([path for path, _ in members["train"]])
+    resized = len(sizes) > 1 or (pixels.width, pixels.height) not in sizes
+    notes.append(
+        f"Images are {'resized to ' * resized}{pixels.width} x {pixels.height}, "
+        f"{'grey' if pixels.channels == 1 else 'in colour'}. Each folder's name is the label."
+    )
+    classes = sorted({name for part in members.values() for _, name in part})
+    parts = {
+        name: Dataset(read_images([path for path, _ in part], pixels), [label for _, label in part], classes)
+        for name, part in members.items()
+    }
+    return Splits(**parts, schema=pixels, notes=notes)
+
+
+def read_images(paths: Sequence[Path], pixels: Pixels) -> Array:
+    """Return images as flat rows of bytes, brought to one size and to grey or colour."""
+    from PIL import Image, ImageOps
+
+    require_memory(f"Reading {len(paths):,} images", 5 * len(paths) * pixels.features, "Use fewer.")
+    rows, size = np.empty((len(paths), pixels.features), np.uint8), (pixels.width, pixels.height)
+    for row, path in zip(rows, paths, strict=True):
+        with _opened(path) as image:
+            image.draft(None, (max(size), max(size)))
+            image = ImageOps.exif_transpose(image)
+            if image.mode.startswith("I"):
+                # Pillow's own conversion clips 16-bit grey to white.
+                image = Image.fromarray((np.clip(np.asarray(image), 0, 65535) // 257).astype(np.uint8))
+            if image.has_transparency_data:
+                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+            image = image.convert("L" if pixels.channels == 1 else "RGB")
+            row[:] = np.asarray(image.resize(size, Image.Resampling.BILINEAR)).ravel()
+    return rows
+
+
+def _common_shape(paths: Sequence[Path]) -> tuple[Pixels, Counter[tuple[int, int]]]:
+    sizes: Counter[tuple[int, int]] = Counter()
+    colour = False
+    for path in paths:
+        with _opened(path) as image:
+            sizes[image.size] += 1
+            colour |= image.getbands()[0] not in ("1", "L", "I", "F")
+    width, height = sizes.most_common(1)[0][0]
+    shrink = min(MAX_SIDE / max(width, height), 1)
+    return Pixels(max(round(height * shrink), 1), max(round(width * shrink), 1), 3 if colour else 1), sizes
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    from PIL import Image
+
+    with reading(path, "an image"), warnings.catch_warnings():
+        warnings.simplefilter("error", Image.DecompressionBombWarning)
+        try:
+            with Image.open(path, formats=FORMATS) as image:
+                if image.mode == "F":
+                    raise DataError(
+                        "Its pixels are real numbers on no known scale. Save it with 8 or 16 bits."
+                    )
+                yield image
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+            raise DataError(f"It has more than {Image.MAX_IMAGE_PIXELS:,} pixels. Shrink it.") from error

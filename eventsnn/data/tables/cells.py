@@ -1,0 +1,266 @@
+"""A file's cells, with the line that each row came from. Nothing is interpreted yet."""
+
+import csv
+import gzip
+import re
+import zipfile
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eventsnn.checks import Array, one_of
+from eventsnn.data.reading import reading, require_size
+from eventsnn.data.tables.values import is_number
+from eventsnn.errors import DataError, SettingError
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+PARQUET = (".parquet", ".pq")
+SEPARATORS = "\t;,| "
+HEAD_ROWS = 100
+HEAD_BYTES = 2**20
+MAX_COLUMNS = 100_000
+MAX_UNEVEN_ROWS = 100_000
+
+
+@dataclass
+class Cells:
+    """Arrow arrays of trimmed text, or of a Parquet file's numbers. Empty rows are gone.
+
+    Attributes
+    ----------
+    above
+        The lines over the table that have another number of cells.
+    names
+        The columns' names, where the format stores them.
+    """
+
+    columns: list[Any]
+    lines: Array
+    unit: str = "row"
+    separator: str = ""
+    above: dict[int, list[str]] = field(default_factory=dict)
+    names: list[str] | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def read_cells(path: Path, sheet: str | None = None) -> Cells:
+    suffix = path.suffix.lower()
+    with reading(path, "a table"):
+        require_size(path, path.stat().st_size)
+        if sheet is not None and suffix not in WORKBOOKS:
+            raise SettingError(f"sheet is {sheet!r}, but {path} is no workbook. Leave it out.")
+        cells = (
+            _workbook(path, sheet)
+            if suffix in WORKBOOKS
+            else _parquet(path)
+            if suffix in PARQUET
+            else _text(path)
+        )
+        if not len(cells.lines):
+            raise DataError("It has no rows. Give a table with a sample a row.")
+        return cells
+
+
+def uneven(line: int, row: list[str], width: int) -> DataError:
+    return DataError(
+        f"Line {line:,} has {len(row):,} cells, and most lines have {width:,}. Add or remove a cell, "
+        "put a cell that holds the separator in quotes, or close an open quote."
+    )
+
+
+def left_out(unit: str, rows: dict[int, list[str]], why: str) -> list[str]:
+    """A note on rows that are no samples, if there are any."""
+    if not rows:
+        return []
+    line, row = min(rows.items())
+    more = f" and {len(rows) - 1:,} more" * (len(rows) > 1)
+    return [f"Left out {unit} {line:,} ({' '.join(filter(None, row))[:40]!r}){more}: {why}."]
+
+
+def _tidy(cells: Cells) -> Cells:
+    """Trim each cell, and drop the rows in which all are empty."""
+    filled = np.zeros(len(cells.lines), bool)
+    for place, column in enumerate(cells.columns):
+        if pa.types.is_string(column.type):
+            column = cells.columns[place] = pc.utf8_trim_whitespace(column)
+            filled |= np.asarray(pc.binary_length(column)) > 0
+        else:
+            filled[:] = True
+    if not filled.all():
+        cells.columns, cells.lines = [column.filter(filled) for column in cells.columns], cells.lines[filled]
+    return cells
+
+
+def _parquet(path: Path) -> Cells:
+    from pyarrow import parquet
+
+    file = parquet.ParquetFile(path)
+    require_size(path, 8 * file.metadata.num_rows * file.metadata.num_columns)
+    table, columns = file.read(), []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_nested(column.type):
+            raise DataError(f"Column {name!r} holds {column.type}. Give each value a column of its own.")
+        numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+        columns.append(column if numeric else column.cast(pa.string()).fill_null(""))
+    return _tidy(Cells(columns, np.arange(table.num_rows) + 1, names=table.column_names))
+
+
+def _workbook(path: Path, sheet: str | None) -> Cells:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    def text(cell: Any) -> str:
+        return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            require_size(path, sum(member.file_size for member in archive.infolist()))
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            names = (
+                book.sheet_names
+                if sheet is None
+                else [one_of("sheet", sheet, book.sheet_names, SettingError)]
+            )
+            sheets = [book.get_sheet_by_name(name) for name in names]
+            chosen = max(sheets, key=lambda one: one.height * one.width)
+            rows = chosen.to_python()
+    except CalamineError as error:
+        raise ValueError(str(error)) from error
+    columns = [pa.chunked_array([list(map(text, column))], pa.string()) for column in zip(*rows, strict=True)]
+    cells = Cells(columns, np.arange(len(rows)) + (chosen.start or (0, 0))[0] + 1)
+    if sum(one.height > 0 for one in sheets) > 1:
+        cells.notes.append(f"Read the largest sheet, {chosen.name!r}. data.sheet chooses another.")
+    return _tidy(cells)
+
+
+def _text(path: Path) -> Cells:
+    import charset_normalizer
+
+    content = bytearray()
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        while chunk := file.read(HEAD_BYTES):
+            content += chunk
+            require_size(path, len(content))
+    decoded = charset_normalizer.from_bytes(
+        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
+    ).best()
+    if decoded is None or "\0" in (text := str(decoded)):
+        raise DataError("It is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
+    notes = ["Read the text as Windows-1252, since it is not UTF-8."] * (decoded.encoding == "cp1252")
+    del content, decoded
+    text = text.removeprefix("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    separator, width = _layout(text[: text.rfind("\n", 0, HEAD_BYTES) if len(text) > HEAD_BYTES else None])
+    encoded = (_prepared(text, separator) + "\n").encode()
+    del text
+    cells = _delimited(encoded, separator, width)
+    cells.notes += notes
+    return cells
+
+
+def _prepared(text: str, separator: str) -> str:
+    """Remove the padding that Arrow would take for empty cells, or that would hide a quote from it."""
+    if separator != " ":
+        return text.replace(f'{separator} "', f'{separator}"')
+    text = text.replace("\t", " ")
+    while "  " in text:
+        text = text.replace("  ", " ")
+    return text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
+
+
+def _split(text: str, separator: str) -> list[list[str]]:
+    try:
+        return [
+            [cell.strip() for cell in row] for row in csv.reader(text.splitlines(True), delimiter=separator)
+        ]
+    except csv.Error as error:
+        raise DataError(f"A cell is too long ({error}). Close its quote, or remove its column.") from error
+
+
+def _layout(head: str) -> tuple[str, int]:
+    """Return the separator that gives rows of one length and the most numbers, and that length."""
+    head = "\n".join([line for line in head.split("\n") if line.strip() and line[0] != "#"][:HEAD_ROWS])
+    best, layout = 0.0, (";", 1)
+    for separator in SEPARATORS:
+        if separator not in head.replace("\t", "\t "):
+            continue
+        rows = _split(_prepared(head, separator), separator)
+        widths = Counter(map(len, rows))
+        width = max(widths, key=lambda width: (widths[width], width))
+        cells = [cell for row in rows[-10:] for cell in row[:100] if cell]
+        score = widths[width] / len(rows) + sum(map(is_number, cells)) / max(2 * len(cells), 1)
+        if width > 1 and score > best:
+            best, layout = score, (separator, width)
+    if layout[1] > MAX_COLUMNS:
+        raise DataError(f"It has {layout[1]:,} columns, and the limit is {MAX_COLUMNS:,}. Use an .npz file.")
+    return layout
+
+
+def _delimited(content: bytes, separator: str, width: int) -> Cells:
+    from pyarrow import csv as arrow
+
+    texts: dict[int, str] = {}
+
+    def set_aside(row: Any) -> str:
+        texts[row.number] = row.text
+        return "skip" if len(texts) <= MAX_UNEVEN_ROWS else "error"
+
+    names = list(map(str, range(width)))
+    columns = arrow.read_csv(
+        pa.BufferReader(content),
+        # Only on one thread does Arrow know a row's number.
+        arrow.ReadOptions(column_names=names, use_threads=False, block_size=2**23),
+        arrow.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    ).columns
+
+    even = np.ones(len(columns[0]) + len(texts), bool)
+    even[[number - 1 for number in texts]] = False
+    heights = np.ones(len(even), np.int64)
+    if len(even) != content.count(b"\n"):
+        heights[even] += sum(np.asarray(pc.count_substring(column, "\n")) for column in columns)
+        heights[~even] += np.array([text.count("\n") for text in texts.values()], np.int64)
+    lines = np.cumsum(heights) - heights + 1
+    if heights[-1] > 1 and content.count(b'"') % 2:
+        raise DataError(f"Line {lines[-1]:,} opens a quote that never closes. Close it, or remove it.")
+    cells = _tidy(Cells(columns, lines[even], "line", separator))
+    _place(cells, {int(lines[number - 1]): _split(text, separator)[0] for number, text in texts.items()})
+    return cells
+
+
+def _place(cells: Cells, rows: dict[int, list[str]]) -> None:
+    """Take in the rows that differ only by trailing separators, note the remarks, and refuse all others."""
+    if not rows or not len(cells.lines):
+        return
+    width, remarks, fitting = len(cells.columns), {}, {}
+    used = max(place + 1 for place, one in enumerate(cells.columns) if pc.max(pc.binary_length(one)).as_py())
+    for line, row in rows.items():
+        if not any(row):
+            continue
+        footer = line > cells.lines[-1] and len(row) < used and not re.match(r"[-+.\d]", row[0])
+        if len(row) >= used and not any(row[width:]):
+            fitting[line] = (row + [""] * width)[:width]
+        elif line < cells.lines[0]:
+            cells.above[line] = row
+        elif row[0].startswith("#") or (footer and (len(row) == 1 or not any(map(is_number, row)))):
+            remarks[line] = row
+        else:
+            raise uneven(line, row, width)
+    cells.notes += left_out("line", remarks, "a comment or a footer")
+    if fitting:
+        lines = np.concatenate([cells.lines, list(fitting)])
+        order = np.argsort(lines)
+        cells.lines = lines[order]
+        cells.columns = [
+            pa.chunked_array([*column.chunks, pa.array(more)]).take(order)
+            for column, more in zip(cells.columns, zip(*fitting.values(), strict=True), strict=True)
+        ]

@@ -1,0 +1,164 @@
+"""What each column of a table is for: the label, numbers, categories, or nothing."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow.compute as pc
+
+from eventsnn.checks import Array, one_of
+from eventsnn.data.tables import values
+from eventsnn.data.tables.options import Name, TableOptions
+from eventsnn.data.tables.table import Field, Table, loosely
+from eventsnn.errors import DataError, SettingError
+
+NUMBERS, CATEGORIES = "numbers", "categories"
+LABEL_NAMES = ("label", "labels", "class", "classlabel", "target", "outcome", "diagnosis", "species", "y")
+MAX_CLASSES = 1000
+FEW = 20
+ENOUGH_ROWS = 10
+
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[\W_])(id|uuid)|^(index|idx|row|no\.?|nr\.?|#|unnamed: 0))$|[a-z]I[Dd]$|^__index"
+)
+
+
+def find(table: Table, what: str, name: Name) -> str:
+    """Return the column that a user's name or place stands for."""
+    names = list(table.fields)
+    alike = [one for one in names if loosely(one) == loosely(str(name))]
+    if isinstance(name, int) and 0 < abs(name) <= len(names):
+        return names[name - (name > 0)]
+    if len(alike) == 1:
+        return alike[0]
+    if isinstance(name, int):
+        raise SettingError(
+            f"{what} is {name}. A column's place is from 1 to {len(names):,}, or -1 for the last."
+        )
+    return one_of(what, name, names, SettingError)
+
+
+def choose_label(table: Table, options: TableOptions) -> str:
+    """The column asked for, else one with a name such as ``class``, else the last."""
+    ignored = {find(table, "A column in ignore", name) for name in options.ignore}
+    fields = [
+        one for one in table.fields.values() if one.name not in ignored and not one.name.startswith("__index")
+    ]
+    if len(fields) < 2:
+        raise DataError(
+            "It has fewer than two columns. Give features and a label, separated by commas, semicolons, "
+            "tabs, bars or spaces."
+        )
+    if options.label is not None:
+        label = table.fields[find(table, "The label", options.label)]
+    else:
+        named = [one for name in LABEL_NAMES for one in fields if loosely(one.name) == name]
+        # Next to an x, a y is a coordinate.
+        named = [one for one in named if loosely(one.name) != "y" or "x" not in map(loosely, table.fields)]
+        label = fields[-1] if fields[-1] in named or not named else named[0]
+    if fault := _unfit(label):
+        others = [repr(one.name) for one in fields[:1000] if one is not label and not _unfit(one)]
+        hint = f", such as {' or '.join(others[:3])}" if others else ""
+        raise DataError(
+            f"The label column, {label.name!r}, {fault}. Name a column of classes with --set data.label=NAME{hint}"
+            ", or group this one's values into classes."
+        )
+    return label.name
+
+
+def _unfit(field: Field) -> str | None:
+    rows, distinct = len(field.lines), pc.count_distinct(field.cells).as_py()
+    numbers, text = field.parsed
+    real = np.isfinite(numbers) & (numbers != np.round(numbers))
+    if real.any() and not text.any() and distinct > min(FEW, rows / 5):
+        return f"holds real numbers, not classes ({field.first(real)})"
+    if distinct > MAX_CLASSES or distinct > max(rows / 2, ENOUGH_ROWS):
+        return f"has {distinct:,} different values in {rows:,} rows, too many for classes"
+    names = {values.folded(name): name for name in field.categories[1] if name}
+    if len(names) < 2:
+        return f"has a single class, {min(names.values())!r}" if names else "is empty"
+    return None
+
+
+def label_names(field: Field) -> tuple[Array, list[str]]:
+    """As `Field.categories`. Among numbers, ``NA`` is no class."""
+    codes, names = field.categories
+    if field.parsed[1].any():
+        return codes, names
+    return codes, ["" if name in values.NO_NUMBER else name.replace(field.mark, ".") for name in names]
+
+
+def class_names(labels: Sequence[Field], notes: list[str]) -> list[str]:
+    """Return the classes in order, each under its most common spelling."""
+    counts: Counter[str] = Counter()
+    for codes, names in map(label_names, labels):
+        for name, count in zip(names, np.bincount(codes, minlength=len(names)).tolist(), strict=True):
+            counts[name] += count
+    classes: dict[str, str] = {}
+    for name in sorted(counts.keys() - {""}, key=lambda name: (-counts[name], name)):
+        if (usual := classes.setdefault(values.folded(name), name)) != name:
+            notes.append(f"Took the label {name!r} for {usual!r}.")
+    if all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", name) for name in classes):
+        return sorted(classes, key=float)
+    return [classes[key] for key in sorted(classes)]
+
+
+def assign_roles(table: Table, label: str, options: TableOptions) -> dict[str, str]:
+    """Return `NUMBERS`, `CATEGORIES` or the reason to leave it out, for each column but the label."""
+    ignored, kept, categorical = (
+        {find(table, f"A column in {key}", name) for name in getattr(options, key)}
+        for key in ("ignore", "keep", "categorical")
+    )
+    roles = dict.fromkeys(categorical, CATEGORIES) | dict.fromkeys(ignored, "ignored")
+    return {
+        name: roles.get(name) or _role(field, name in kept, first=place == 0)
+        for place, (name, field) in enumerate(table.fields.items())
+        if name != label
+    }
+
+
+def _role(field: Field, kept: bool, first: bool) -> str:
+    numbers, text = field.parsed
+    known, words = ~np.isnan(numbers), int(text.sum())
+    if not words:
+        identifies = not kept and known.any() and _identifies(field.name, numbers[known], first)
+        return "an identifier" if identifies else NUMBERS
+    sample = [cell for cell in field.sample(200) if cell not in values.NO_NUMBER]
+    if not kept and 2 * sum(bool(values.is_date(cell)) for cell in sample) > len(sample):
+        return "dates or times"
+    distinct = pc.count_distinct(field.cells).as_py()
+    if not kept and _IDENTIFIER.search(field.name) and 2 * distinct > len(text):
+        return "an identifier"
+    if known.sum() > words or 2 * sum(map(values.is_number, sample)) > len(sample):
+        marks = pc.count_distinct(field.cells.filter(text)).as_py() <= 3 and distinct > FEW
+        if (
+            marks
+            or words == 1
+            or 10 * words <= known.sum()
+            or values.is_number(field.cells[int(text.argmax())].as_py())
+        ):
+            raise not_a_number(field, " Or list the column in data.categorical or data.ignore.")
+    if not kept and distinct > max((words + known.sum()) / 2, ENOUGH_ROWS):
+        return f"an identifier or free text: {field.first(text)}"
+    return CATEGORIES
+
+
+def not_a_number(field: Field, remedy: str = "") -> DataError:
+    return DataError(
+        f"Column {field.name!r} holds numbers with a decimal {'comma' if field.mark == ',' else 'point'}, but "
+        f"{field.first(field.parsed[1])}. Correct that cell, or empty it.{remedy}"
+    )
+
+
+def _identifies(name: str, numbers: Array, first: bool) -> bool:
+    """Whether numbers name or count the rows. In a table sorted by class they would give the class away."""
+    if len(numbers) < ENOUGH_ROWS or (numbers != np.round(numbers)).any():
+        return False
+    distinct = len(np.unique(numbers))
+    if _IDENTIFIER.search(name):
+        return 2 * distinct > len(numbers)
+    if distinct < 0.98 * len(numbers):
+        return False
+    # A count with a few rows removed, in any order; or a first column that only rises.
+    return bool(np.ptp(numbers) < 1.25 * distinct or (first and (np.diff(numbers) >= 0).all()))

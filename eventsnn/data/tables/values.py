@@ -1,0 +1,92 @@
+"""What a cell's text stands for: a number, a date, a category or nothing."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eventsnn.checks import Array
+
+_NOTHING = ("", "?", "-", "--", ".", "–", "—", "NA", "N/A", "#N/A", "<NA>", "NaN", "Null", "None", "Missing")  # noqa: RUF001
+NO_NUMBER = frozenset(case(text) for text in _NOTHING for case in (str, str.lower, str.upper))
+# "None" and "NA" can be the names of categories.
+NO_CATEGORY = ("", "?", "#N/A", "NaN", "nan", "NULL", "null")
+
+_MINUS, _UNITS, _GAPS = "\u2212", "$€£¥₹%", " \u00a0\u202f'\u2019"
+
+
+def _spelling(mark: str, groups: str) -> str:
+    whole = rf"([0-9]+|[1-9][0-9]{{0,2}}([{groups}{_GAPS}][0-9]{{3}})+)"
+    sign, unit = f"[-+{_MINUS}]?", f"([{_GAPS}]?[{_UNITS}][{_GAPS}]?)?"
+    return rf"^({sign}{unit}|{unit}{sign})({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?{unit}$"
+
+
+# By decimal mark. Python and Arrow read these patterns alike.
+SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+_POINT, _COMMA = (re.compile(pattern).match for pattern in SPELLINGS.values())
+
+_TIME = r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d:?\d*)?"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = (
+    rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|(19|20)\d\d-[01]\d|(\d\d?[-. ]+)?{_MONTH}[- ]+(\d\d?,? )?\d{{2,4}}"
+)
+is_date = re.compile(rf"({_DAY})([ t,]+{_TIME})?|{_TIME}", re.IGNORECASE).fullmatch
+
+
+def is_number(text: str) -> bool:
+    return bool(_POINT(text) or _COMMA(text))
+
+
+def decimal_mark(texts: Iterable[str]) -> tuple[str | None, str | None]:
+    """Return the mark that most of the telling numbers have, and one such as ``1,234`` that does not tell."""
+    points, commas, unclear = 0, 0, None
+    for text in texts:
+        if "," in text or "." in text:
+            point, comma = bool(_POINT(text)), bool(_COMMA(text))
+            points, commas = points + (point > comma), commas + (comma > point)
+            unclear = text if point and comma and "," in text else unclear
+    return None if not points + commas else "," if commas > points else ".", unclear
+
+
+def parse_numbers(cells: Any, mark: str) -> tuple[Array, Array]:
+    """Return a column's numbers, NaN where there is none, and a mask of the cells that hold other text."""
+    clean = np.zeros(len(cells), bool)
+    if not pa.types.is_string(cells.type):
+        return np.asarray(cells.cast(pa.float64(), safe=False)), clean
+    cells = pc.if_else(pc.is_in(cells, pa.array(NO_NUMBER)), None, cells)
+    if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
+        plain = cells if mark == "." else pc.replace_substring(cells, ",", ".")
+        with suppress(pa.ArrowInvalid):
+            # A cast that fails is slow, so the first cells go ahead.
+            plain[:100].cast(pa.float64())
+            return np.asarray(plain.cast(pa.float64())), clean
+    spelt = pc.match_substring_regex(cells, SPELLINGS[mark]).fill_null(True)
+    plain = pc.replace_substring(pc.if_else(spelt, cells, None), _MINUS, "-")
+    plain = pc.replace_substring(pc.replace_substring_regex(plain, f"[^-+0-9eE{mark}]", ""), ",", ".")
+    per = np.where(np.asarray(pc.match_substring(cells, "%").fill_null(False)), 100, 1)
+    return np.asarray(plain.cast(pa.float64())) / per, ~np.asarray(spelt)
+
+
+def tidied(text: str) -> str:
+    """A name without the differences that nobody sees."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "").split())
+
+
+def category(text: str) -> str:
+    """A category's name, or "" for none. A whole number is the same category however it was saved."""
+    if text in NO_CATEGORY:
+        return ""
+    whole = re.fullmatch(r"(-?[0-9]+)[.,]0{1,2}|(-?[0-9]+)\.0{4,}", text)
+    if re.fullmatch(r"-?[0-9]\.[0-9]+[eE]\+[0-9][0-9]", text) and float(text).is_integer():
+        return str(int(float(text)))
+    return (whole[1] or whole[2]) if whole else tidied(text)
+
+
+def folded(name: str) -> str:
+    """What two spellings of one category share. In a short code, such as ``a`` or ``Aa``, case is meaning."""
+    return name.casefold() if len(name) > 2 or name.casefold() in ("no", "ok") else name

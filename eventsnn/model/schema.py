@@ -1,0 +1,112 @@
+"""How a raw file becomes a network's samples. These describe it; `eventsnn.data` does it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eventsnn.checks import real_number, whole_number
+from eventsnn.errors import ModelError
+from eventsnn.model.part import Part
+
+
+def _names(what: str, names: Any) -> tuple[str, ...]:
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise ModelError(f"{what} is {names!r}. Give a list of names.")
+    if len(set(names)) != len(names):
+        raise ModelError(f"{what} holds a name twice. Give each its own.")
+    return tuple(names)
+
+
+class Schema(Part):
+    """The base of `Columns` and `Pixels`."""
+
+    @property
+    def features(self) -> int:
+        """The number of values in a sample."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Column(Part):
+    """A column of numbers gives one feature, and one of text a feature for each category, 1 or 0.
+
+    Parameters
+    ----------
+    fill
+        The number that stands for an empty cell.
+    marks_empty
+        Whether one more feature follows, which is 1 where the cell was empty.
+    """
+
+    name: str
+    categories: Sequence[str] = ()
+    fill: float = 0.0
+    marks_empty: bool = False
+
+    def __post_init__(self) -> None:
+        self._set(
+            categories=_names(f"Column {self.name!r}: categories", self.categories),
+            fill=real_number(f"Column {self.name!r}: fill", self.fill),
+            marks_empty=bool(self.marks_empty),
+        )
+
+    @property
+    def features(self) -> int:
+        return max(len(self.categories), 1) + self.marks_empty
+
+
+@dataclass(frozen=True)
+class Columns(Schema):
+    """The columns of a table that are `used`, in the order of their features.
+
+    Parameters
+    ----------
+    names
+        Every column of the table that was trained on, for a file without a header.
+    named
+        Whether that table had a header. Otherwise its columns are ``"column 1"``, ``"column 2"`` and so on.
+    """
+
+    used: Sequence[Column]
+    label: str
+    names: Sequence[str]
+    named: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.used, list | tuple) or not all(isinstance(one, Column) for one in self.used):
+            raise ModelError("Columns used must be a list of Column.")
+        self._set(used=tuple(self.used), names=_names("Columns names", self.names))
+        wanted = _names("Columns used and label", [self.label, *(column.name for column in self.used)])
+        if unknown := set(wanted) - set(self.names):
+            raise ModelError(f"Columns names lacks {min(unknown)!r}. List every column of the table.")
+
+    @classmethod
+    def numbered(cls, count: int) -> "Columns":
+        """Describe a table of `count` numbers and then a label, matched by their order."""
+        names = [f"column {place + 1}" for place in range(count + 1)]
+        return cls([Column(name) for name in names[:-1]], names[-1], names, named=False)
+
+    @property
+    def features(self) -> int:
+        return sum(column.features for column in self.used)
+
+
+@dataclass(frozen=True)
+class Pixels(Schema):
+    """A sample is an image, flattened channel last."""
+
+    height: int
+    width: int
+    channels: int = 1
+
+    def __post_init__(self) -> None:
+        self._set(**{name: whole_number(f"Pixels {name}", size, 1) for name, size in vars(self).items()})
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    @property
+    def features(self) -> int:
+        return math.prod(self.shape)
