@@ -26,4 +26,12 @@ class UnsupportedError(Error):
 
 
 class TrainingError(Error):
-    """Training cannot go on."""
+    """Training cannot go on. `fit` holds the history so far and the last good network."""
+
+    def __init__(self, message: str, fit: object = None) -> None:
+        super().__init__(message)
+        self.fit = fit
+
+
+class TrainingWarning(UserWarning):
+    """A layer went silent or saturated. Training goes on, since it may recover."""

@@ -22,6 +22,10 @@ Stored = TypeVar("Stored", bound=Part)
 
 
 def write(part: Part, path: PathLike) -> Path:
+    return write_atomically(path, to_bytes(part))
+
+
+def to_bytes(part: Part) -> bytes:
     arrays: dict[str, Array] = {}
 
     def describe(value: Any) -> Any:
@@ -42,7 +46,7 @@ def write(part: Part, path: PathLike) -> Path:
 
     # One metadata entry, because safetensors writes several in no fixed order.
     header = json.dumps({"version": VERSION, "content": describe(part)})
-    return write_atomically(path, safetensors.numpy.save(arrays, {"eventsnn": header}))
+    return safetensors.numpy.save(arrays, {"eventsnn": header})
 
 
 def read(path: PathLike, kind: type[Stored]) -> Stored:

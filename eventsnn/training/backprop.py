@@ -45,7 +45,7 @@ class Batch:
 class Outcome:
     loss: float
     scores: Array
-    events: dict[str, int]
+    events: Array
 
 
 class Backprop:
@@ -65,7 +65,8 @@ class Backprop:
     ) -> None:
         self.parameters, self.objective, self.settings = parameters, objective, settings
         self.network, self.dtype = parameters.network, parameters.values.dtype
-        plan = self.plan = Plan(self.network, self.dtype)
+        delayed = any(one.field == "delay" for one in parameters.all)
+        plan = self.plan = Plan(parameters.to_network() if delayed else self.network, self.dtype)
         self.layouts = [backward_of(synapses, self.dtype) for synapses in plan.synapses]
         self.learned = {
             name: Learned(parameters, name, set(cell.coefficients)) for name, cell in plan.cells.items()
@@ -75,8 +76,7 @@ class Backprop:
                 self._holder(name, key)[key] = aligned(plan.width(name), self.dtype)
 
         batch, steps = len(example.numbers), example.source.steps
-        self.shards = self._lay_out_shards(batch * steps * plan.work)
-        self.shards = Shards(self.shards.sums[:batch], self.shards.weights, self.shards.coefficients)
+        self.shards = self._lay_out_shards(batch, batch * steps * plan.work)
         self.total = aligned(self.shards.sums.shape[1], self.dtype)
         self.crew = Crew(thread_count(threads, len(self.shards.sums), 6 * batch * steps * plan.work))
         rows = sum(
@@ -89,7 +89,7 @@ class Backprop:
         outputs = self.network.populations[self.network.output].size
         self.scores, self.targets = np.zeros((batch, outputs)), np.zeros((batch, outputs))
         self.losses, self.weights, self.keys = np.zeros(batch), np.ones(batch), np.zeros(batch, np.uint32)
-        self.output = np.zeros((batch * (objective.function is not None), steps, outputs), self.dtype)
+        self.output = np.zeros((batch * objective.function, steps, outputs), self.dtype)
         self.descending = np.ones(1, np.int64)
         self.counters: dict[str, list[Array]] = {name: [] for name in plan.cells}
         self.programs = [self._program(example) for _ in range(self.crew.size)]
@@ -102,12 +102,14 @@ class Backprop:
             scale=self.dtype.type(1),
             lanes=Fixed(lanes_of(self.dtype)),
         )
+        for layout, projection in zip(self.layouts, plan.projections, strict=True):
+            layout.load(projection.values)
         self.load()
 
     def _holder(self, name: str, key: str) -> dict[str, Any]:
         return (self.plan.biases if key.startswith("x") else self.plan.coefficients)[name]
 
-    def _lay_out_shards(self, work: float) -> Shards:
+    def _lay_out_shards(self, batch: int, work: float) -> Shards:
         size, lanes = 0, lanes_of(self.dtype)
 
         def claim(elements: int) -> int:
@@ -115,18 +117,17 @@ class Backprop:
             size, start = size + -(-elements // lanes) * lanes, size
             return start
 
-        weights = {
-            n: claim(layout.size)
-            for n, layout in enumerate(self.layouts)
-            if "weights" in self.parameters.of(n)
-        }
+        weights, delays = (
+            {n: claim(layout.size) for n, layout in enumerate(self.layouts) if field in self.parameters.of(n)}
+            for field in ("weights", "delay")
+        )
         coefficients = {
             name: {key: claim(self.plan.width(name)) for key in learned.wanted}
             for name, learned in self.learned.items()
         }
         # As many as keeps the cost of summing them, and of starting each, small beside the work itself.
-        count = 2 ** int(np.log2(np.clip(work / (8 * size + 400_000), 2, _MAX_SHARDS)))
-        return Shards(aligned(count * size, self.dtype).reshape(count, size), weights, coefficients)
+        count = min(2 ** int(np.log2(np.clip(work / (8 * size + 400_000), 2, _MAX_SHARDS))), batch)
+        return Shards(aligned(count * size, self.dtype).reshape(count, size), weights, delays, coefficients)
 
     def _program(self, example: Batch) -> Program:
         plan, network, settings, real = self.plan, self.network, self.settings, self.dtype.type
@@ -187,8 +188,13 @@ class Backprop:
             for name, span in spans.items()
         }
         backward = BackwardPass(program, self.layouts, self.shards, pulls, surrogate)
-        by_sent, rest = backward.by_sent[network.output], penalties + backward.calls()
-        if self.objective.function is None:
+        by_sent = backward.by_sent[network.output]
+        rest = (
+            penalties + backward.calls()
+            if settings.rule == "bptt"
+            else backward.perceptron_calls(network.output)
+        )
+        if not self.objective.function:
             loss = Call(
                 losses.score_loss,
                 **{key: value for key, value in readout.arguments.items() if key != "queue"},
@@ -216,16 +222,15 @@ class Backprop:
 
     def load(self) -> None:
         """Bring the kernels' weights and coefficients up to date with the parameters."""
-        for number, layout in enumerate(self.layouts):
-            learned = self.parameters.of(number).get("weights")
-            if learned or not hasattr(self, "_loaded"):
-                layout.load(
-                    self.parameters.natural(learned) if learned else self.plan.projections[number].values
-                )
-        self._loaded = True
+        for number in self.shards.weights:
+            self.layouts[number].load(self._weights(number))
         for name, cell in self.learned.items():
             for key, values in cell.current().items() if cell.wanted else ():
                 self._holder(name, key)[key][: self.plan.cells[name].size] = values
+
+    def _weights(self, number: int) -> Array:
+        learned = self.parameters.of(number).get("weights")
+        return self.parameters.natural(learned) if learned else self.plan.projections[number].values
 
     def _run(self, batch: Batch) -> None:
         count, steps, shards = len(batch.numbers), max(batch.source.steps, 1), len(self.shards.sums)
@@ -244,33 +249,44 @@ class Backprop:
 
     def gradient(self, batch: Batch) -> Outcome:
         """Find the gradient of the batch's mean loss."""
-        count, extra = len(batch.numbers), 0.0
+        count, extra, y = len(batch.numbers), 0.0, self.objective.y[batch.numbers]
         self.keys[:count], self.losses[:] = batch.keys, 0
-        if self.objective.function is None:
-            self.targets[:count], self.weights[:count] = self.objective.targets(batch.numbers)
+        if not self.objective.function:
+            self.targets[:count], self.weights[:count] = self.objective.targets(y)
         else:
             # A loss in Python needs the whole batch's output first, so the forward pass runs twice.
             self.output[:], self.descending[0] = 0, 0
             self._run(batch)
-            extra, by_output = self.objective.evaluate(
-                self.output[:count], batch.numbers, batch.source.lengths
-            )
+            extra, by_output = self.objective.evaluate(self.output[:count].copy(), y, batch.source.lengths)
             self.output[:count], self.descending[0] = by_output * count, 1
         self._run(batch)
 
-        self._reduce.rebind(scale=self.dtype.type(1 / count))
+        scale = 1 / count
+        if (
+            self.settings.rule == "perceptron"
+        ):  # from the squared error's gradient to outer(input rate, error)
+            scale *= self.scores.shape[1] / 2 / max(batch.source.steps, 1)
+        if self._reduce.arguments["scale"] != self.dtype.type(scale):
+            self._reduce.rebind(scale=self.dtype.type(scale))
         self.crew.share(self._reduce, self.total.size, lanes_of(self.dtype))
+        with np.errstate(all="ignore"):  # The loop looks for what is not finite, and names it.
+            self._distribute()
+        events = np.array(
+            [sum(int(counter[0]) for counter in counters) for counters in self.counters.values()]
+        )
+        return Outcome(extra + float(self.losses[:count].sum()) / count, self.scores[:count], events)
+
+    def _distribute(self) -> None:
         parameters = self.parameters
-        for number, offset in self.shards.weights.items():
-            layout, one = self.layouts[number], parameters.of(number)["weights"]
-            raw = self.total[offset : offset + layout.size]
-            parameters.view(one, parameters.gradient)[...] = layout.gradient(raw, one.initial)
+        for field, offsets in (("weights", self.shards.weights), ("delay", self.shards.delays)):
+            for number, offset in offsets.items():
+                layout, one = self.layouts[number], parameters.of(number)[field]
+                found = layout.gradient(self.total[offset : offset + layout.size], one.initial)
+                parameters.view(one, parameters.gradient)[...] = (
+                    found * self._weights(number) if field == "delay" else found
+                )
         for name, offsets in self.shards.coefficients.items():
             size = self.plan.cells[name].size
             self.learned[name].chain(
                 {key: self.total[offset : offset + size] for key, offset in offsets.items()}
             )
-        events = {
-            name: sum(int(counter[0]) for counter in counters) for name, counters in self.counters.items()
-        }
-        return Outcome(extra + float(self.losses[:count].mean()), self.scores[:count], events)

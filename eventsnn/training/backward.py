@@ -21,6 +21,7 @@ class Shards:
 
     sums: Array
     weights: Mapping[int, int]
+    delays: Mapping[int, int]
     coefficients: Mapping[str, Mapping[str, int]]
 
 
@@ -68,16 +69,25 @@ class BackwardPass:
             for values in state.values()
         ]
         block = Table(call for stage in reversed(plan.stages) for call in self._stage(stage))
-        weights = [
-            self.layouts[number].accumulate(
-                program.queues[plan.projections[number].source],
-                self._by_input(number),
-                **self.destination,
-                offset=offset,
-            )
-            for number, offset in self.shards.weights.items()
+        calls = [*clears, Call(control.repeat_backward, body=block, stride=plan.block)]
+        calls += [self._accumulate(n, self._by_input(n), offset) for n, offset in self.shards.weights.items()]
+        for number, offset in self.shards.delays.items():
+            # A delay's gradient is its weight times what the weight's gradient would gain from a later arrival.
+            by_input = self._by_input(number)
+            slopes = Rows.of(program.tape, by_input.stride, plan.dtype)
+            calls.append(Call(neurons.slope_in_time, by_input=by_input, slopes=slopes, lanes=program.lanes))
+            calls.append(self._accumulate(number, slopes, offset))
+        return calls
+
+    def perceptron_calls(self, output: str) -> list[Call]:
+        """No gradient is taken: the output's error stands in for that by its input."""
+        return [
+            self._accumulate(n, self.by_sent[output], offset) for n, offset in self.shards.weights.items()
         ]
-        return [*clears, Call(control.repeat_backward, body=block, stride=plan.block), *weights]
+
+    def _accumulate(self, number: int, by_input: Rows, offset: int) -> Call:
+        queue = self.program.queues[self.plan.projections[number].source]
+        return self.layouts[number].accumulate(queue, by_input, **self.destination, offset=offset)
 
     def _by_input(self, number: int) -> Rows:
         projection = self.plan.projections[number]

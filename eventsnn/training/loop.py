@@ -1,128 +1,253 @@
-"""The training loop."""
+"""The training loop: when to learn, look, record, save and stop."""
 
 import math
 import time
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from eventsnn.analysis.evaluation import evaluate
+from eventsnn.checks import Array
 from eventsnn.data import Dataset, Splits
 from eventsnn.engine.encoding import Samples
-from eventsnn.engine.inference import decide
 from eventsnn.engine.plan import resolve_dtype
 from eventsnn.engine.randomness import branch, mix
-from eventsnn.errors import DataError, TrainingError, UnsupportedError
-from eventsnn.model import Network
+from eventsnn.errors import DataError, SettingError, TrainingError, TrainingWarning, UnsupportedError
+from eventsnn.files import PathLike
+from eventsnn.model import Network, file
 from eventsnn.progress import progress_bar
-from eventsnn.training.backprop import Backprop, Batch
+from eventsnn.training import diagnosis
+from eventsnn.training.checkpoint import Checkpoint, fingerprint, resume
+from eventsnn.training.history import Fit, Record, Tally
+from eventsnn.training.learner import CpuLearner, Learner, Task
 from eventsnn.training.objective import Objective
-from eventsnn.training.optimizer import Optimizer
 from eventsnn.training.parameters import Parameters
 from eventsnn.training.settings import Settings
 
-
-@dataclass(frozen=True)
-class Record:
-    """Means over the batches since the record before. `rates` are spikes a neuron a step."""
-
-    epoch: int
-    batch: int
-    loss: float
-    accuracy: float | None
-    validation_accuracy: float | None
-    rates: dict[str, float]
-    gradient_norms: dict[str, float]
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    network: Network
-    history: list[Record]
-    seconds: float
+Callback = Callable[[Record, Network], bool | None]
 
 
 def train(
     network: Network,
     data: Dataset | Splits,
     *,
+    callbacks: Callback | Sequence[Callback] = (),
+    checkpoint: PathLike | None = None,
     dtype: Any = "float32",
     threads: int | None = None,
     progress: bool | None = None,
     **keywords: Any,
 ) -> Fit:
-    """Train a network on raw samples, and return a new one. The other keywords are the fields of `Settings`."""
+    """Train a network on raw samples, and return a new one. The other keywords are the fields of `Settings`.
+
+    Parameters
+    ----------
+    data
+        One data set, or splits, of which the test part is never touched.
+    callbacks
+        Each is called as ``callback(record, network)`` at every record, and stops training by returning True.
+    checkpoint
+        A file that is written at every record. If it is there, training goes on from it, to the same bits.
+    """
     began, settings = time.perf_counter(), Settings.of(keywords)
     if getattr(network, "arithmetic", None) is not None:
         raise UnsupportedError("The network is already quantised. Train the float one, then quantise that.")
     dtype = resolve_dtype(network, dtype)
+    callbacks = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
+    if not all(map(callable, callbacks)):
+        raise SettingError("callbacks must be functions of (record, network).")
     splits = data if isinstance(data, Splits) else Splits(data)
-    if (
-        network.classes is None
-        and len(splits.train.classes or ()) == network.populations[network.output].size
+    if settings.patience and not splits.validation:
+        raise SettingError("patience needs validation data. Give es.Splits(train, validation).")
+    task = _task(network, splits, settings, dtype)
+    if checkpoint is None:
+        point = Checkpoint()
+    else:
+        point = resume(checkpoint, fingerprint(network, splits, settings, dtype), task.parameters.values.size)
+
+    with (
+        closing(CpuLearner(task, threads)) as learner,
+        progress_bar("Training", task.total, progress) as advance,
     ):
-        network = network.replace(classes=splits.train.classes)
+        course = _Course(task, learner, point, splits.validation, threads)
+        advance(point.done)
+        while course.point.done < task.total and not course.point.stopped:
+            tally = course.learn()
+            if not tally.finite:
+                message = f"By batch {course.point.done + tally.batches}: " + diagnosis.divergence(
+                    task.parameters, tally
+                )
+                course.point = course.point.replace(stopped="diverged")
+                raise TrainingError(
+                    f"{message} The error's .fit holds the last good weights.", course.fit(began)
+                )
+            if record := course.record():
+                reached = course.network() if callbacks else network
+                if any([callback(record, reached) is True for callback in callbacks]):  # noqa: C419 (call all)
+                    course.point = course.point.replace(stopped="callback")
+                if checkpoint is not None:
+                    file.write(course.point.replace(state=learner.state()), checkpoint)
+            epoch = math.ceil(course.point.done / course.an_epoch)
+            advance(tally.batches, f"epoch {epoch}, loss {tally.loss / tally.samples:.4f}")
+        return course.fit(began)
+
+
+def _task(network: Network, splits: Splits, settings: Settings, dtype: np.dtype[Any]) -> Task:
+    classes = splits.train.classes
+    if network.classes is None and len(classes or ()) == network.populations[network.output].size:
+        network = network.replace(classes=classes)
+    if network.output in network.inputs:
+        raise SettingError(f"The output {network.output!r} is an Input, so there is nothing to train.")
     samples = Samples(network, splits.train.x, dtype)
     if not samples.count:
         raise DataError("The training set has no samples.")
-    epochs, size = settings.course(samples.count)
-    batches = math.ceil(samples.count / size)
-    first_batch = np.arange(min(size, samples.count))
-    example = Batch(samples.feeds(samples.raw(first_batch)), first_batch, first_batch)
-    parameters = Parameters(network, settings, dtype)
-    objective = Objective(network, splits.train, settings, example.source.steps)
-    backprop, optimizer = (
-        Backprop(parameters, objective, settings, example, threads),
-        Optimizer(parameters, settings),
-    )
-    history: list[Record] = []
-    done, total = 0, epochs * batches
-    with backprop.crew, progress_bar("Training", total, progress) as advance:
-        for epoch in range(epochs):
-            order = np.random.default_rng([settings.seed, epoch]).permutation(samples.count)
-            keys = branch(
-                branch(mix(np.array([settings.seed], np.uint32)), np.array([epoch], np.uint32)),
-                order.astype(np.uint32),
-            )
-            loss = correct = steps = 0.0
-            events, norms = dict.fromkeys(backprop.counters, 0), {one.label: 0.0 for one in parameters.all}
-            for first in range(0, samples.count, size):
-                chosen, own = order[first : first + size], keys[first : first + size]
-                batch = Batch(samples.feeds(samples.raw(chosen), own), own, chosen)
-                outcome = backprop.gradient(batch)
-                found = optimizer.norms()
-                norm = math.hypot(*found.values())
-                if not math.isfinite(outcome.loss + norm):
-                    raise TrainingError(
-                        "The loss or its gradient is no longer finite. Lower the learning rate."
+    objective = Objective(network, splits.train, settings)
+    if splits.validation:
+        objective.held_out(network, splits.validation.take(slice(1)), 1)  # A misfit should show now.
+    total, size = settings.course(samples.count)
+    return Task(settings, samples, objective, Parameters(network, settings, dtype), size, total)
+
+
+class _Course:
+    """Moves a `Checkpoint` forward."""
+
+    def __init__(
+        self, task: Task, learner: Learner, point: Checkpoint, validation: Dataset | None, threads: int | None
+    ) -> None:
+        self.task, self.learner, self.validation, self.threads = task, learner, validation, threads
+        self.settings, self.parameters = task.settings, task.parameters
+        self.an_epoch = math.ceil(task.samples.count / task.size)
+        self.validate_every = self.settings.validate_every or self.an_epoch
+        self.record_every = self.settings.record_every or self.validate_every
+        self.point, self._shuffled = point, lru_cache(1)(self._shuffle)
+        if point.state:
+            learner.restore(point.state)
+        elif self.settings.snapshot_every:
+            self._keep("0")
+
+    def _values(self) -> Array:
+        return self.learner.state(["values"])["values"]
+
+    def _keep(self, name: str, values: Array | None = None) -> None:
+        self.point = self.point.replace(
+            kept={**self.point.kept, name: self._values() if values is None else values}
+        )
+
+    def network(self) -> Network:
+        return self.parameters.to_network(self._values())
+
+    def _shuffle(self, epoch: int) -> tuple[Array, Array]:
+        """The order of an epoch's samples, and the random key of each."""
+        order = np.random.default_rng([self.settings.seed, epoch]).permutation(self.task.samples.count)
+        seed, number = np.array([[self.settings.seed], [epoch]], np.uint32)
+        return order, branch(branch(mix(seed), number), order.astype(np.uint32))
+
+    def learn(self) -> Tally:
+        """Learn until the next thing is due, and see how the layers fare."""
+        task, settings, point = self.task, self.settings, self.point
+        epoch, first = divmod(point.done, self.an_epoch)
+        periods = self.an_epoch, task.total, self.record_every, self.validate_every, settings.snapshot_every
+        stride = max(self.learner.stride, math.ceil(diagnosis.SAMPLES / task.size))
+        batches = min(stride, *(period - point.done % period for period in periods if period))
+        chosen, before = slice(first * task.size, (first + batches) * task.size), self._values()
+        tally = self.learner.learn(point.done, *(array[chosen] for array in self._shuffled(epoch)))
+        if not tally.finite:
+            self._keep("healthy", point.kept.get("healthy", before))
+            return tally
+
+        done, changes = point.done + batches, dict[str, Any]()
+        if tally.samples >= min(diagnosis.SAMPLES, task.samples.count):
+            ailments = diagnosis.ailments(self.parameters.network, tally)
+            fresh = [
+                text
+                for name, text in ailments.items()
+                if not any(f": {name!r} is" in p for p in point.problems)
+            ]
+            changes = {
+                "ailing": tuple(ailments),
+                "problems": (*point.problems, *(self._warn(done, text) for text in fresh)),
+            }
+            changes["kept"] = point.kept if ailments else {**point.kept, "healthy": before}
+        self.point = point.replace(done=done, tally=point.tally + tally, **changes)
+        if settings.epoch_shrink and done % self.an_epoch == 0:
+            values = self._values()
+            for one in self.parameters.all:
+                values[one.span] *= 1 - settings.epoch_shrink * (one.field == "weights")
+            self.learner.restore({"values": values})
+        if settings.snapshot_every and done % settings.snapshot_every == 0:
+            self._keep(str(done))
+        return tally
+
+    def _warn(self, done: int, text: str) -> str:
+        message = f"At batch {done}: {text}"
+        warnings.warn(message, TrainingWarning, stacklevel=5)
+        return message
+
+    def record(self) -> Record | None:
+        """Make a record if one is due, and decide whether to stop."""
+        point, settings, network = self.point, self.settings, self.parameters.network
+        validates = point.done % self.validate_every == 0 or point.done == self.task.total
+        if not validates and point.done % self.record_every:
+            return None
+        tally, held_out = point.tally, (None, None)
+        accuracy = tally.correct / tally.samples if self.task.objective.labelled else None
+        stopped = ""
+        if settings.stop_loss is not None and tally.loss / tally.samples <= settings.stop_loss:
+            stopped = "stop_loss"
+        if (
+            settings.stop_error is not None
+            and accuracy is not None
+            and 1 - accuracy <= settings.stop_error + 1e-12
+        ):
+            stopped = "stop_error"
+        if self.validation and (validates or stopped):
+            held_out = self.task.objective.held_out(self.network(), self.validation, self.threads)  # type: ignore[assignment]
+        record = Record(
+            point.done // self.an_epoch if point.done % self.an_epoch == 0 else point.done / self.an_epoch,
+            point.done,
+            tally.loss / tally.samples,
+            accuracy,
+            *held_out,
+            {
+                name: float(events / max(tally.steps, 1) / network.populations[name].size)
+                for name, events in zip(diagnosis.layers(network), tally.events, strict=True)
+                if network.populations[name].spiking
+            },
+            {
+                one.label: float(norm / tally.batches)
+                for one, norm in zip(self.parameters.all, tally.norms, strict=True)
+            },
+        )
+        history = (*point.history, record)
+        if settings.patience and record.validation_loss is not None:
+            marks = [
+                (-(r.validation_accuracy or 0), r.validation_loss)
+                for r in history
+                if r.validation_loss is not None
+            ]
+            since = len(marks) - 1 - marks.index(min(marks))
+            stopped = stopped or ("patience" if since >= settings.patience else "")
+            if not since:
+                self._keep("best")
+        self.point = self.point.replace(history=history, tally=Tally(), stopped=stopped)
+        return record
+
+    def fit(self, began: float) -> Fit:
+        point, values, problems = self.point, self._values(), list(self.point.problems)
+        if "healthy" in point.kept and (point.ailing or point.stopped == "diverged"):
+            values = point.kept["healthy"]
+            if point.ailing:
+                problems.append(
+                    self._warn(
+                        point.done, f"{point.ailing[0]!r} did not recover. The last good weights are kept."
                     )
-                optimizer.step(done + 1, settings.rate_at(done / total), norm)
-                backprop.load()
-                done += 1
-                loss += outcome.loss * len(chosen)
-                steps += batch.source.lengths.sum()
-                if objective.labelled:
-                    correct += (decide(outcome.scores) == objective.y[chosen]).sum()
-                events = {name: count + outcome.events[name] for name, count in events.items()}
-                norms = {label: value + found[label] / batches for label, value in norms.items()}
-                advance(1, f"epoch {epoch + 1}, loss {loss / (first + len(chosen)):.4f}")
-            held_out = splits.validation if objective.labelled else None
-            history.append(
-                Record(
-                    epoch + 1,
-                    done,
-                    loss / samples.count,
-                    float(correct / samples.count) if objective.labelled else None,
-                    evaluate(parameters.to_network(), held_out, threads=threads).accuracy
-                    if held_out
-                    else None,
-                    {
-                        name: float(count / max(steps, 1) / network.populations[name].size)
-                        for name, count in events.items()
-                        if network.populations[name].spiking
-                    },
-                    norms,
                 )
-            )
-    return Fit(parameters.to_network(), history, time.perf_counter() - began)
+        values = point.kept.get("best", values)
+        snapshots = {
+            int(name): self.parameters.to_network(flat) for name, flat in point.kept.items() if name.isdigit()
+        }
+        network, seconds = self.parameters.to_network(values), time.perf_counter() - began
+        return Fit(network, list(point.history), seconds, point.stopped or "finished", snapshots, problems)

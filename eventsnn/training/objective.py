@@ -1,64 +1,150 @@
 """What each sample should give, and what it costs if it does not."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from eventsnn.analysis.evaluation import class_labels
-from eventsnn.checks import Array, numbers
+from eventsnn.checks import Array, finite, numbers, one_of, require
 from eventsnn.data import Dataset
+from eventsnn.engine.encoding import Samples
+from eventsnn.engine.inference import decide, encode, scores
+from eventsnn.engine.simulation import simulate
 from eventsnn.errors import DataError, SettingError
 from eventsnn.model import Network
 from eventsnn.training.settings import Settings
+
+_SAMPLES_AT_ONCE = 128
 
 
 class Objective:
     """A loss on the scores runs in a kernel, from `targets`. Any other is a `function` of the whole output."""
 
-    def __init__(self, network: Network, data: Dataset, settings: Settings, steps: int) -> None:
+    def __init__(self, network: Network, data: Dataset, settings: Settings) -> None:
         self.settings, self.outputs = settings, network.populations[network.output].size
-        self.y, self.labelled = data.y, data.labelled
-        self.function: Any = settings.loss if callable(settings.loss) else None
-        if self.function is not None:
-            return
-        if self.labelled:
-            self.y = class_labels(network, data)
-        elif self.y.shape[1:] not in ((self.outputs,), (steps, self.outputs)):
+        self.labelled, self.function = data.labelled, callable(settings.loss) or data.y.ndim == 3
+        steps = self._steps(network, data)
+        self.y = self._checked_targets(network, data, steps)
+        self.class_weights = self._class_weights(network)
+        counts = network.readout == "count" and network.populations[network.output].spiking
+        self.on = (
+            1
+            if settings.loss == "cross-entropy"
+            else settings.target_score or (max(steps // 4, 1) if counts else 1)
+        )
+        if settings.rule == "perceptron" and not (counts and data.y.ndim < 3):
+            raise SettingError(
+                "The perceptron rule compares spike counts. Use a spiking output with readout='count'."
+            )
+        if settings.stop_error is not None and not self.labelled:
+            raise SettingError("stop_error needs class labels. Use stop_loss.")
+
+    @staticmethod
+    def _steps(network: Network, data: Dataset) -> int:
+        first = Samples(network, data.take(slice(1)).x, np.dtype(float))
+        return next(iter(first.feeds(first.raw(slice(1))).values())).steps
+
+    def _checked_targets(self, network: Network, data: Dataset, steps: int) -> Array:
+        y: Array = data.y
+        if data.labelled != self.labelled:
             raise DataError(
-                f"The targets have shape {self.y.shape}. They must be class labels, [samples, {self.outputs}] "
+                "The training and the validation data must both have labels, or both real targets."
+            )
+        if callable(self.settings.loss):
+            return y
+        if self.labelled:
+            return class_labels(network, data)
+        if y.shape[1:] not in ((self.outputs,), (steps, self.outputs)):
+            raise DataError(
+                f"The targets have shape {y.shape}. They must be class labels, [samples, {self.outputs}] "
                 f"scores, or a [samples, {steps}, {self.outputs}] trace."
             )
-        elif settings.loss == "cross-entropy" and (
-            self.y.ndim == 3 or self.y.min() < 0 or not np.allclose(self.y.sum(axis=1), 1, atol=1e-4)
-        ):
+        probabilities = y.ndim == 2 and y.min() >= 0 and np.allclose(y.sum(axis=1), 1, atol=1e-4)
+        if self.settings.loss == "cross-entropy" and not probabilities:
             raise SettingError("Cross-entropy needs labels or class probabilities. Set loss='squared-error'.")
-        elif self.y.ndim == 3:
-            self.function = _trace_error
+        return y
 
-    def targets(self, chosen: Array) -> tuple[Array, Array | float]:
-        """The chosen samples' target scores or class probabilities, and their weights."""
-        if not self.labelled:
-            return self.y[chosen], 1.0
-        smoothing, targets = self.settings.label_smoothing, np.zeros((len(chosen), self.outputs))
-        targets[np.arange(len(chosen)), self.y[chosen]] = 1 - smoothing
-        targets += smoothing / self.outputs
-        return targets * (1 if self.settings.loss == "cross-entropy" else self.settings.target_score), 1.0
-
-    def evaluate(self, output: Array, chosen: Array, lengths: Array) -> tuple[float, Array]:
-        """The batch's mean loss, and its gradient by the output."""
-        extra = (lengths,) if self.function is _trace_error else ()
-        found = self.function(output, self.y[chosen], *extra)
-        if (
-            not isinstance(found, tuple)
-            or len(found) != 2
-            or np.shape(found[0])
-            or np.shape(found[1]) != output.shape
-        ):
+    def _class_weights(self, network: Network) -> Array:
+        given = self.settings.class_weights
+        if given is None:
+            return np.ones(self.outputs)
+        if self.function or not self.labelled:
+            raise SettingError("class_weights needs class labels and a built-in loss.")
+        if isinstance(given, str):
+            one_of("class_weights", given, ["balanced"], SettingError)
+            sizes = np.bincount(self.y, minlength=self.outputs)
+            return np.asarray(len(self.y) / np.count_nonzero(sizes) / np.maximum(sizes, 1))
+        if isinstance(given, Mapping):
+            names = network.classes or tuple(map(str, range(self.outputs)))
+            named = {
+                one_of("A class in class_weights", str(key), names, SettingError): given[key] for key in given
+            }
+            given = [named.get(name, 1) for name in names]
+        weights = finite("class_weights", given, SettingError).astype(float)
+        if weights.shape != (self.outputs,):
             raise SettingError(
-                f"The loss function must return (value, gradient), with one number and an array of the output's "
+                f"class_weights has shape {weights.shape}. Give one for each of {self.outputs} classes."
+            )
+        require("class_weights", weights, weights >= 0, "It must be at least 0.", SettingError)
+        return weights
+
+    def targets(self, y: Array) -> tuple[Array, Array]:
+        """The target scores or class probabilities of some samples, and the weight of each."""
+        if not self.labelled:
+            return y, np.ones(len(y))
+        smoothing = self.settings.label_smoothing
+        targets = np.full((len(y), self.outputs), self.on * smoothing / self.outputs)
+        targets[np.arange(len(y)), y] += self.on * (1 - smoothing)
+        return targets, self.class_weights[y]
+
+    def evaluate(self, output: Array, y: Array, lengths: Array) -> tuple[float, Array]:
+        """The mean loss of a batch's whole output, and its gradient by that."""
+        if not callable(self.settings.loss):
+            return _trace_error(output, y, lengths)
+        found: Any = self.settings.loss(output, y)
+        if not isinstance(found, tuple) or [np.shape(part) for part in found] != [(), output.shape]:
+            raise SettingError(
+                "The loss function must return (value, gradient): one number, and an array of the output's "
                 f"shape {output.shape}."
             )
         return float(found[0]), numbers("The loss function's gradient", found[1], SettingError)
+
+    def held_out(
+        self, network: Network, data: Dataset, threads: int | None, **device: Any
+    ) -> tuple[float, float | None]:
+        """The loss, without the rate penalty, and the accuracy on samples that are not learned from."""
+        y = self._checked_targets(network, data, self._steps(network, data))
+        if self.function:
+            loss = 0.0
+            for first in range(0, len(data), _SAMPLES_AT_ONCE):
+                part = data.take(slice(first, first + _SAMPLES_AT_ONCE))
+                spikes = encode(network, part.x)
+                output = simulate(
+                    network, _by_input(network, spikes), record=network.output, threads=threads
+                ).output
+                lengths = np.full(len(part), spikes.steps) if spikes.lengths is None else spikes.lengths
+                loss += (
+                    self.evaluate(output.astype(network.dtype), y[first : first + len(part)], lengths)[0]
+                    * len(part)
+                    / len(data)
+                )
+            found = scores(network, data.x, threads=threads) if self.labelled else np.zeros(0)
+        else:
+            found, (targets, weights) = scores(network, data.x, threads=threads, **device), self.targets(y)
+            if self.settings.loss == "cross-entropy":
+                losses = (targets * (np.logaddexp.reduce(found, axis=1, keepdims=True) - found)).sum(axis=1)
+            else:
+                losses = ((found - targets) ** 2).mean(axis=1)
+            loss = float(np.mean(weights * losses))
+        return loss, float(np.mean(decide(found) == y)) if self.labelled else None
+
+
+def _by_input(network: Network, spikes: Any) -> dict[str, Any]:
+    if len(network.inputs) == 1:
+        return {network.inputs[0]: spikes}
+    edges = np.cumsum([network.populations[name].size for name in network.inputs])[:-1]
+    return dict(zip(network.inputs, np.split(spikes.to_dense(), edges, axis=-1), strict=True))
 
 
 def _trace_error(output: Array, trace: Array, lengths: Array) -> tuple[float, Array]:

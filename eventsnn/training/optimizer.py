@@ -5,10 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of
+from eventsnn.checks import Array
+from eventsnn.engine.jit import Call, Fixed, Table, aligned, lanes_of
+from eventsnn.engine.kernels import control
 from eventsnn.training.kernels import updates
-from eventsnn.training.parameters import Parameter, Parameters
+from eventsnn.training.learnable import Parameter
+from eventsnn.training.parameters import Parameters
 from eventsnn.training.settings import Settings
+
+
+def constants(one: Parameter, settings: Settings) -> dict[str, float]:
+    """What `updates.descend` takes that is the same at every step."""
+    smooths = settings.optimizer != "rmsprop"
+    return {
+        "scale": one.scale,
+        "clip": settings.clip_value or math.inf,
+        "decay": settings.weight_decay * (one.field == "weights"),
+        "beta1": settings.momentum if smooths else 0,
+        "beta2": 0.999 if smooths else 0.99,
+    }
+
+
+def pace(settings: Settings, number: int, rate: float) -> tuple[float, float, float]:
+    """The rate, and Adam's corrections of its two moments, for step `number`, counted from 1."""
+    return rate, 1 / (1 - settings.momentum**number), 1 / (1 - 0.999**number)
 
 
 class Optimizer:
@@ -16,63 +36,51 @@ class Optimizer:
 
     def __init__(self, parameters: Parameters, settings: Settings) -> None:
         self.parameters, self.settings = parameters, settings
-        values, self.real = parameters.values, parameters.values.dtype.type
-        self.mean, self.square = aligned(values.size, values.dtype), aligned(values.size, values.dtype)
-        lanes = Fixed(lanes_of(values.dtype))
-        self._squares = aligned(lanes, values.dtype)
-        self._norm = Call(updates.sum_squares, values=parameters.gradient, totals=self._squares, lanes=lanes)
-        self._updates = [
-            Call(
-                updates.update,
-                rule=settings.optimizer,
-                hyper=self._hyper(one, 0, 1, 1),
-                values=values[one.span],
-                gradient=parameters.gradient[one.span],
-                mean=self.mean[one.span],
-                square=self.square[one.span],
-                low=self._bound(one, one.low),
-                high=self._bound(one, one.high),
-                lanes=lanes,
+        values, dtype = parameters.values, parameters.values.dtype
+        self.mean, self.square = aligned(values.size, dtype), aligned(values.size, dtype)
+        lanes = Fixed(lanes_of(dtype))
+        self._pace, self._squares = (
+            aligned(4, dtype),
+            aligned(len(parameters.all) * lanes, dtype).reshape(-1, lanes),
+        )
+        self._scales = np.array([one.scale for one in parameters.all])
+        norms, steps = [], []
+        for one, squares in zip(parameters.all, self._squares, strict=True):
+            arrays = {"gradient": parameters.gradient[one.span], "size": one.stop - one.start, "lanes": lanes}
+            norms.append(Call(updates.sum_squares, **arrays, totals=squares))
+            steps.append(
+                Call(
+                    updates.update,
+                    **arrays,
+                    rule=settings.optimizer,
+                    constants={name: dtype.type(value) for name, value in constants(one, settings).items()},
+                    pace=self._pace,
+                    values=values[one.span],
+                    mean=self.mean[one.span],
+                    square=self.square[one.span],
+                    low=self._bound(one, one.low),
+                    high=self._bound(one, one.high),
+                )
             )
-            for one in parameters.all
-        ]
+        self._norms, self._step = (
+            Call(control.repeat, body=Table(calls), stride=1) for calls in (norms, steps)
+        )
 
     def _bound(self, one: Parameter, bound: Any) -> Any:
+        dtype = self.parameters.values.dtype
         if np.ndim(bound) == 0:
-            return self.real(bound)
-        lanes = aligned(one.stop - one.start, self.real)
+            return dtype.type(bound)
+        lanes = aligned(one.stop - one.start, dtype)
         lanes[: one.initial.size] = np.ravel(bound)
         return lanes
 
-    def _hyper(self, one: Parameter, rate: float, shrink: float, step: int) -> dict[str, Any]:
-        settings = self.settings
-        beta2 = 0.99 if settings.optimizer == "rmsprop" else 0.999
-        # The gradient is taken by value / scale, and the step made in that unit.
-        decay = settings.weight_decay * (one.field == "weights") / one.scale
-        hyper = {
-            "rate": rate * one.scale,
-            "shrink": shrink * one.scale,
-            "clip": settings.clip_value or np.inf,
-            "decay": decay,
-            "beta1": 0 if settings.optimizer == "rmsprop" else settings.momentum,
-            "beta2": beta2,
-            "mean_scale": 1 / (1 - settings.momentum**step),
-            "square_scale": 1 / (1 - beta2**step),
-        }
-        return {name: self.real(value) for name, value in hyper.items()}
-
-    def norms(self) -> dict[str, float]:
-        """The Euclidean norm of each parameter's gradient."""
-        found = {}
-        for one in self.parameters.all:
-            self._norm(one.start, one.stop)
-            found[one.label] = one.scale * math.sqrt(sum(self._squares.tolist()))
-        return found
+    def norms(self) -> Array:
+        """The Euclidean norm of each parameter's gradient, in the optimiser's units."""
+        self._norms(0, 1)
+        return np.asarray(self._scales * np.sqrt(self._squares.sum(axis=1, dtype=float)))
 
     def step(self, number: int, rate: float, norm: float) -> None:
         """Take step `number`, counted from 1, along a gradient of this norm."""
-        limit = self.settings.clip_norm
-        shrink = limit / norm if limit and norm > limit else 1
-        for one, update in zip(self.parameters.all, self._updates, strict=True):
-            update.rebind(hyper=self._hyper(one, rate, shrink, number))
-            update(0, one.stop - one.start)
+        limit = self.settings.clip_norm or math.inf
+        self._pace[:] = *pace(self.settings, number, rate), limit / norm if norm > limit else 1
+        self._step(0, 1)

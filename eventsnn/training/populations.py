@@ -8,7 +8,8 @@ from eventsnn.checks import Array
 from eventsnn.model import LIF
 from eventsnn.model.coefficients import coefficients
 from eventsnn.model.coefficients import parameters as lif_parameters
-from eventsnn.training.parameters import Parameter, Parameters
+from eventsnn.training.learnable import Parameter
+from eventsnn.training.parameters import Parameters
 
 _NUDGE = 1e-30
 

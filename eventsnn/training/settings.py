@@ -12,10 +12,33 @@ Loss = Callable[[Array, Array], tuple[float, Array]]
 
 LEARNING_RATES = {"adam": 3e-3, "adamw": 3e-3, "rmsprop": 1e-3, "sgd": 0.03}
 STEEPNESS = {"sigmoid": 4.0, "fast-sigmoid": 2.0, "arctan": math.pi, "triangle": 1.0}
-SCHEDULES = ("cosine", "constant", "linear", "exponential")
 LOSSES = ("cross-entropy", "squared-error")
-LEARNABLE = ("weights", "bias", "tau_mem", "tau_syn", "tau_adapt", "v_threshold", "adaptation")
+LEARNABLE = ("weights", "bias", "delay", "tau_mem", "tau_syn", "tau_adapt", "v_threshold", "adaptation")
 
+# What is left of the way from the learning rate to the final rate, by the fraction of training that is done.
+_LEFT: dict[str, Callable[[float], float]] = {
+    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "linear": lambda done: 1 - done,
+    "constant": lambda done: 1,
+}
+_CHOICES = {
+    "rule": ("bptt", "perceptron"),
+    "optimizer": LEARNING_RATES,
+    "surrogate": STEEPNESS,
+    "schedule": (*_LEFT, "exponential"),
+}
+_COUNTS = ("batch_size", "batches", "patience", "record_every", "validate_every", "snapshot_every")
+_POSITIVE = (
+    "learning_rate",
+    "steepness",
+    "clip_norm",
+    "clip_value",
+    "target_score",
+    "final_rate",
+    "max_delay",
+)
+_NOT_NEGATIVE = ("weight_decay", "rate_penalty", "target_rate", "stop_loss", "shift", "rotation", "elastic", "time_shift", "jitter")  # fmt: skip
+_FRACTIONS = ("momentum", "dropout", "label_smoothing", "stop_error", "warmup", "epoch_shrink", "zoom")
 _ENOUGH_BATCHES = 2000
 
 
@@ -23,32 +46,56 @@ _ENOUGH_BATCHES = 2000
 class Settings:
     """The keywords of `train`; ``docs/training.md`` describes each."""
 
-    epochs: int | None = None
-    batch_size: int | None = None
+    rule: str = "bptt"
     seed: int = 0
+    batch_size: int | None = None
+
+    epochs: int | None = None
+    batches: int | None = None
+    stop_loss: float | None = None
+    stop_error: float | None = None
+    patience: int | None = None
+    record_every: int | None = None
+    validate_every: int | None = None
+    snapshot_every: int | None = None
 
     learn: Sequence[str] = ("weights", "bias")
     freeze: Sequence[str] = ()
+    weight_bounds: Any = None
+    keep_signs: bool | Sequence[str] = False
+    max_delay: float | None = None
 
-    loss: str | Loss = "cross-entropy"
-    target_score: float = 1.0
+    loss: str | Loss | None = None
+    target_score: float | None = None
     label_smoothing: float = 0.0
+    class_weights: Any = None
     rate_penalty: float = 0.0
     target_rate: float = 0.0
 
-    optimizer: str = "adam"
+    optimizer: str | None = None
     learning_rate: float | None = None
     schedule: str = "cosine"
     final_rate: float = 0.01
+    warmup: float = 0.0
     momentum: float = 0.9
     weight_decay: float = 0.0
+    epoch_shrink: float = 0.0
     clip_norm: float | None = 1.0
     clip_value: float | None = None
 
     surrogate: str = "arctan"
     steepness: float | None = None
     normalize: bool = True
+
     dropout: float = 0.0
+    shift: float = 0.0
+    rotation: float = 0.0
+    zoom: float = 0.0
+    elastic: float = 0.0
+    flip: bool = False
+    time_shift: float = 0.0
+    jitter: float = 0.0
+    input_shape: Sequence[int] | None = None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Settings":
@@ -57,50 +104,61 @@ class Settings:
         return cls(**keywords)
 
     def __post_init__(self) -> None:
-        def put(name: str, value: Any) -> None:
-            object.__setattr__(self, name, value)
+        perceptron = self.rule == "perceptron"
+        derived = {
+            "optimizer": self.optimizer or ("sgd" if perceptron else "adam"),
+            "loss": self.loss or ("squared-error" if perceptron else "cross-entropy"),
+        }
+        for field in fields(self):
+            value = derived.get(field.name, getattr(self, field.name))
+            if field.name.startswith("clip") and (value is None or value == math.inf):
+                value = math.inf
+            elif value is not None or field.default is not None:
+                value = _checked(field.name, value)
+            object.__setattr__(self, field.name, value)
+        if perceptron and (self.loss != "squared-error" or self.rate_penalty):
+            raise SettingError("The perceptron rule has its own error: it takes no loss and no rate_penalty.")
 
-        for name, low in (("epochs", 0), ("batch_size", 1)):
-            if getattr(self, name) is not None:
-                put(name, whole_number(name, getattr(self, name), low, error=SettingError))
-        put("seed", whole_number("seed", self.seed, 0, 2**32 - 1, SettingError))
-        for name, allowed in (
-            ("optimizer", LEARNING_RATES),
-            ("surrogate", STEEPNESS),
-            ("schedule", SCHEDULES),
-        ):
-            one_of(name, getattr(self, name), allowed, SettingError)
-        if not callable(self.loss):
-            one_of("loss", self.loss, LOSSES, SettingError)
-        for name in ("learning_rate", "steepness", "clip_norm", "clip_value", "target_score", "final_rate"):
-            if name.startswith("clip") and getattr(self, name) in (None, math.inf):
-                put(name, None if name == "clip_value" else math.inf)
-            elif getattr(self, name) is not None or name in ("target_score", "final_rate"):
-                put(name, real_number(name, getattr(self, name), 0, 1e30, SettingError, above=True))
-        for name in ("weight_decay", "rate_penalty", "target_rate"):
-            put(name, real_number(name, getattr(self, name), 0, 1e30, SettingError))
-        for name in ("momentum", "dropout", "label_smoothing"):
-            put(name, real_number(name, getattr(self, name), 0, 0.999, SettingError))
-        for name in ("learn", "freeze"):
-            value = getattr(self, name)
-            if not isinstance(value, str | list | tuple | set):
-                raise SettingError(f"{name} is {value!r}. Give a list of names.")
-            put(name, (value,) if isinstance(value, str) else tuple(value))
-        for kind in self.learn:
-            one_of("A name in learn", kind, LEARNABLE, SettingError)
+    @property
+    def augments(self) -> bool:
+        return any(
+            (self.shift, self.rotation, self.zoom, self.elastic, self.flip, self.time_shift, self.jitter)
+        )
 
     def course(self, samples: int) -> tuple[int, int]:
-        """The epochs and the batch size. By default a small data set gets smaller batches and more epochs."""
-        size = self.batch_size or min(max(samples // 40, 8), 128)
-        enough = min(max(math.ceil(_ENOUGH_BATCHES / math.ceil(samples / size)), 10), 200)
-        return enough if self.epochs is None else self.epochs, size
+        """The number and the size of the batches. By default a small data set gets smaller ones, and more epochs."""
+        size = min(self.batch_size or min(max(samples // 40, 8), 128), samples)
+        an_epoch = math.ceil(samples / size)
+        limits = [] if self.batches is None else [self.batches]
+        limits += [] if self.epochs is None else [self.epochs * an_epoch]
+        return min(limits, default=an_epoch * max(math.ceil(_ENOUGH_BATCHES / an_epoch), 10)), size
 
-    def rate_at(self, done: float) -> float:
-        """The learning rate once this fraction of the training is done."""
-        rate = self.learning_rate or LEARNING_RATES[self.optimizer]
+    def rate_at(self, batch: int, batches: int) -> float:
+        """The learning rate for a batch, counted from 0."""
+        rate, done = self.learning_rate or LEARNING_RATES[str(self.optimizer)], batch / batches
+        rate *= min((batch + 1) / (self.warmup * batches), 1) if self.warmup else 1
         if self.schedule == "exponential":
             return float(rate * self.final_rate**done)
-        left = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1}[
-            self.schedule
-        ]
-        return rate * (self.final_rate + (1 - self.final_rate) * left)
+        return rate * (self.final_rate + (1 - self.final_rate) * _LEFT[self.schedule](done))
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name in _CHOICES:
+        return one_of(name, value, _CHOICES[name], SettingError)
+    if name == "loss" and not callable(value):
+        return one_of(name, value, LOSSES, SettingError)
+    if name in (*_COUNTS, "epochs", "seed"):
+        return whole_number(name, value, int(name in _COUNTS), 2**32 - 1, SettingError)
+    if name in (*_POSITIVE, *_NOT_NEGATIVE, *_FRACTIONS):
+        return real_number(
+            name, value, 0, 0.999 if name in _FRACTIONS else 1e30, SettingError, above=name in _POSITIVE
+        )
+    if name in ("normalize", "flip") and not isinstance(value, bool):
+        raise SettingError(f"{name} is {value!r}. It must be true or false.")
+    if name in ("learn", "freeze") or (name == "keep_signs" and not isinstance(value, bool)):
+        if not isinstance(value, str | list | tuple | set):
+            raise SettingError(f"{name} is {value!r}. Give a list of names.")
+        value = (value,) if isinstance(value, str) else tuple(sorted(value, key=str))
+        for kind in value if name == "learn" else ():
+            one_of("A name in learn", kind, LEARNABLE, SettingError)
+    return value

@@ -8,7 +8,7 @@ from eventsnn.engine.jit import Arguments, traced
 from eventsnn.engine.kernels.buffers import SAMPLE, SHARD, bucket, row, value_of
 from eventsnn.engine.kernels.neurons import operands
 from eventsnn.engine.randomness import branch, happens
-from eventsnn.engine.trace import where
+from eventsnn.engine.trace import maximum, minimum, where
 from eventsnn.training.kernels.derivatives import step_backward
 
 
@@ -83,3 +83,19 @@ def penalise_rates(a: Arguments, start: int, stop: int) -> None:
         excess = a.pull[j] / (steps * keep) - a.target if keep else 0.0
         a.losses[a.cursor[SAMPLE]] += a.weight * excess * excess / a.size
         a.pull[j] = 2 * a.weight * excess / (a.size * steps)
+
+
+@traced
+def _slope(a: Arguments, t: Any, first: Any, stop: Any) -> None:
+    def at(step: Any) -> Any:
+        return a.by_input.data.load(row(a.by_input, minimum(maximum(step, 0), stop - 1)) + first, a.lanes)
+
+    later = where(t + 1 < stop, at(t + 1), 0)
+    a.slopes.data.store(row(a.slopes, t) + first, 0.5 * (later - at(t - 1)))
+
+
+def slope_in_time(a: Arguments, start: int, stop: int) -> None:
+    """What the loss gains if input comes a step later: a central difference. Past the end, input is lost."""
+    for t in range(start, stop):
+        for first in range(0, a.slopes.stride, a.lanes):
+            _slope(a, t, first, stop)

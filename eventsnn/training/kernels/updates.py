@@ -1,4 +1,4 @@
-"""Kernels over parameters, whose range is of elements instead of steps."""
+"""Kernels over parameters."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from eventsnn.engine.trace import Value, flush, maximum, minimum
 
 
 def reduce_shards(a: Arguments, start: int, stop: int) -> None:
-    """Sum the shards in order, and clear them."""
+    """Sum the shards in order, and clear them. The range is of elements."""
     nothing = zeros(a.shards, a.lanes)
     for first in range(start, stop, a.lanes):
         total = nothing
@@ -19,9 +19,9 @@ def reduce_shards(a: Arguments, start: int, stop: int) -> None:
 
 
 def sum_squares(a: Arguments, start: int, stop: int) -> None:
-    totals = zeros(a.values, a.lanes)
-    for first in range(start, stop, a.lanes):
-        values = load(a.values, first, a.lanes)
+    totals = zeros(a.gradient, a.lanes)
+    for first in range(0, a.size, a.lanes):
+        values = load(a.gradient, first, a.lanes)
         totals += values * values
     store(a.totals, 0, totals)
 
@@ -31,38 +31,39 @@ def _root(x: Value) -> Value:
 
 
 def descend(
-    rule: str, h: Any, value: Value, gradient: Value, mean: Value, square: Value
+    rule: str, h: Any, pace: Any, value: Value, gradient: Value, mean: Value, square: Value
 ) -> tuple[Value, ...]:
-    """One step of an optimiser on one parameter. Returns it and its two running moments."""
-    gradient = minimum(maximum(gradient * h.shrink, -h.clip), h.clip)
+    """One step of an optimiser on one number, in units of ``h.scale``. Returns it and its two running moments."""
+    rate, mean_correction, square_correction, shrink = (pace[k] for k in range(4))
+    gradient = minimum(maximum(gradient * (shrink * h.scale), -h.clip), h.clip)
     if rule == "adamw":
-        value = value * (1 - h.rate * h.decay)
+        value = value * (1 - rate * h.decay)
     else:
-        gradient = gradient + h.decay * value
+        gradient = gradient + h.decay / h.scale * value
     if rule != "sgd":
         square = flush(h.beta2 * square + (1 - h.beta2) * gradient * gradient)
     if rule in ("adam", "adamw"):
         mean = flush(h.beta1 * mean + (1 - h.beta1) * gradient)
-        change = h.mean_scale * mean / (_root(h.square_scale * square) + 1e-8)
+        change = mean_correction * mean / (_root(square_correction * square) + 1e-8)
     else:
         change = mean = flush(
             h.beta1 * mean + (gradient if rule == "sgd" else gradient / (_root(square) + 1e-8))
         )
-    return value - h.rate * change, mean, square
+    return value - rate * h.scale * change, mean, square
 
 
 @traced
 def _update(a: Arguments, first: Any) -> None:
     arrays = a.values, a.gradient, a.mean, a.square
-    value, mean, square = descend(a.rule, a.hyper, *(array.load(first, a.lanes) for array in arrays))
-    a.values.store(
-        first,
-        minimum(maximum(value, each_neuron(a.low, first, a.lanes)), each_neuron(a.high, first, a.lanes)),
+    value, mean, square = descend(
+        a.rule, a.constants, a.pace, *(array.load(first, a.lanes) for array in arrays)
     )
+    low, high = each_neuron(a.low, first, a.lanes), each_neuron(a.high, first, a.lanes)
+    a.values.store(first, minimum(maximum(value, low), high))
     a.mean.store(first, mean)
     a.square.store(first, square)
 
 
 def update(a: Arguments, start: int, stop: int) -> None:
-    for first in range(start, stop, a.lanes):
+    for first in range(0, a.size, a.lanes):
         _update(a, first)

@@ -1,0 +1,83 @@
+"""Where a training stands, as a value that can be stored and resumed from."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eventsnn.data import Splits
+from eventsnn.errors import FileError
+from eventsnn.files import PathLike
+from eventsnn.model import Network, file
+from eventsnn.model.part import Part
+from eventsnn.training.history import Arrays, Record, Tally
+from eventsnn.training.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint(Part):
+    """All that the rest of a training depends on: batches and random draws follow from `done` and the seed.
+
+    `kept` holds flat parameter values: the last ``"healthy"`` ones, the ``"best"`` on validation data, and
+    snapshots by the number of their batch.
+    """
+
+    fingerprint: str = ""
+    done: int = 0
+    state: Arrays = field(default_factory=dict)
+    kept: Arrays = field(default_factory=dict)
+    history: Sequence[Record] = ()
+    tally: Tally = field(default_factory=Tally)
+    ailing: Sequence[str] = ()
+    problems: Sequence[str] = ()
+    stopped: str = ""
+
+
+def fingerprint(network: Network, data: Splits, settings: Settings, dtype: np.dtype[Any]) -> str:
+    """A digest of all that decides the weights."""
+    digest = hashlib.sha256(file.to_bytes(network))
+
+    def add(value: Any) -> None:
+        if isinstance(value, np.ndarray):
+            digest.update(repr((value.shape, value.dtype)).encode())
+            digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+        elif isinstance(value, Part | Mapping | list | tuple):
+            items = vars(value) if isinstance(value, Part) else value
+            for item in items.items() if isinstance(items, Mapping) else items:
+                add(item)
+        else:
+            digest.update(repr("function" if callable(value) else value).encode())
+
+    # Defaults are left out, so that a setting added later does not orphan earlier checkpoints.
+    defaults = vars(Settings(rule=settings.rule))
+    add(
+        [settings.rule, dtype.name, {k: v for k, v in vars(settings).items() if repr(v) != repr(defaults[k])}]
+    )
+    add([(part.x, part.y) for part in (data.train, data.validation) if part is not None])
+    return digest.hexdigest()
+
+
+def resume(path: PathLike, expected: str, size: int) -> Checkpoint:
+    """Read the checkpoint of this very training, or begin a new one if there is no file."""
+    if not Path(path).exists():
+        return Checkpoint(expected)
+    found = file.read(path, Checkpoint)
+    if found.fingerprint != expected:
+        raise FileError(
+            f"{path} is the checkpoint of another training: the network, the data or a setting differs. "
+            "Use the same ones to resume it, or name another file."
+        )
+    try:
+        sound = found.done >= 0 and set(found.state) == {"values", "mean", "square"}
+        sound &= all(array.shape == (size,) for array in (*found.state.values(), *found.kept.values()))
+        sound &= all(isinstance(record, Record) for record in found.history) and isinstance(
+            found.tally, Tally
+        )
+    except (TypeError, AttributeError):
+        sound = False
+    if not sound:
+        raise FileError(f"{path} is damaged. Delete it to train from the start.")
+    return found

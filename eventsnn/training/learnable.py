@@ -1,0 +1,188 @@
+"""Which of a network's numbers training changes, in what unit, and within what bounds."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from eventsnn.checks import Array, numbers, one_of
+from eventsnn.engine.schedule import stages
+from eventsnn.errors import SettingError
+from eventsnn.model import LIF, Conv, Network, Projection, Rate
+from eventsnn.model.coefficients import parameters as lif_parameters
+from eventsnn.model.gain import input_gain, voltage_span
+from eventsnn.model.timing import MAX_DELAY_STEPS, delay_steps
+from eventsnn.training.settings import Settings
+
+_LONGEST_TAU = 1e9  # ms
+_DELAY_RANGE = 25  # steps
+_DELAY_SCALE = 30  # steps: Adam's default rate then moves a delay by up to a tenth of a step a batch
+
+
+@dataclass
+class Parameter:
+    """An array that is learned. `owner` is a population's name or a projection's number.
+
+    Delays are learned in steps. Time constants are learned as logarithms, so that a step changes them by a ratio
+    and they stay positive. The optimiser works in units of `scale`: the change that matters as much as a change
+    of 1 in the weight of a default neuron.
+    """
+
+    label: str
+    owner: str | int
+    field: str
+    initial: Array
+    scale: float = 1.0
+    low: Any = -np.inf
+    high: Any = np.inf
+    start: int = 0
+    stop: int = 0
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.stop)
+
+    @property
+    def logarithmic(self) -> bool:
+        return self.field.startswith("tau")
+
+    @property
+    def movable(self) -> Array:
+        """A time constant of 0 or inf stands for something absent, and stays."""
+        return np.asarray(np.isfinite(self.initial) & (self.initial > 0))
+
+
+def projection_labels(network: Network) -> list[str]:
+    """``"source->target"``, with ``#2``, ``#3``, ... for further projections between the same two."""
+    seen: Counter[str] = Counter()
+    labels = []
+    for projection in network.projections:
+        label = f"{projection.source}->{projection.target}"
+        seen[label] += 1
+        labels.append(label if seen[label] == 1 else f"{label}#{seen[label]}")
+    return labels
+
+
+def learnable(network: Network, settings: Settings) -> list[Parameter]:
+    labels, fed = projection_labels(network), {projection.target for projection in network.projections}
+    candidates = [
+        one for number, label in enumerate(labels) for one in _of_projection(network, number, label, settings)
+    ]
+    candidates += [
+        one for name in network.populations if name in fed for one in _of_population(network, name)
+    ]
+    for name in settings.freeze:
+        one_of(
+            "A name in freeze",
+            name,
+            [*labels, *network.populations, *(one.label for one in candidates)],
+            SettingError,
+        )
+    for what in ("weight_bounds", "keep_signs"):
+        for name in (
+            given
+            if isinstance(given := getattr(settings, what), Mapping)
+            or (what == "keep_signs" and isinstance(given, tuple))
+            else ()
+        ):
+            one_of(f"A name in {what}", name, labels, SettingError)
+
+    chosen = [
+        one
+        for one in candidates
+        if one.field.rstrip("0123456789") in settings.learn
+        and not {one.label, one.label.rpartition(".")[0]} & set(settings.freeze)
+        and (settings.rule == "bptt" or _feeds_output(network, one))
+    ]
+    if not chosen:
+        raise SettingError(
+            f"With learn={settings.learn} and freeze={settings.freeze}, nothing is left to learn."
+        )
+    for one in chosen:
+        one.scale = one.scale if settings.normalize else 1
+        if one.field == "weights" and isinstance(one.owner, int):
+            one.low, one.high = _weight_bounds(network.projections[one.owner], labels[one.owner], settings)
+    return chosen
+
+
+def _feeds_output(network: Network, one: Parameter) -> bool:
+    edge = network.projections[one.owner] if isinstance(one.owner, int) and one.field == "weights" else None
+    return edge is not None and edge.source != edge.target == network.output
+
+
+def _of_projection(network: Network, number: int, label: str, settings: Settings) -> Iterator[Parameter]:
+    edge = network.projections[number]
+    scale = 1 / input_gain(network.populations[edge.target], edge.receptor, network.dt)
+    if not (isinstance(edge.weights, Conv) and edge.weights.fixed):
+        yield Parameter(f"{label}.weights", number, "weights", edge.values, scale)
+    if edge.bias is not None:
+        yield Parameter(
+            f"{label}.bias", number, "bias", np.broadcast_to(edge.bias, edge.weights.shape[1]), scale
+        )
+    if "delay" in settings.learn and not isinstance(edge.weights, Conv) and edge.values.size:
+        steps = np.broadcast_to(delay_steps(edge.delays, network.dt), edge.values.shape)
+        # What delays a cycle must go on doing so.
+        cyclic = any({edge.source, edge.target} <= set(stage.populations) for stage in stages(network))
+        longest = (
+            max(steps.max(), _DELAY_RANGE) if settings.max_delay is None else settings.max_delay / network.dt
+        )
+        low = int(cyclic and steps.min() > 0)
+        high = min(max(np.floor(longest + 1e-6), low), MAX_DELAY_STEPS)
+        yield Parameter(f"{label}.delay", number, "delay", steps, _DELAY_SCALE, low, high)
+
+
+def _of_population(network: Network, name: str) -> Iterator[Parameter]:
+    cells = network.populations[name]
+    if isinstance(cells, Rate):
+        yield Parameter(f"{name}.bias", name, "bias", np.broadcast_to(cells.bias, cells.size))
+    if not isinstance(cells, LIF):
+        return
+    adaptive = cells.spiking and cells.adaptation.any()
+    for field, value in lif_parameters(cells).items():
+        one = Parameter(
+            f"{name}.{field}", name, field, np.broadcast_to(value, cells.size), voltage_span(cells)
+        )
+        if field == "bias":
+            one.scale = 1 / input_gain(cells.replace(tau_syn=0), 0, network.dt)
+        elif one.logarithmic:
+            shortest = network.dt * (1.001 if cells.method == "euler" else 0.1)
+            one.scale, one.low, one.high = 1, np.log(shortest), np.log(_LONGEST_TAU)
+        elif field == "v_threshold" and cells.v_drop is None and cells.reset != "none":
+            one.low = cells.v_reset + 0.01 * (one.initial - cells.v_reset)
+        if (adaptive or "adapt" not in field) and (not one.logarithmic or one.movable.any()):
+            yield one
+
+
+def _weight_bounds(edge: Projection, label: str, settings: Settings) -> tuple[Any, Any]:
+    given, signs = settings.weight_bounds, settings.keep_signs
+    pair = given.get(label) if isinstance(given, Mapping) else given
+    if pair is None:
+        pair = -np.inf, np.inf
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise SettingError(f"weight_bounds of {label!r} is {pair!r}. Give (lowest, highest).")
+    low, high = (
+        _like_values(edge, numbers(f"weight_bounds of {label!r}", bound, SettingError)) for bound in pair
+    )
+    if signs is True or (signs and label in signs):
+        # A weight of 0 takes the sign of its source's other weights.
+        rows = 1 if isinstance(edge.weights, Conv) else _like_values(edge, edge.weights.sum(axis=1)[:, None])
+        negative = np.where(edge.values == 0, rows, edge.values) < 0
+        low, high = np.where(negative, low, np.maximum(low, 0)), np.where(negative, np.minimum(high, 0), high)
+    if not np.all(low <= high):
+        raise SettingError(f"weight_bounds and keep_signs leave no value for some weights of {label!r}.")
+    return low, high
+
+
+def _like_values(edge: Projection, array: Array) -> Array:
+    """Broadcast an array over ``[source, target]``, or over a kernel, and pick what the projection stores."""
+    shape = edge.weights.shape if sparse.issparse(edge.weights) else edge.values.shape
+    try:
+        spread = np.broadcast_to(array, shape) if array.ndim else array
+    except ValueError:
+        raise SettingError(
+            f"{edge.label}: a bound of shape {array.shape} does not fit weights of {shape}."
+        ) from None
+    return spread[edge.weights.tocoo().coords] if array.ndim and sparse.issparse(edge.weights) else spread

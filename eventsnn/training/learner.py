@@ -1,0 +1,113 @@
+"""Taking one batch's step, on the CPU. The loop drives any device through the same four methods."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.engine.encoding import Samples
+from eventsnn.engine.inference import decide
+from eventsnn.training import augmentation
+from eventsnn.training.backprop import Backprop, Batch
+from eventsnn.training.history import Arrays, Tally
+from eventsnn.training.objective import Objective
+from eventsnn.training.optimizer import Optimizer
+from eventsnn.training.parameters import Parameters
+from eventsnn.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a learner is made from. `total` batches of `size` samples will be asked of it."""
+
+    settings: Settings
+    samples: Samples
+    objective: Objective
+    parameters: Parameters
+    size: int
+    total: int
+
+
+class Learner(Protocol):
+    stride: int  # the fewest batches that are worth a call of `learn`
+
+    def learn(self, first: int, order: Array, keys: Array) -> Tally:
+        """Take the batches from number `first` on, over these samples with their random keys.
+
+        A batch whose loss or gradient is not finite changes nothing, and nor does any after it.
+        """
+
+    def state(self, names: Sequence[str] = ("values", "mean", "square")) -> Arrays:
+        """Copies of the parameters' values and of the optimiser's moments."""
+
+    def restore(self, state: Arrays) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class CpuLearner:
+    stride = 1
+
+    def __init__(self, task: Task, threads: int | None) -> None:
+        self.task, self.threads, parameters = task, threads, task.parameters
+        self.shape = augmentation.check(task.settings, task.samples) if task.settings.augments else None
+        self.optimizer = Optimizer(parameters, task.settings)
+        self.arrays = {
+            "values": parameters.values,
+            "mean": self.optimizer.mean,
+            "square": self.optimizer.square,
+        }
+        self._learned_delays = [one for one in parameters.all if one.field == "delay"]
+        self._lay_out()
+
+    def _delays(self) -> list[Array]:
+        return [self.task.parameters.natural(one) for one in self._learned_delays]
+
+    def _lay_out(self) -> None:
+        task, numbers = self.task, np.arange(self.task.size)
+        example = Batch(task.samples.feeds(task.samples.raw(numbers)), numbers, numbers)
+        self.backprop = Backprop(task.parameters, task.objective, task.settings, example, self.threads)
+        self._laid_out = self._delays()
+
+    def _load(self) -> None:
+        if all(map(np.array_equal, self._delays(), self._laid_out)):
+            self.backprop.load()
+        else:
+            self.close()
+            self._lay_out()
+
+    def _batch(self, numbers: Array, keys: Array) -> Batch:
+        samples, settings = self.task.samples, self.task.settings
+        raw: Any = samples.raw(numbers)
+        raw = augmentation.augment(raw, keys, settings, self.shape) if settings.augments else raw
+        return Batch(samples.feeds(raw, keys), keys, numbers)
+
+    def learn(self, first: int, order: Array, keys: Array) -> Tally:
+        task, tally = self.task, Tally()
+        for number, start in enumerate(range(0, len(order), task.size), first):
+            chosen = slice(start, start + task.size)
+            batch = self._batch(order[chosen], keys[chosen])
+            outcome, norms, count = self.backprop.gradient(batch), self.optimizer.norms(), len(batch.numbers)
+            labels = task.objective.y[batch.numbers]
+            correct = np.count_nonzero(decide(outcome.scores) == labels) if task.objective.labelled else 0
+            steps = int(batch.source.lengths.sum())
+            tally += Tally(1, count, steps, outcome.loss * count, int(correct), outcome.events, norms)
+            if not tally.finite:
+                break
+            self.optimizer.step(number + 1, task.settings.rate_at(number, task.total), math.hypot(*norms))
+            self._load()
+        return tally
+
+    def state(self, names: Sequence[str] = ("values", "mean", "square")) -> Arrays:
+        return {name: self.arrays[name].copy() for name in names}
+
+    def restore(self, state: Arrays) -> None:
+        for name, values in state.items():
+            self.arrays[name][:] = values
+        self._load()
+
+    def close(self) -> None:
+        self.backprop.crew.__exit__(None, None, None)
