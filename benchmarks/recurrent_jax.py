@@ -38,9 +38,14 @@ def scores(masks, unroll, parameters, spikes):
 def contest(density, inputs, labels):
     network = es.feedforward([700, 256, 20], recurrent=True, density=density)
     by_ends = {(p.source, p.target): p.weights for p in network.projections}
-    weights = [by_ends[ends] for ends in (("input", "hidden1"), ("hidden1", "hidden1"), ("hidden1", "output"))]
+    weights = [
+        by_ends[ends] for ends in (("input", "hidden1"), ("hidden1", "hidden1"), ("hidden1", "output"))
+    ]
     weights = [jnp.asarray(w.toarray() if sparse.issparse(w) else w) for w in weights]
-    masks, parameters = [(w != 0) * 1.0 for w in weights] if density < 1 else None, (*weights, jnp.zeros(256), jnp.zeros(20))
+    masks, parameters = (
+        [(w != 0) * 1.0 for w in weights] if density < 1 else None,
+        (*weights, jnp.zeros(256), jnp.zeros(20)),
+    )
     batches = [
         (jnp.asarray(x.swapaxes(0, 1), jnp.float32), jnp.asarray(y))
         for x, y in zip(np.split(inputs, BATCHES), np.split(labels, BATCHES), strict=True)
@@ -55,12 +60,22 @@ def contest(density, inputs, labels):
         jax.block_until_ready(state)
 
     data, fits = es.Dataset(inputs, labels), []
-    contenders = {"eventsnn": lambda: fits.append(es.train(network, data, epochs=1, batch_size=BATCH, progress=False))}
+    contenders = {
+        "eventsnn": lambda: fits.append(es.train(network, data, epochs=1, batch_size=BATCH, progress=False))
+    }
     for unroll in (1, 4):
-        contenders[unroll] = partial(train, jax.jit(partial(adam_step, partial(cross_entropy, partial(scores, masks, unroll)))))
+        contenders[unroll] = partial(
+            train, jax.jit(partial(adam_step, partial(cross_entropy, partial(scores, masks, unroll))))
+        )
     times = {name: seconds / len(data) * 1e6 for name, seconds in race(contenders, rounds=3).items()}
     ours, peer = times.pop("eventsnn"), min(times.values())
-    return [f"{density:.0%}", f"{fits[-1].history[0].rates['hidden1']:.1%}", f"{peer:.0f}", f"{ours:.0f}", f"{peer / ours:.1f}"]
+    return [
+        f"{density:.0%}",
+        f"{fits[-1].history[0].rates['hidden1']:.1%}",
+        f"{peer:.0f}",
+        f"{ours:.0f}",
+        f"{peer / ours:.1f}",
+    ]
 
 
 def main():
@@ -68,11 +83,21 @@ def main():
     inputs = random.random((BATCH * BATCHES, STEPS, 700), np.float32) < 0.05
     labels = random.integers(20, size=len(inputs))
     print(f"{machine()}, JAX {jax.__version__}\n")
-    header = ["weights present", "hidden activity", "JAX, µs a sample", "eventsnn, µs a sample", "times as fast"]
+    header = [
+        "weights present",
+        "hidden activity",
+        "JAX, µs a sample",
+        "eventsnn, µs a sample",
+        "times as fast",
+    ]
     print_table(header, [contest(density, inputs, labels) for density in (1, 0.1)])
     if sys.platform == "linux":
-        seconds, peak = subprocess.run([sys.executable, "-c", MEMORY], capture_output=True, check=True).stdout.split()
-        print(f"\n10,000 steps at batch 128: {float(seconds):.1f} s, {int(peak) / 1024:.0f} MB, of which 854 MB are the input")
+        seconds, peak = subprocess.run(
+            [sys.executable, "-c", MEMORY], capture_output=True, check=True
+        ).stdout.split()
+        print(
+            f"\n10,000 steps at batch 128: {float(seconds):.1f} s, {int(peak) / 1024:.0f} MB, of which 854 MB are the input"
+        )
 
 
 if __name__ == "__main__":

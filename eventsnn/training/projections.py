@@ -7,6 +7,7 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.engine import synapses as forward
 from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of, register_lines
+from eventsnn.engine.jit.llvm import cpu_features
 from eventsnn.engine.kernels.buffers import Queue, Rows
 from eventsnn.training.kernels import synapses as kernels
 
@@ -20,6 +21,27 @@ def _widest(columns: int, lines: int, dtype: Any) -> int:
     )
 
 
+class _Shuffled:
+    """Sparse weights in slots for `shuffled_back`. Value k lies at ``places[k]``."""
+
+    def __init__(self, sources: Array, targets: Array, shape: tuple[int, int], dtype: np.dtype[Any]) -> None:
+        lanes, (height, width) = lanes_of(dtype), (forward.padded(size, dtype) for size in shape)
+        blocks, (block, pick) = -(-width // (2 * lanes)), np.divmod(targets, 2 * lanes)
+        # The synapses come sorted, so those of one source and block are a run.
+        runs = sources.astype(np.int64) * blocks + block
+        rank = np.arange(runs.size) - np.searchsorted(runs, runs)
+        cell, depths = (
+            block * (height // lanes) + sources // lanes,
+            np.zeros(blocks * height // lanes, np.int64),
+        )
+        np.maximum.at(depths, cell, rank + 1)
+        self.starts = np.concatenate([[0], np.cumsum(depths)]) * lanes
+        self.places = self.starts[cell] + rank * lanes + sources % lanes
+        self.weights, self.picks = aligned(self.starts[-1], dtype), aligned(self.starts[-1], np.uint8)
+        self.picks[self.places] = pick
+        self.pays = self.starts[-1] < 0.4 * height * shape[1]
+
+
 class Dense:
     """Its gradient is a matrix with padded rows."""
 
@@ -28,10 +50,16 @@ class Dense:
         self.stride = forward.padded(synapses.shape[1], dtype)
         self.size = synapses.shape[0] * self.stride
         self.transposed: Array | None = None
+        self.shuffled = None
+        if synapses.places is not None and "avx512f" in cpu_features():
+            shuffled = _Shuffled(*synapses.places, synapses.shape, dtype)
+            self.shuffled = shuffled if shuffled.pays else None
 
     def load(self, values: Array) -> None:
         matrix = self.synapses.matrix(values)
         forward.pack_tiles(self.synapses.packed, matrix)
+        if self.shuffled:
+            self.shuffled.weights[self.shuffled.places] = values
         if self.transposed is not None:
             forward.pack_tiles(self.transposed, matrix.T)
 
@@ -40,6 +68,10 @@ class Dense:
         return matrix[:, : values.shape[1]] if self.synapses.places is None else matrix[self.synapses.places]
 
     def pass_back(self, by_input: Rows, by_sent: Rows) -> Call:
+        if self.shuffled:
+            slots = {name: getattr(self.shuffled, name) for name in ("starts", "weights", "picks")}
+            fixed = {"lanes": Fixed(lanes_of(self.dtype)), "delay": self.synapses.longest_delay}
+            return Call(kernels.shuffled_back, by_input=by_input, by_sent=by_sent, **slots, **fixed)
         targets, width = self.synapses.shape[1], _widest(by_sent.stride, register_lines() // 4, self.dtype)
         if self.transposed is None:
             self.transposed = aligned(by_sent.stride * targets, self.dtype).reshape(-1, targets, width)

@@ -10,7 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 import eventsnn as es
 
 NETWORK = es.feedforward([64, 32, 10], encoder=es.Poisson(10))
-RESUMED = {"epochs": 3, "batch_size": 32, "record_every": 7, "dropout": 0.1, "snapshot_every": 20, "patience": 9}
+RESUMED = {
+    "epochs": 3,
+    "batch_size": 32,
+    "record_every": 7,
+    "dropout": 0.1,
+    "snapshot_every": 20,
+    "patience": 9,
+}
 
 
 @pytest.fixture(scope="module")
@@ -27,13 +34,23 @@ def with_hidden(**neuron):
 
 
 def test_records_validation_and_snapshots_come_when_asked(digits):
-    fit = es.train(NETWORK, digits, batches=25, record_every=5, validate_every=10, snapshot_every=10, schedule="constant")
+    fit = es.train(
+        NETWORK, digits, batches=25, record_every=5, validate_every=10, snapshot_every=10, schedule="constant"
+    )
     assert [record.batch for record in fit.history] == [5, 10, 15, 20, 25]
     assert [record.batch for record in fit.history if record.validation_accuracy] == [10, 20, 25]
-    assert set(fit.history[0].gradient_norms) == {"input->hidden1.weights", "hidden1->output.weights", "hidden1.bias", "output.bias"}
+    assert set(fit.history[0].gradient_norms) == {
+        "input->hidden1.weights",
+        "hidden1->output.weights",
+        "hidden1.bias",
+        "output.bias",
+    }
     assert list(fit.snapshots) == [0, 10, 20]
     assert_array_equal(weights(fit.snapshots[0]), weights(NETWORK))
-    assert_array_equal(weights(fit.snapshots[10]), weights(es.train(NETWORK, digits, batches=10, schedule="constant").network))
+    assert_array_equal(
+        weights(fit.snapshots[10]),
+        weights(es.train(NETWORK, digits, batches=10, schedule="constant").network),
+    )
 
 
 @pytest.mark.parametrize(("name", "limit"), [("stop_loss", 0.6), ("stop_error", 0.2)])
@@ -74,7 +91,9 @@ es.train(network, es.load_dataset("digits"), checkpoint={str(path)!r}, callbacks
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 9
     batches = []
-    resumed = es.train(NETWORK, digits, checkpoint=path, callbacks=lambda r, _: batches.append(r.batch), **RESUMED)
+    resumed = es.train(
+        NETWORK, digits, checkpoint=path, callbacks=lambda r, _: batches.append(r.batch), **RESUMED
+    )
     whole = es.train(NETWORK, digits, **RESUMED)
     assert batches[0] == 63
     assert resumed.history == whole.history
@@ -115,7 +134,9 @@ def test_a_loss_that_goes_nan_stops_at_once_with_the_last_good_weights(digits):
         calls.append(len(labels))
         return (np.nan if len(calls) == 5 else output.mean()), np.ones_like(output) / output.size
 
-    with pytest.raises(es.TrainingError, match=r"batch 5: The loss is no longer finite, at 'output'") as caught:
+    with pytest.raises(
+        es.TrainingError, match=r"batch 5: The loss is no longer finite, at 'output'"
+    ) as caught:
         es.train(NETWORK, digits.train, loss=loss, schedule="constant")
     calls.append(0)
     good = es.train(NETWORK, digits.train, loss=loss, batches=3, schedule="constant")

@@ -97,6 +97,11 @@ def test_more_steps_than_a_block_through_a_delayed_cycle():
     check(*classification(network.replace(projections=[*network.projections, back]), inputs))
 
 
+@pytest.mark.parametrize("density", [0.03, 0.1])
+def test_sparse_recurrent_layers(density):
+    check(*classification(*layered(steps=20, recurrent=True, density=density)))
+
+
 def test_squared_error_on_counts_with_a_rate_penalty():
     network, inputs = layered("count")
     labels = np.array([0, 1, 2, 3, 1])

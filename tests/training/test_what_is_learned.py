@@ -11,7 +11,13 @@ NETWORK = es.feedforward([12, 20, 3])
 
 
 def test_frozen_parts_stay_and_the_rest_moves():
-    trained = es.train(NETWORK, DATA, epochs=2, freeze=["input->hidden1", "output.bias"], learn=["weights", "bias", "tau_mem"]).network
+    trained = es.train(
+        NETWORK,
+        DATA,
+        epochs=2,
+        freeze=["input->hidden1", "output.bias"],
+        learn=["weights", "bias", "tau_mem"],
+    ).network
     assert_array_equal(trained.projections[0].weights, NETWORK.projections[0].weights)
     assert not trained.populations["output"].bias.any()
     assert (trained.projections[1].weights != NETWORK.projections[1].weights).any()
@@ -22,7 +28,9 @@ def test_frozen_parts_stay_and_the_rest_moves():
 def test_bounds_and_signs_hold():
     options = {"epochs": 10, "learning_rate": 0.03}
     free = es.train(NETWORK, DATA, **options).network
-    bound = es.train(NETWORK, DATA, weight_bounds={"hidden1->output": (-0.1, 0.2)}, keep_signs="input->hidden1", **options)
+    bound = es.train(
+        NETWORK, DATA, weight_bounds={"hidden1->output": (-0.1, 0.2)}, keep_signs="input->hidden1", **options
+    )
     start = NETWORK.projections[0].weights
     assert (free.projections[0].weights * start < 0).any()
     assert (bound.network.projections[0].weights * start >= 0).all()
@@ -32,7 +40,9 @@ def test_bounds_and_signs_hold():
 @pytest.mark.parametrize("density", [0.02, 0.3])
 def test_sparse_weights_keep_their_pattern(density):
     weights = sparse.random_array((20, 20), density=density, format="csr", rng=np.random.default_rng(0)) * 0.1
-    network = NETWORK.replace(projections=[*NETWORK.projections, es.Projection("hidden1", "hidden1", weights, delay=1)])
+    network = NETWORK.replace(
+        projections=[*NETWORK.projections, es.Projection("hidden1", "hidden1", weights, delay=1)]
+    )
     trained = es.train(network, DATA, epochs=2, keep_signs=True).network.projections[2].weights
     assert_array_equal(trained.tocoo().coords, weights.tocoo().coords)
     assert abs(trained.data - weights.data).max() > 1e-3
@@ -48,7 +58,14 @@ def test_learned_delays_find_a_coincidence():
         return es.Network({"in": es.Input(2), "out": es.LIF(1, tau_syn=3, v_threshold=None)}, [edge])
 
     target = es.simulate(network(np.array([[9.0], [3.0]])), inputs).output
-    fit = es.train(network(5), es.Dataset(inputs, target), loss="squared-error", learn="delay", epochs=300, stop_loss=1e-9)
+    fit = es.train(
+        network(5),
+        es.Dataset(inputs, target),
+        loss="squared-error",
+        learn="delay",
+        epochs=300,
+        stop_loss=1e-9,
+    )
     assert fit.network.projections[0].delay.tolist() == [[9], [3]]
     assert fit.stopped == "stop_loss"
 
@@ -62,7 +79,9 @@ def test_a_learned_delay_on_a_cycle_stays_positive_and_the_forward_pass_stays_th
         return float(np.cos(output).mean()), -np.sin(output) / output.size
 
     options = {"learn": ["weights", "delay"], "learning_rate": 0.02, "max_delay": 4, "schedule": "constant"}
-    es.train(network, DATA.take([0]), loss=loss, epochs=8, callbacks=lambda _, n: networks.append(n), **options)
+    es.train(
+        network, DATA.take([0]), loss=loss, epochs=8, callbacks=lambda _, n: networks.append(n), **options
+    )
     assert set(networks[-1].projections[2].delay.ravel()) == {1, 2, 3, 4}
     assert_array_equal(outputs[-1], es.simulate(networks[-2], DATA.x[:1]).output)
 
@@ -71,7 +90,10 @@ def test_class_weights_scale_each_samples_gradient():
     options = {"batches": 1, "batch_size": 64, "optimizer": "sgd", "clip_norm": None, "dtype": "float64"}
 
     def change(data, **more):
-        return es.train(NETWORK, data, **options, **more).network.projections[1].weights - NETWORK.projections[1].weights
+        return (
+            es.train(NETWORK, data, **options, **more).network.projections[1].weights
+            - NETWORK.projections[1].weights
+        )
 
     only = DATA.take(DATA.y == 1)
     assert_allclose(change(DATA, class_weights=[0, 2, 0]), change(only) * 2 * len(only) / 64, atol=1e-12)
@@ -82,8 +104,23 @@ def test_each_optimiser_follows_its_textbook_formula(optimizer):
     x, y = RANDOM.normal(size=(8, 1, 4)), RANDOM.normal(size=(8, 2))
     w = RANDOM.normal(size=(4, 2))
     network = es.Network({"in": es.Input(4), "out": es.Rate(2, "linear")}, [es.Projection("in", "out", w)])
-    options = {"learning_rate": 0.1, "weight_decay": 0.2, "clip_norm": 0.5, "clip_value": 0.2, "schedule": "linear"}
-    fit = es.train(network, es.Dataset(x, y), optimizer=optimizer, loss="squared-error", learn="weights", epochs=5, dtype="float64", **options)
+    options = {
+        "learning_rate": 0.1,
+        "weight_decay": 0.2,
+        "clip_norm": 0.5,
+        "clip_value": 0.2,
+        "schedule": "linear",
+    }
+    fit = es.train(
+        network,
+        es.Dataset(x, y),
+        optimizer=optimizer,
+        loss="squared-error",
+        learn="weights",
+        epochs=5,
+        dtype="float64",
+        **options,
+    )
     mean = square = 0
     for step in range(1, 6):
         rate, g = 0.1 * (0.01 + 0.99 * (1 - (step - 1) / 5)), x[:, 0].T @ (x[:, 0] @ w - y) * 2 / y.size
@@ -111,7 +148,13 @@ def test_dropout_mutes_its_share_scales_the_rest_and_has_the_matching_gradient()
         return output.sum(), np.ones_like(output)
 
     options = {"optimizer": "sgd", "learning_rate": 1, "clip_norm": None, "epochs": 1, "batch_size": 20}
-    fit = es.train(es.Network(populations, edges), es.Dataset(np.ones((20, 1, 1)), [0] * 20), loss=loss, dropout=0.25, **options)
+    fit = es.train(
+        es.Network(populations, edges),
+        es.Dataset(np.ones((20, 1, 1)), [0] * 20),
+        loss=loss,
+        dropout=0.25,
+        **options,
+    )
     assert_allclose(np.unique(seen[0]), [0, 4 / 3])
     assert abs((seen[0] == 0).mean() - 0.25) < 0.02
     assert (seen[0][0] != seen[0][1]).any()
@@ -122,7 +165,13 @@ def test_the_perceptron_step_is_the_outer_product_of_input_and_error():
     network = es.feedforward([12, 3], readout="count")
     inhibition = es.Projection("output", "output", -0.2 * (1 - np.eye(3)), receptor="v")
     network = network.replace(projections=[*network.projections, inhibition])
-    options = {"target_score": 8, "learning_rate": 0.01, "clip_norm": None, "epoch_shrink": 0.5, "dtype": "float64"}
+    options = {
+        "target_score": 8,
+        "learning_rate": 0.01,
+        "clip_norm": None,
+        "epoch_shrink": 0.5,
+        "dtype": "float64",
+    }
     fit = es.train(network, DATA, rule="perceptron", epochs=1, batch_size=64, **options)
     error = 8 * np.eye(3)[DATA.y] - es.simulate(network, DATA.x, dtype="float64").counts["output"]
     expected = 0.5 * (network.projections[0].weights + 0.01 * DATA.x.mean(1).T @ error / 64)
@@ -132,11 +181,18 @@ def test_the_perceptron_step_is_the_outer_product_of_input_and_error():
 
 def test_the_perceptron_rule_learns_with_its_defaults():
     network = es.feedforward([64, 10], encoder=es.Poisson(50), readout="count")
-    assert es.train(network, es.load_dataset("digits"), rule="perceptron").history[-1].validation_accuracy > 0.85
+    assert (
+        es.train(network, es.load_dataset("digits"), rule="perceptron").history[-1].validation_accuracy > 0.85
+    )
 
 
 def test_samples_of_different_lengths_have_the_gradients_that_they_have_alone():
-    samples, options = [DATA.x[0], DATA.x[1, :4]], {"epochs": 1, "optimizer": "sgd", "clip_norm": None, "dtype": "float64"}
+    samples, options = (
+        [DATA.x[0], DATA.x[1, :4]],
+        {"epochs": 1, "optimizer": "sgd", "clip_norm": None, "dtype": "float64"},
+    )
     together = es.train(NETWORK, es.Dataset(samples, [0, 1]), **options).network
     alone = [es.train(NETWORK, es.Dataset(x[None], [y]), **options).network for y, x in enumerate(samples)]
-    assert_allclose(together.projections[0].weights, np.mean([n.projections[0].weights for n in alone], 0), atol=1e-14)
+    assert_allclose(
+        together.projections[0].weights, np.mean([n.projections[0].weights for n in alone], 0), atol=1e-14
+    )

@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 
 from eventsnn.engine.jit import Arguments, traced
 from eventsnn.engine.jit.llvm import I64
@@ -138,3 +140,31 @@ def sparse_gradient(a: Arguments, start: int, stop: int) -> None:
                 line, value = queue.neurons[event] * a.groups + group, value_of(queue, event)
                 for synapse in range(a.starts[line], a.starts[line + 1]):
                     a.shards[offset + synapse] += value * by.data[origin + a.targets[synapse]]
+
+
+@traced
+def _picked(low: Any, high: Any, picks: Any, offset: Any) -> Any:
+    """Lanes of two vectors, chosen at run time: one instruction of AVX-512."""
+    tracer, kind = low.tracer, low.ref.type
+    chosen = picks.load(offset, kind.count).astype(f"i{low.dtype.itemsize}").ref
+    name = f"llvm.x86.avx512.vpermi2var.p{'s' if low.dtype == np.float32 else 'd'}.512"
+    function = cgutils.get_or_insert_function(
+        tracer.builder.module, ir.FunctionType(kind, [kind, chosen.type, kind]), name
+    )
+    return Value(tracer, tracer.builder.call(function, [low.ref, chosen, high.ref]), low.dtype)
+
+
+def shuffled_back(a: Arguments, start: int, stop: int) -> None:
+    """`dense_back` for sparse weights. Each lane is a source, and picks its next target from two vectors of them."""
+    by, lanes = a.by_input, a.lanes
+    for t in range(max(start, a.delay), stop):
+        origin, place, cell = row(by, t), row(a.by_sent, t - a.delay), 0
+        for first in range(0, by.stride, 2 * lanes):
+            low = load(by.data, origin + first, a.lanes)
+            high = load(by.data, origin + min(first + lanes, by.stride - lanes), a.lanes)
+            for sources in range(place, place + a.by_sent.stride, lanes):
+                total = load(a.by_sent.data, sources, a.lanes)
+                for slot in range(a.starts[cell], a.starts[cell + 1], lanes):
+                    total = _fused(_picked(low, high, a.picks, slot), load(a.weights, slot, a.lanes), total)
+                store(a.by_sent.data, sources, total)
+                cell += 1
