@@ -41,7 +41,9 @@ def dense_back(a: Arguments, start: int, stop: int) -> None:
     """Add ``by_input @ weights.T`` to the source's gradient, from weights laid out ``[tile, target, width]``."""
     by, start = a.by_input, max(start, a.delay)
     grouped = stop - (stop - start) % 4 if stop > start else start
-    for tile in range(a.tiles):
+    for turn in range(a.tiles):
+        # Step by step the tiles go to and fro, so that the last of one step is still cached for the next.
+        tile = a.tiles - 1 - turn if start & 1 else turn
         origin, offset = tile * a.targets * a.width, tile * a.width
         for t in range(start, grouped, 4):
             r0, r1, r2, r3 = row(by, t), row(by, t + 1), row(by, t + 2), row(by, t + 3)
@@ -57,10 +59,15 @@ def dense_back(a: Arguments, start: int, stop: int) -> None:
             _add_to(a, t + 2, offset, s2)
             _add_to(a, t + 3, offset, s3)
         for t in range(grouped, stop):
-            r0, s0 = row(by, t), zeros(a.weights, a.width)
-            for j in range(a.targets):
+            r0, half = row(by, t), a.targets // 2
+            s0 = s1 = zeros(a.weights, a.width)
+            for pair in range(half):
+                j = 2 * (half - 1 - pair if start & 1 else pair)
                 s0 = _fused(load(a.weights, origin + j * a.width, a.width), by.data[r0 + j], s0)
-            _add_to(a, t, offset, s0)
+                s1 = _fused(load(a.weights, origin + (j + 1) * a.width, a.width), by.data[r0 + j + 1], s1)
+            for j in range(2 * half, a.targets):
+                s0 = _fused(load(a.weights, origin + j * a.width, a.width), by.data[r0 + j], s0)
+            _add_to(a, t, offset, s0 + s1)
 
 
 def dense_gradient(a: Arguments, start: int, stop: int) -> None:
@@ -158,13 +165,15 @@ def shuffled_back(a: Arguments, start: int, stop: int) -> None:
     """`dense_back` for sparse weights. Each lane is a source, and picks its next target from two vectors of them."""
     by, lanes = a.by_input, a.lanes
     for t in range(max(start, a.delay), stop):
-        origin, place, cell = row(by, t), row(a.by_sent, t - a.delay), 0
+        origin, place, cell, slot = row(by, t), row(a.by_sent, t - a.delay), 0, 0
         for first in range(0, by.stride, 2 * lanes):
             low = load(by.data, origin + first, a.lanes)
             high = load(by.data, origin + min(first + lanes, by.stride - lanes), a.lanes)
             for sources in range(place, place + a.by_sent.stride, lanes):
                 total = load(a.by_sent.data, sources, a.lanes)
-                for slot in range(a.starts[cell], a.starts[cell + 1], lanes):
-                    total = _fused(_picked(low, high, a.picks, slot), load(a.weights, slot, a.lanes), total)
-                store(a.by_sent.data, sources, total)
                 cell += 1
+                end = a.starts[cell]
+                while slot != end:
+                    total = _fused(_picked(low, high, a.picks, slot), load(a.weights, slot, a.lanes), total)
+                    slot += lanes
+                store(a.by_sent.data, sources, total)
