@@ -21,7 +21,6 @@ from .errors import FileError as FileError
 from .errors import ModelError as ModelError
 from .errors import SettingError as SettingError
 from .errors import TrainingError as TrainingError
-from .errors import TrainingWarning as TrainingWarning
 from .errors import UnsupportedError as UnsupportedError
 from .interop import load as load
 from .model import LIF as LIF

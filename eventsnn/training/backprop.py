@@ -142,7 +142,7 @@ class Backprop:
             for name in hidden
             if settings.rate_penalty and plan.cells[name].form.spiking
         }
-        program = Program(plan, example.feeds, tape=max(example.source.steps, 1), keep=keep)
+        program = Program(plan, example.feeds, tape=max(example.source.steps, 1), keep=keep, keys=self.keys)
         program.start_from(None, {})
         cursor, readout = program.cursor, program.read_out(network, self.scores)
         for name, counters in self.counters.items():
