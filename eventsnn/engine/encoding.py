@@ -1,6 +1,7 @@
 """From raw samples to a network's input, a batch at a time."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from eventsnn.engine import sources
 from eventsnn.engine.randomness import mix
 from eventsnn.engine.sources import Source
 from eventsnn.errors import DataError, ModelError
-from eventsnn.model import Network, Poisson, Spikes
+from eventsnn.model import Constant, Delta, Latency, Network, Poisson, PopulationCode, Spikes
 
 
 class Samples:
@@ -28,17 +29,24 @@ class Samples:
         self.features = network.encoder.features(self.size) if network.encoder else self.size
         self.data: Any
         if network.encoder is None:
-            self.data = self._sequences(samples)
-            self.count = self.data.batch if isinstance(self.data, Spikes) else len(self.data)
+            self.data = self._sequences(_over_time(samples))
         else:
-            self.data = self._features(samples, network.encoder.features(self.size))
-            self.count = len(self.data)
+            self.graded = not network.encoder.spiking
+            timed = network.encoder.timed
+            self.data = (
+                self._signals(_over_time(samples)) if timed else self._features(samples, self.features)
+            )
+        self.count = self.data.batch if isinstance(self.data, Spikes) else len(self.data)
 
-    def _sequences(self, samples: Any) -> Spikes | Array:
-        listed = isinstance(samples, list | tuple) and len(samples) > 0
-        if listed and all(isinstance(one, Spikes) or getattr(one, "ndim", 0) == 2 for one in samples):
-            samples = Spikes.stack(samples)
-        data = samples if isinstance(samples, Spikes) else finite("The samples", samples, DataError)
+    def _signals(self, data: Spikes | Array) -> Spikes | Array:
+        if len(data.shape) != 3 or data.shape[-1] != self.features:
+            raise DataError(
+                f"The samples have shape {data.shape}. For {self.network.encoder!r} and {self.size} inputs they "
+                f"must be signals, [samples, time, {self.features}], or a list of [time, {self.features}]."
+            )
+        return data
+
+    def _sequences(self, data: Spikes | Array) -> Spikes | Array:
         sources.check_size("For a network without an encoder, the input", data.shape, self.size)
         if isinstance(data, Spikes) and self.network.scaling is not None:
             raise DataError(
@@ -64,13 +72,16 @@ class Samples:
         if self.network.scaling is None and data.size and not 0 <= data.min() <= data.max() <= 1:
             rule = "The encoder takes values in 0..1. Scale the samples, or give the network an es.Scaling."
             require("The samples", data, (data >= 0) & (data <= 1), rule, DataError)
-        self.graded = False
         return data
 
     def raw(self, chosen: Array | slice) -> Any:
-        """The chosen samples, scaled but not encoded."""
+        """The chosen samples, scaled but not encoded. Signals come as their events, so that a shift adds no edge."""
+        encoder, scaling, lengths = self.network.encoder, self.network.scaling, None
         batch: Any = self.data.take(chosen) if isinstance(self.data, Spikes) else self.data[chosen]
-        return batch if self.network.scaling is None else self.network.scaling(batch)
+        if isinstance(encoder, Delta) and isinstance(batch, Spikes):
+            batch, lengths = batch.to_dense(), batch.lengths
+        batch = batch if scaling is None else scaling(batch)
+        return sources.modulated(batch, lengths, encoder.threshold) if isinstance(encoder, Delta) else batch
 
     def feeds(self, batch: Any, keys: Array | None = None) -> dict[str, Source]:
         """The `source` of each Input."""
@@ -84,9 +95,25 @@ class Samples:
     def source(self, batch: Any, keys: Array | None = None) -> Source:
         """Encode what `raw` returned. `keys` gives each sample random draws of its own."""
         encoder = self.network.encoder
-        if isinstance(encoder, Poisson):
+        if encoder is not None and not encoder.timed:
+            batch = np.asarray(batch, np.float32)
+        if isinstance(encoder, Poisson | PopulationCode):
             keys = mix(np.full(len(batch), encoder.seed, np.uint32)) if keys is None else keys
-            return sources.from_probabilities(batch, encoder.peak, encoder.steps, keys)
+            chances, peak = (
+                (batch, encoder.peak) if isinstance(encoder, Poisson) else (_tuned(batch, encoder), 1)
+            )
+            return sources.from_probabilities(chances, peak, encoder.steps, keys)
+        if isinstance(encoder, Latency):
+            times = np.rint((1 - batch) * np.float32(encoder.steps - 1))
+            return sources.from_times(
+                np.where(batch > np.float32(encoder.threshold), times, -1), encoder.steps
+            )
+        if isinstance(encoder, Constant):
+            values = np.rint(batch * np.float32(encoder.levels))[:, None]
+            values = (
+                values.astype(self.dtype) if self.dtype.kind == "i" else values / np.float32(encoder.levels)
+            )
+            return replace(sources.from_frames("The samples", values, self.dtype, encoder.steps), graded=True)
         take = sources.from_events if isinstance(batch, Spikes) else sources.from_frames
         return replace(take("The samples", batch, self.dtype), graded=self.graded)
 
@@ -102,7 +129,40 @@ class Samples:
     def chunk(self) -> int:
         """How many samples to prepare at once, so that memory does not grow with their number."""
         values = self.data.count.size if isinstance(self.data, Spikes) else self.data.size
+        if encoder := self.network.encoder:
+            values = encoder.inputs(math.prod(self.data.shape))
         return max(int(2**23 * self.count // max(values, 1)), 64)
+
+
+def refuse_raw_samples(network: Network, inputs: Any) -> None:
+    """Where encoded input is due, a table of raw samples would pass for one time series."""
+    if network.encoder is None or inputs is None:
+        return
+    for given in inputs.values() if isinstance(inputs, Mapping) else [inputs]:
+        values = given.count if isinstance(given, Spikes) else finite("The input", given, DataError)
+        table = values.ndim == 2
+        for part in _chunks(np.atleast_1d(values)) if table or network.encoder.spiking else ():
+            if (odd := part[(part != 0) & (part != 1) if table else part % 1 != 0]).size:
+                raise DataError(
+                    f"The input holds {odd[0]:g}, so it looks like raw samples and not like what "
+                    f"{network.encoder!r} makes of them. If these are raw samples, pass an es.Dataset. "
+                    f"Otherwise give {'whole counts' if network.encoder.spiking else 'the currents'} as "
+                    "[batch, steps, inputs]."
+                )
+
+
+def _over_time(samples: Any) -> Spikes | Array:
+    listed = isinstance(samples, list | tuple) and len(samples) > 0
+    if listed and all(isinstance(one, Spikes) or getattr(one, "ndim", 0) == 2 for one in samples):
+        return Spikes.stack(samples)
+    return samples if isinstance(samples, Spikes) else finite("The samples", samples, DataError)
+
+
+def _tuned(features: Array, code: PopulationCode) -> Array:
+    """The chance that each neuron fires. Unlike a Gaussian, a triangle has the same bits on every machine."""
+    places = features[:, :, None] * np.float32(code.neurons - 1)
+    distances = abs(places - np.arange(code.neurons, dtype=np.float32)) / np.float32(code.width)
+    return np.asarray(np.maximum(1 - distances, 0).reshape(len(features), code.inputs(features.shape[1])))
 
 
 def _columns(batch: Any, first: int, size: int) -> Any:

@@ -98,5 +98,36 @@ def from_probabilities(values: Array, peak: float, steps: int, keys: Array) -> S
     return Source(kernels.draw_poisson, arguments, np.full(batch, steps), steps, scratch=scratch)
 
 
+def from_times(times: Array, steps: int) -> Source:
+    """Take the ``[batch, inputs]`` step at which each input fires, or -1."""
+    (batch, size), lanes = times.shape, lanes_of(np.int32)
+    padded = np.full((batch, size + -size % lanes), -1, np.int32)
+    padded[:, :size] = times
+    arguments = {"times": padded, "size": padded.shape[1], "lanes": Fixed(lanes)}
+    return Source(kernels.fire_on_time, arguments, np.full(batch, steps), steps)
+
+
+def modulated(signal: Array, lengths: Array | None, threshold: float) -> Spikes:
+    """Return the delta modulation of ``[batch, steps, channels]``."""
+    batch, steps, channels = signal.shape
+    step, neuron = np.empty((2, signal.size + 1), np.int32)
+    ends = np.zeros(batch, np.int64)
+    Call(
+        kernels.modulate,
+        signal=np.ascontiguousarray(signal, np.float32 if signal.dtype == np.float32 else float),
+        lengths=np.full(batch, steps, np.int32) if lengths is None else lengths,
+        steps=steps,
+        channels=channels,
+        threshold=threshold,
+        levels=np.empty(channels),
+        step=step,
+        neuron=neuron,
+        ends=ends,
+    )(0, batch)
+    sample = np.repeat(np.arange(batch, dtype=np.int32), np.diff(ends, prepend=0))
+    events = {"sample": sample, "step": step[: sample.size], "neuron": neuron[: sample.size]}
+    return Spikes(**events, shape=(batch, steps, 2 * channels), lengths=lengths)
+
+
 def silence(size: int, batch: int, steps: int, dtype: np.dtype[Any]) -> Source:
     return from_events("The input", Spikes(step=[], neuron=[], shape=(batch, steps, size)), dtype)

@@ -17,7 +17,7 @@ from eventsnn.engine.trace import Value, where
 from eventsnn.errors import UnsupportedError
 from eventsnn.export.graph import IR_VERSION, OPSET, Graph, declared, element_type
 from eventsnn.export.synapses import Source, Synapses, zeros
-from eventsnn.model import IntegerLIF, Network, Poisson
+from eventsnn.model import IntegerLIF, Network
 from eventsnn.model.timing import delay_steps
 
 VERSION = 1
@@ -80,7 +80,8 @@ class _Step:
         network, population, most = self.network, self.network.populations[name], None
         if name in network.inputs:
             now = input_name(network, name)
-            most = 255 if network.arithmetic and isinstance(network.encoder, Poisson) else None
+            small = network.encoder and getattr(network.encoder, "levels", 1) <= 255
+            most = 255 if network.arithmetic and small else None
         else:
             now = f"sent.{name}"
             if isinstance(population, IntegerLIF) and population.spiking and population.max_spikes <= 255:

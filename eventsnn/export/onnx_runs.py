@@ -66,7 +66,7 @@ class _Session:
             key = prefix + input_name(self.network, name)
             dtype = helper.tensor_dtype_to_np_dtype(self.inputs[key].elem_type)
             if dtype == np.uint8 and not 0 <= values.min() <= values.max() <= 255:
-                rule = "The ONNX files of a network with a spike encoder take counts from 0 to 255."
+                rule = "The ONNX files of a network with this encoder take counts from 0 to 255."
                 require(f"Input {name!r}", values, (values >= 0) & (values <= 255), rule, DataError)
             feed[key] = np.ascontiguousarray(values, dtype)
         return feed

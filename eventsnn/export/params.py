@@ -14,7 +14,7 @@ from eventsnn.engine.schedule import stages
 from eventsnn.errors import FileError, UnsupportedError
 from eventsnn.export import reader
 from eventsnn.export.comparison import Runner
-from eventsnn.model import Conv, IntegerLIF, Network, Poisson, Projection
+from eventsnn.model import Conv, IntegerLIF, Network, Projection, Spikes
 from eventsnn.model.timing import delay_steps
 from eventsnn.quantization.replay import Batch, Values
 
@@ -46,9 +46,9 @@ def render(network: Network) -> dict[str, str]:
 def _encoder(network: Network) -> dict[str, Any] | None:
     if network.encoder is None:
         return None
-    if not isinstance(network.encoder, Poisson):
+    if (kind := type(network.encoder).__name__.lower()) not in reader.ENCODERS:
         raise UnsupportedError(f"{FILE} cannot describe the encoder {network.encoder!r}. Export without it.")
-    return {"kind": "poisson", **vars(network.encoder)}
+    return {"kind": kind, **vars(network.encoder)}
 
 
 def _population(name: str, cells: Any) -> dict[str, Any]:
@@ -141,7 +141,17 @@ class _Reader(Runner):
         if (model.encoder is None) != (network.encoder is None):
             wrong["encoder"] = everything
         elif network.encoder is not None and batch.raw is not None:
-            found, expected = model.encode(batch.raw), batch.inputs[network.inputs[0]].to_dense()
-            same = found.shape == expected.shape
-            wrong["scaling or encoder"] = (found != expected).any((1, 2)) if same else everything
+            wrong["scaling or encoder"] = self._wrong_input(batch.raw, batch.inputs[network.inputs[0]])
         return wrong
+
+    def _wrong_input(self, raw: Any, expected: Spikes) -> Array:
+        try:
+            found = self.model.encode(raw.to_dense() if isinstance(raw, Spikes) else raw)
+        except ValueError:  # The file's encoder takes other samples than the network's.
+            found = np.zeros(())
+        if found.shape != expected.shape:
+            return np.ones(expected.batch, bool)
+        differs = (found != expected.to_dense()).any(2)
+        if expected.lengths is not None:
+            differs &= np.arange(expected.steps) < expected.lengths[:, None]
+        return np.asarray(differs.any(1))

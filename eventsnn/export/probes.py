@@ -6,7 +6,7 @@ import numpy as np
 
 from eventsnn.data import Dataset
 from eventsnn.engine.simulation import simulate
-from eventsnn.model import Network, Spikes
+from eventsnn.model import Constant, Delta, Encoder, Network, PopulationCode, Spikes
 from eventsnn.model.timing import delay_steps
 from eventsnn.quantization.bounds import input_limit
 
@@ -19,10 +19,20 @@ def probes(network: Network) -> Any:
     """Return samples from faint to full, so that every input fires and no synapse from one goes unused."""
     if network.encoder is None:
         return _spikes(network, 32, 1)
-    raw = _intensities(network.encoder.features(network.populations[network.inputs[0]].size))
+    raw = _raw(network.encoder, network.encoder.features(network.populations[network.inputs[0]].size))
     if (scaling := network.scaling) is not None:
         raw = scaling.offset + raw / np.where(scaling.scale == 0, 1, scaling.scale)
-    return Dataset(raw, np.zeros(PROBES, int))
+    return Dataset(raw, np.zeros(len(raw), int))
+
+
+def _raw(encoder: Encoder, features: int) -> Any:
+    if isinstance(encoder, PopulationCode):
+        preferred = (np.arange(max(PROBES, encoder.neurons))[:, None] + np.arange(features)) % encoder.neurons
+        return preferred / (encoder.neurons - 1)
+    if isinstance(encoder, Delta):
+        waves = np.sin(np.arange(32)[:, None] / 2 + np.arange(features))
+        return 0.5 + 4 * encoder.threshold * _intensities(features)[:, None] * waves
+    return _intensities(features)
 
 
 def stimulus(network: Network) -> Any:
@@ -30,8 +40,9 @@ def stimulus(network: Network) -> Any:
     if not network.inputs:
         return None
     largest = 64 if network.arithmetic is None else max(1, input_limit(network))
+    in_levels = isinstance(network.encoder, Constant) and network.arithmetic and network.encoder.levels
     for strength in (1, 4, 16, 64):
-        inputs = _spikes(network, 32 * strength, min(strength, largest))
+        inputs = _spikes(network, 32 * strength, in_levels or min(strength, largest))
         if all(counts.any() for counts in simulate(network, inputs, record=[]).counts.values()):
             break
     return inputs

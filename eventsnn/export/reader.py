@@ -19,6 +19,7 @@ Array = NDArray[Any]
 MAX_NEURONS = 2**30
 MAX_DELAY = 100_000
 MAX_STEPS = 1_000_000
+ENCODERS = ("poisson", "latency", "constant", "populationcode", "delta")
 
 
 class FormatError(ValueError):
@@ -152,6 +153,57 @@ class Projection:
         return found.swapaxes(0, 1).reshape(len(sent), -1)
 
 
+class Encoder:
+    def __init__(self, part: Any, inputs: int) -> None:
+        self.kind = kind = _choice(part, "kind", ENCODERS)
+        self.group = 2 if kind == "delta" else 1
+        if kind != "delta":
+            self.steps = int(_whole(part, "steps", (), low=1, high=MAX_STEPS))
+        if kind in ("poisson", "populationcode"):
+            self.seed = int(_whole(part, "seed", (), low=0, high=2**32 - 1))
+            self.peak = float(_real(part, "peak", ())) if kind == "poisson" else 1.0
+        if kind == "populationcode":
+            self.group = int(_whole(part, "neurons", (), low=2))
+            self.width = np.float32(_real(part, "width", ()))
+        if kind in ("latency", "delta"):
+            self.threshold = float(_real(part, "threshold", ()))
+        if kind == "constant":
+            self.levels = int(_whole(part, "levels", (), low=1, high=2**15 - 1))
+        self.features, left = divmod(inputs, self.group)
+        if left:
+            raise FormatError(f"The encoder's groups of {self.group} do not fit {inputs} inputs.")
+
+    def __call__(self, x: Array) -> Array:
+        if self.kind == "delta":
+            return self._modulate(x.astype(float))
+        if not ((x >= 0) & (x <= 1)).all():
+            raise ValueError("The encoder takes features from 0 to 1.")
+        x = x.astype(np.float32)
+        if self.kind == "constant":
+            return np.rint(x * np.float32(self.levels)).astype(np.int16)[:, None].repeat(self.steps, axis=1)
+        if self.kind == "latency":
+            due = np.rint((1 - x) * np.float32(self.steps - 1))[:, None] == np.arange(self.steps)[:, None]
+            return np.asarray(due & (x > np.float32(self.threshold))[:, None]).view(np.uint8)
+        if self.kind == "populationcode":
+            place = x * np.float32(self.group - 1)
+            near = [np.maximum(1 - abs(place - np.float32(k)) / self.width, 0) for k in range(self.group)]
+            x = np.stack(near, axis=2).reshape(len(x), -1)
+        limits = np.floor(x * np.float32(self.peak * 2**24))
+        keys = _branch(_mix(np.array([self.seed], np.uint32)), self.steps)[0]
+        draws = (_branch(keys, x.shape[1]) >> 8).astype(np.float32)
+        return np.asarray(draws < limits[:, None]).view(np.uint8)
+
+    def _modulate(self, x: Array) -> Array:
+        if x.ndim != 3 or x.shape[2] != self.features:
+            raise ValueError(f"The encoder takes signals, [batch, time, {self.features}].")
+        sent, level = np.zeros((*x.shape[:2], 2 * self.features), np.uint8), x[:, 0]
+        for t in range(x.shape[1]):
+            sent[:, t, 0::2] = up = x[:, t] - level >= self.threshold
+            sent[:, t, 1::2] = down = level - x[:, t] >= self.threshold
+            level = np.where(up, level + self.threshold, np.where(down, level - self.threshold, level))
+        return sent
+
+
 class Model:
     """A checked parameter file."""
 
@@ -184,33 +236,25 @@ class Model:
         self.output = _choice(file, "output", sizes)
         self.readout = _choice(file, "readout", ("count", "mean", "peak", "final"))
         self.classes = None if file["classes"] is None else tuple(file["classes"])
-        self.scaling, self.encoder = file["scaling"], file["encoder"]
-        if self.scaling is not None or self.encoder is not None:
+        self.scaling, self.encoder = file["scaling"], None
+        if self.scaling is not None or file["encoder"] is not None:
             (self.features,) = self.inputs.values()
+        if file["encoder"] is not None:
+            self.encoder = Encoder(file["encoder"], self.features)
+            self.features = self.encoder.features
         if self.scaling is not None:
             self.offset, self.scale = (
                 _real(self.scaling, key, (), (self.features,)) for key in ("offset", "scale")
             )
-        if self.encoder is not None:
-            _choice(self.encoder, "kind", ["poisson"])
-            self.steps = int(_whole(self.encoder, "steps", (), low=1, high=MAX_STEPS))
-            self.seed = int(_whole(self.encoder, "seed", (), low=0, high=2**32 - 1))
-            self.peak = float(_real(self.encoder, "peak", ()))
 
     def encode(self, samples: Any) -> Array:
-        """Turn raw samples into counts, ``[batch, steps, inputs]``."""
+        """Turn raw samples into counts, ``[batch, steps, inputs]``. Signals must all have one length."""
         x = np.asarray(samples)
-        x = x if self.encoder is None else x.reshape(len(x), self.features)
+        if self.encoder is not None and self.encoder.kind != "delta":
+            x = x.reshape(len(x), self.features)
         if self.scaling is not None:
-            x = np.clip((x.astype(float) - self.offset) * self.scale, 0, 1)
-        if self.encoder is None:
-            return x
-        if not ((x >= 0) & (x <= 1)).all():
-            raise ValueError("The encoder takes features from 0 to 1.")
-        limits = np.floor(x.astype(np.float32) * np.float32(self.peak * 2**24))
-        keys = _branch(_mix(np.array([self.seed], np.uint32)), self.steps)[0]
-        draws = (_branch(keys, self.features) >> 8).astype(np.float32)
-        return np.asarray(draws < limits[:, None]).view(np.uint8)
+            x = np.clip((x.astype(float) - self.offset) * self.scale, 0, 1).astype(np.float32)
+        return x if self.encoder is None else self.encoder(x)
 
     def run(self, inputs: Any) -> Array:
         """Return what the output sends, for ``[batch, steps, inputs]`` or a dictionary of those by name."""

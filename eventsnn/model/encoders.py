@@ -1,7 +1,7 @@
 """How raw samples become a network's input. These describe it; the engine does it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from eventsnn.errors import ModelError
 from eventsnn.model.part import Part
 
 MAX_ENCODED_STEPS = 1_000_000
+MAX_LEVELS = 2**15 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +34,30 @@ class Scaling(Part):
 
 
 class Encoder(Part):
-    """The base of the encoders."""
+    """The base of the encoders. Each feature drives `group` input neurons, which are numbered in a row."""
+
+    timed: ClassVar[bool] = False  # whether a sample is a signal, [time, features], and not a flat list
+    spiking: ClassVar[bool] = True  # whether an input sends only 0 or 1
+
+    @property
+    def group(self) -> int:
+        return 1
+
+    def inputs(self, features: int) -> int:
+        """The number of input neurons that a sample with this many features needs."""
+        return features * self.group
 
     def features(self, inputs: int) -> int:
         """The number of features in a sample that drives this many input neurons."""
-        return inputs
+        if inputs % self.group:
+            raise ModelError(
+                f"{self!r} gives each feature {self.group} neurons, and the Input has {inputs}. "
+                "Make its size encoder.inputs(features)."
+            )
+        return inputs // self.group
+
+    def _whole(self, name: str, low: int, high: int) -> None:
+        self._set(**{name: whole_number(f"{type(self).__name__} {name}", getattr(self, name), low, high)})
 
 
 @dataclass(frozen=True)
@@ -53,8 +73,79 @@ class Poisson(Encoder):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        self._set(
-            steps=whole_number("Poisson steps", self.steps, 1, MAX_ENCODED_STEPS),
-            peak=real_number("Poisson peak", self.peak, 0, 1, above=True),
-            seed=whole_number("Poisson seed", self.seed, 0, 2**32 - 1),
-        )
+        self._whole("steps", 1, MAX_ENCODED_STEPS)
+        self._whole("seed", 0, 2**32 - 1)
+        self._set(peak=real_number("Poisson peak", self.peak, 0, 1, above=True))
+
+
+@dataclass(frozen=True)
+class Latency(Encoder):
+    """A feature ``x`` above `threshold` fires once: at step 0 if it is 1, and toward the last step as it nears 0."""
+
+    steps: int = 25
+    threshold: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._whole("steps", 1, MAX_ENCODED_STEPS)
+        self._set(threshold=real_number("Latency threshold", self.threshold, 0, 0.999))
+
+
+@dataclass(frozen=True)
+class Constant(Encoder):
+    """A feature ``x`` in 0..1 is sent as it is in each of `steps` steps, rounded to a multiple of ``1 / levels``.
+
+    A quantised network gets the whole number ``x * levels``, so quantising changes nothing in its input.
+    """
+
+    spiking: ClassVar[bool] = False
+
+    steps: int = 25
+    levels: int = 255
+
+    def __post_init__(self) -> None:
+        self._whole("steps", 1, MAX_ENCODED_STEPS)
+        self._whole("levels", 1, MAX_LEVELS)
+
+
+@dataclass(frozen=True)
+class PopulationCode(Encoder):
+    """Each feature has `neurons` inputs, which prefer evenly spaced values from 0 to 1.
+
+    One fires as `Poisson` does, with a probability that falls in a line from 1 at its preferred value to 0 at
+    `width` spacings from it.
+    """
+
+    steps: int = 25
+    neurons: int = 8
+    width: float = 2.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self._whole("steps", 1, MAX_ENCODED_STEPS)
+        self._whole("neurons", 2, 1024)
+        self._whole("seed", 0, 2**32 - 1)
+        self._set(width=real_number("PopulationCode width", self.width, 1, 1024))
+
+    @property
+    def group(self) -> int:
+        return self.neurons
+
+
+@dataclass(frozen=True)
+class Delta(Encoder):
+    """Delta modulation: each channel of a signal has an input for up and one for down.
+
+    A level starts at the signal's first value. In a step in which the signal is at least `threshold` above or
+    below it, that input fires and the level follows by `threshold`.
+    """
+
+    timed: ClassVar[bool] = True
+
+    threshold: float = 0.05
+
+    def __post_init__(self) -> None:
+        self._set(threshold=real_number("Delta threshold", self.threshold, 0, above=True))
+
+    @property
+    def group(self) -> int:
+        return 2

@@ -8,12 +8,13 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.errors import UnsupportedError
-from eventsnn.model import LIF, Network, Poisson, Rate
+from eventsnn.model import LIF, Constant, Network, Rate
+from eventsnn.quantization.relays import signed_senders
 from eventsnn.quantization.replay import batches
 from eventsnn.quantization.weights import per_target
 
 CALIBRATION_SAMPLES = 1024
-INPUT_HEADROOM = 16  # without a spike encoder, sums are proved for counts this many times the largest seen
+INPUT_HEADROOM = 16  # without an encoder, sums are proved for counts this many times the largest seen
 RATE_HEADROOM = 2
 
 
@@ -23,6 +24,7 @@ class Signal:
 
     unit: float
     most: int
+    signed: bool = False  # whether it goes through a pair of relays, each of which sends up to `most`
 
 
 def refuse_what_has_no_integer_form(network: Network) -> None:
@@ -40,11 +42,6 @@ def refuse_what_has_no_integer_form(network: Network) -> None:
             reasons.append(
                 f"Population {name!r} is a {population.activation} Rate. Use activation='relu' or 'linear'."
             )
-        elif _feeds_others(network, name) and _may_send_negatives(network, name):
-            reasons.append(
-                f"Population {name!r} sends signed real values to other populations, and integer synapses "
-                "carry counts. Give it a threshold, make it a ReLU Rate, or let it be the output alone."
-            )
     if reasons:
         raise UnsupportedError(" ".join(["The network has no integer form.", *reasons]))
 
@@ -53,11 +50,11 @@ def peaks(network: Network, data: Any) -> dict[str, Array]:
     """Return, for each neuron, the largest magnitude that the data gives each input and variable."""
     found: dict[str, Array] = {}
     for batch in batches(network, data, most=CALIBRATION_SAMPLES):
-        for name, spikes in batch.inputs.items():
+        for name, spikes in () if isinstance(network.encoder, Constant) else batch.inputs.items():
             if (odd := spikes.count[(spikes.count % 1 != 0) | (spikes.count < 0)]).size:
                 raise UnsupportedError(
                     f"Input {name!r} carries {odd[0]:g}, and an integer network takes spike counts. "
-                    "If these are raw samples, pass an es.Dataset. Otherwise encode them as counts."
+                    "Encode the values as counts, or give the network an encoder, such as es.Constant."
                 )
         for window in batch.replay(network):
             for name, values in window.items():
@@ -71,12 +68,13 @@ def peaks(network: Network, data: Any) -> dict[str, Array]:
 
 
 def signals(network: Network, seen: dict[str, Array], bits: int) -> dict[str, Signal]:
-    """Describe what the Inputs, the spiking populations and the Rates that feed others will send."""
+    """Describe what the Inputs, the spiking populations and all others that feed some will send."""
     found, rates = {}, {}
     for name, population in network.populations.items():
-        if name in network.inputs:
-            binary = isinstance(network.encoder, Poisson)
-            found[name] = Signal(1, 1 if binary else INPUT_HEADROOM * max(1, int(seen[name].max())))
+        if name in network.inputs and isinstance(network.encoder, Constant):
+            found[name] = Signal(1 / network.encoder.levels, network.encoder.levels)
+        elif name in network.inputs:
+            found[name] = Signal(1, 1 if network.encoder else INPUT_HEADROOM * max(1, int(seen[name].max())))
         elif isinstance(population, LIF) and population.spiking:
             found[name] = Signal(1, population.max_spikes)
         elif _feeds_others(network, name):
@@ -85,12 +83,12 @@ def signals(network: Network, seen: dict[str, Array], bits: int) -> dict[str, Si
         order = [name for name in TopologicalSorter(rates).static_order() if name in rates]
     except CycleError:
         order = list(rates)
-    levels = 255 if bits <= 8 else 4095
+    levels, signed = 255 if bits <= 8 else 4095, signed_senders(network)
     for name in order:
-        if exact := _exact_count(network, name, found, levels):
+        if name not in signed and (exact := _exact_count(network, name, found, levels)):
             found[name] = exact
         elif seen[name].any():
-            found[name] = Signal(RATE_HEADROOM * float(seen[name].max()) / levels, levels)
+            found[name] = Signal(RATE_HEADROOM * float(seen[name].max()) / levels, levels, name in signed)
         else:
             raise UnsupportedError(
                 f"Population {name!r} sends nothing on this data, so its scale is unknown. Calibrate on more."
@@ -103,7 +101,9 @@ def _exact_count(network: Network, name: str, known: dict[str, Signal], levels: 
     incoming = [part for part in network.projections if part.target == name]
     population = network.populations[name]
     assert isinstance(population, Rate)
-    if population.bias.any() or any(part.source not in known or np.any(part.bias) for part in incoming):
+    if population.bias.any() or any(
+        part.source not in known or known[part.source].signed or np.any(part.bias) for part in incoming
+    ):
         return None
     sizes = {
         float(size) * known[part.source].unit
@@ -118,13 +118,3 @@ def _exact_count(network: Network, name: str, known: dict[str, Signal], levels: 
 
 def _feeds_others(network: Network, name: str) -> bool:
     return any(projection.source == name for projection in network.projections)
-
-
-def _may_send_negatives(network: Network, name: str) -> bool:
-    """Judge a population by its own numbers. A source that sends negatives is refused in its own right."""
-    population = network.populations[name]
-    if isinstance(population, Rate) and population.activation == "linear":
-        incoming = [part for part in network.projections if part.target == name]
-        terms = [population.bias, *(part.values for part in incoming), *(part.bias for part in incoming)]
-        return any((term < 0).any() for term in terms if term is not None)
-    return isinstance(population, LIF) and not population.spiking

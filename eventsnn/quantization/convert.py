@@ -6,8 +6,8 @@ import numpy as np
 
 from eventsnn.checks import one_of, whole_number
 from eventsnn.errors import SettingError, UnsupportedError
-from eventsnn.model import Arithmetic, Network, Population, Projection, Rate
-from eventsnn.quantization import calibration
+from eventsnn.model import Arithmetic, Constant, Network, Population, Projection
+from eventsnn.quantization import calibration, relays
 from eventsnn.quantization.layer import Layer
 
 TARGETS = ("generic",)
@@ -41,9 +41,13 @@ def quantize(network: Network, data: Any, *, target: str = "generic", bits: int 
     signals = calibration.signals(network, seen, bits)
     layers = [Layer(network, name, signals) for name in network.populations if name not in network.inputs]
 
-    # Wide weights, and weights on a Rate's counts, need a finer voltage to tell them apart.
-    wide = bits > 8 or any(isinstance(network.populations[name], Rate) for name in signals)
-    for state_bits in STATE_BITS[wide:]:
+    # Wide weights, and weights on counts that stand for real values, need a finer voltage to tell them apart.
+    graded = [
+        name for name in signals if name not in network.inputs and not network.populations[name].spiking
+    ]
+    wide = bits > 8 or bool(graded) or isinstance(network.encoder, Constant)
+    signed = {name: signal for name, signal in signals.items() if signal.signed}
+    for state_bits in (relays.MOST_STATE_BITS,) if signed else STATE_BITS[wide:]:
         units = {layer: layer.units(seen, state_bits, bits) for layer in layers}
         spans = [
             (span, layer.name, what)
@@ -73,11 +77,10 @@ def quantize(network: Network, data: Any, *, target: str = "generic", bits: int 
                 f"receptor (its own reach {abs(before.values).max():g}). Use more bits, give it a receptor "
                 "of its own, or remove it."
             )
-    return network.replace(
-        populations=populations,
-        projections=[projections[place] for place in sorted(projections)],
-        arithmetic=arithmetic,
-    )
+    listed = [projections[place] for place in sorted(projections)]
+    for name, signal in signed.items():
+        relays.insert(name, signal.unit, signal.most, populations, listed)
+    return network.replace(populations=populations, projections=listed, arithmetic=arithmetic)
 
 
 def _least_leak(layers: list[Layer]) -> tuple[float, str, str]:

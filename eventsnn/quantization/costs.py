@@ -1,6 +1,6 @@
 """What quantising cost, layer by layer."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from eventsnn.data import Dataset, Splits
 from eventsnn.engine.inference import predict
 from eventsnn.engine.lowering import lower
 from eventsnn.errors import SettingError
-from eventsnn.model import Arithmetic, IntegerLIF, Network, Rate
+from eventsnn.model import Arithmetic, Constant, IntegerLIF, Network
+from eventsnn.quantization import relays
 from eventsnn.quantization.bounds import input_limit
-from eventsnn.quantization.replay import Values, batches
+from eventsnn.quantization.replay import Batch, Values, batches
 from eventsnn.quantization.weights import per_weight
 
 
@@ -72,7 +73,8 @@ def cost(float_network: Network, integer_network: Network, data: Any) -> Cost:
     arithmetic = integer_network.arithmetic
     if float_network.arithmetic is not None or arithmetic is None:
         raise SettingError("cost takes the float network first, and then the integer one.")
-    if _graph(float_network) != _graph(integer_network):
+    owners = relays.owners(float_network, integer_network)
+    if _graph(float_network, {}) != _graph(integer_network, owners):
         raise SettingError("The two networks differ in their graphs. Give the one that quantize was given.")
     names = [name for name in float_network.populations if name not in float_network.inputs]
     layers = {name: _rounding(float_network, integer_network, name) for name in names}
@@ -80,7 +82,10 @@ def cost(float_network: Network, integer_network: Network, data: Any) -> Cost:
     samples, data = 0, data.train if isinstance(data, Splits) else data
     for batch in batches(float_network, data):
         samples += len(batch.indices)
-        for before, after in zip(batch.replay(float_network), batch.replay(integer_network), strict=True):
+        whole = _in_levels(batch, integer_network)
+        for before, after in zip(batch.replay(float_network), whole.replay(integer_network), strict=True):
+            for relay, name in owners.items():
+                layers[name].saturations += _saturations(integer_network, float_network, relay, after)
             for name, layer in layers.items():
                 layer.saturations += _saturations(integer_network, float_network, name, after)
                 if float_network.populations[name].spiking:
@@ -98,11 +103,32 @@ def cost(float_network: Network, integer_network: Network, data: Any) -> Cost:
     return Cost(arithmetic, input_limit(integer_network), layers, samples, **answers)
 
 
-def _graph(network: Network) -> Any:
-    sizes = {name: population.size for name, population in network.populations.items()}
+def _in_levels(batch: Batch, network: Network) -> Batch:
+    """The input that an integer network takes in place of the float network's."""
+    if not isinstance(network.encoder, Constant):
+        return batch
+    levels = network.encoder.levels
+    inputs = {name: one.replace(count=np.rint(one.count * levels)) for name, one in batch.inputs.items()}
+    return replace(batch, inputs=inputs)
+
+
+def _graph(network: Network, owners: dict[str, str]) -> Any:
+    """The graph without its relays. Of each pair of them, the first stands for their owner."""
+    firsts = {
+        relay: name for name, relay in {name: relay for relay, name in reversed(owners.items())}.items()
+    }
+    sizes = {name: one.size for name, one in network.populations.items() if name not in owners}
     return sizes, [
-        (part.source, part.target, part.receptor, part.values.shape) for part in network.projections
+        (firsts.get(part.source, part.source), part.target, part.receptor == "v", part.values.shape)
+        for part in network.projections
+        if part.target not in owners and part.source not in owners.keys() - firsts
     ]
+
+
+def _counts_a_value(before: Network, after: Network, name: str) -> bool:
+    """Whether the population's spikes stand for a real value: those of a Rate, or of a relay."""
+    fired = name in before.populations and before.populations[name].spiking
+    return after.populations[name].spiking and not fired
 
 
 def _saturations(network: Network, original: Network, name: str, values: Values) -> int:
@@ -111,8 +137,8 @@ def _saturations(network: Network, original: Network, name: str, values: Values)
     assert isinstance(neurons, IntegerLIF)
     state = [found for key, found in values.items() if key.startswith(f"{name}.")]
     ends = [(found == -limit) | (found == limit - 1) for found in state]
-    if isinstance(original.populations[name], Rate) and neurons.spiking:
-        # A Rate that has sent its largest count and still stands at its threshold was cut off.
+    if _counts_a_value(original, network, name):
+        # One that has sent its largest count and still stands at its threshold was cut off.
         ends.append(values[f"{name}.v"] >= neurons.v_threshold)
     return int(sum(map(np.count_nonzero, ends)))
 
@@ -124,12 +150,13 @@ def _rounding(before: Network, after: Network, name: str) -> LayerCost:
     neurons, layer = after.populations[name], LayerCost()
     assert isinstance(neurons, IntegerLIF)
     error = total = 0.0
-    for real, whole in zip(before.projections, after.projections, strict=True):
+    for real, whole in zip(before.projections, after.projections, strict=False):
         if real.target != name:
             continue
-        gain = f"g{real.receptor}"
-        step = per_weight(whole, new[gain] * neurons.v_scale) / _count_unit(before, after, real.source)
-        wanted = real.values * per_weight(real, old.get(gain, np.ones(())))
+        step = per_weight(whole, new[f"g{whole.receptor}"] * neurons.v_scale) / _count_unit(
+            before, after, whole.source
+        )
+        wanted = real.values * per_weight(real, old.get(f"g{real.receptor}", np.ones(())))
         change = whole.values * step - wanted
         at_end = abs(whole.values.astype(int)) >= 2 ** (after.arithmetic.weight_bits - 1) - 1
         error, total = error + float(np.sum(change**2)), total + float(np.sum(wanted**2))
@@ -149,6 +176,6 @@ def _rounding(before: Network, after: Network, name: str) -> LayerCost:
 def _count_unit(before: Network, after: Network, name: str) -> float:
     """What one count from this population stands for."""
     neurons = after.populations[name]
-    if isinstance(before.populations[name], Rate) and isinstance(neurons, IntegerLIF):
-        return float(np.max(neurons.drop * neurons.v_scale))
-    return 1.0
+    if isinstance(neurons, IntegerLIF):
+        return float(np.max(neurons.drop * neurons.v_scale)) if _counts_a_value(before, after, name) else 1.0
+    return 1 / after.encoder.levels if isinstance(after.encoder, Constant) else 1.0

@@ -12,6 +12,7 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.engine.lowering import lower
 from eventsnn.model import Arithmetic, IntegerLIF, Network, Projection, Rate
+from eventsnn.model.populations import MAX_RECEPTORS
 from eventsnn.quantization.calibration import Signal
 from eventsnn.quantization.weights import per_target, per_weight, shared_period
 
@@ -25,7 +26,8 @@ VOLTAGES = ("threshold", "v_reset", "v_drop", "v_min", "adaptation", "c")
 class Receptor:
     """The projections into one receptor, by their place in the network, with what their sources send."""
 
-    key: int | str
+    key: int | str  # in the float network
+    slot: int | str  # in the integer one
     g: Array
     parts: dict[int, tuple[Projection, Signal]]
 
@@ -44,40 +46,53 @@ class Receptor:
         """The magnitude that the sum cannot pass, whatever fires."""
         total: Any = 0
         for place, (part, signal) in self.parts.items():
-            total = total + signal.most * per_target(part, abs(self.worth(place))) + abs(_bias(part))
+            most = signal.most * (1 + signal.signed)
+            total = total + most * per_target(part, abs(self.worth(place))) + abs(_bias(part))
         return np.asarray(total)
 
 
 class Layer:
     def __init__(self, network: Network, name: str, signals: dict[str, Signal]) -> None:
         self.name, self.population = name, network.populations[name]
-        self.size, self.is_output = self.population.size, name == network.output
+        self.size, signal = self.population.size, signals.get(name)
+        self.relayed = signal is not None and signal.signed
+        self.one_unit = self.relayed or name == network.output
         lowered = lower(network, name, np.float64)
         self.p: dict[str, Array] = lowered.coefficients | {"v_init": lowered.initial.get("v", np.zeros(()))}
         self.rules: dict[str, Any] = {
             key: getattr(lowered.form, key) for key in ("fire", "reset", "max_spikes")
         }
-        self.base = 1.0  # every voltage unit is this times a power of two
+        self.base = signal.unit if signal else 1.0  # every voltage unit is this times a power of two
         if isinstance(self.population, Rate):
             # A Rate is a neuron that forgets everything. If it feeds others it fires, and its count is
             # its value, rounded to the nearest `unit`.
             self.p |= {"b": np.zeros(()), "g0": np.ones(())}
             self.rules = {}
-            if signal := signals.get(name):
-                self.base = signal.unit
+            if signal and not signal.signed:
                 self.p |= {"threshold": np.asarray(signal.unit / 2), "v_drop": np.asarray(signal.unit)}
                 self.rules = {"fire": ">=", "reset": "subtract", "max_spikes": signal.most}
             elif self.population.activation == "relu":
                 self.p["v_min"] = np.zeros(())
         self.receptors: list[Receptor] = []
+        self.currents = [key for key in self.population.receptors if key != "v"]  # the key of each slot
         for key in self.population.receptors:
-            parts = {
-                place: (part, signals[part.source])
-                for place, part in enumerate(network.projections)
-                if (part.target, part.receptor) == (name, key)
-            }
-            if parts:
-                self.receptors.append(Receptor(key, np.broadcast_to(self.p[f"g{key}"], self.size), parts))
+            self._add_receptors(key, network, signals)
+
+    def _add_receptors(self, key: int | str, network: Network, signals: dict[str, Signal]) -> None:
+        """Sources whose counts differ in worth get a current each, or the finer one's weights would round away."""
+        by_unit: dict[float, Receptor] = {}
+        for place, part in enumerate(network.projections):
+            if (part.target, part.receptor) != (self.name, key):
+                continue
+            unit = signals[part.source].unit
+            if not by_unit:
+                by_unit[unit] = Receptor(key, key, np.broadcast_to(self.p[f"g{key}"], self.size), {})
+            first = next(iter(by_unit.values()))
+            if unit not in by_unit and key != "v" and len(self.currents) < MAX_RECEPTORS:
+                by_unit[unit] = Receptor(key, len(self.currents), first.g, {})
+                self.currents.append(key)
+            by_unit.get(unit, first).parts[place] = part, signals[part.source]
+        self.receptors += by_unit.values()
 
     @property
     def decays(self) -> dict[str, Array]:
@@ -109,7 +124,7 @@ class Layer:
         unit = np.maximum(np.where(peak > 0, peak, peak.max() or 1) * HEADROOM / 2 ** (state_bits - 1), floor)
         # Powers of two keep round numbers, such as a threshold of 1, exact.
         unit = self.base * 2 ** np.ceil(np.log2(unit / self.base))
-        return np.asarray(np.full(self.size, unit.max()) if self.is_output else unit)
+        return np.asarray(np.full(self.size, unit.max()) if self.one_unit else unit)
 
     def resolutions(self, unit: Array) -> dict[str, float]:
         """How many units the numbers span that decide when a neuron fires, where they are not 0."""
@@ -122,16 +137,19 @@ class Layer:
         if "v_drop" in p or "v_reset" in p:
             gap = p["v_drop"] if "v_drop" in p else p["threshold"] - p["v_reset"]
             found["the fall of the voltage at a spike"] = float(np.min(gap / unit))
+        if self.relayed:
+            found["the step of what it sends"] = float(np.min(self.base / unit))
         return found
 
     def convert(self, unit: Array, arithmetic: Arithmetic) -> tuple[IntegerLIF, dict[int, Projection]]:
         p, projections, gains, bias = self.p, {}, {}, self.p["c"]
         for receptor in self.receptors:
             step = self._steps(receptor, unit, 2 ** (arithmetic.weight_bits - 1) - 1)
-            gains[receptor.key] = _whole(receptor.g * step / unit)
+            gains[receptor.slot] = _whole(receptor.g * step / unit)
             lost: Any = 0
             for place, (part, _) in receptor.parts.items():
-                projections[place] = _converted(part, receptor.worth(place), step, arithmetic.weight_bits)
+                whole = _converted(part, receptor.worth(place), step, arithmetic.weight_bits)
+                projections[place] = whole.replace(receptor=receptor.slot)
                 lost = lost + _bias(part) - _bias(projections[place]) * step
             # What rounding took from the projections' biases goes to the neuron's, which is much finer.
             leak = 1 - p.get(f"a{receptor.key}", np.zeros(()))
@@ -148,13 +166,12 @@ class Layer:
             names.get(key, key): _whole(p[key] / unit) for key in (*VOLTAGES[:-1], "v_init") if key in p
         }
         fields: dict[str, Any] = {"v_threshold": None, **voltages, **self.rules}
-        count = max(1, len(self.population.receptors) - 1)
         neurons = IntegerLIF(
             self.size,
             v_decay=decay("b"),
-            i_decay=tuple(decay(f"a{k}") for k in range(count)),
+            i_decay=tuple(decay(f"a{key}") for key in self.currents),
             w_decay=decay("rho"),
-            gain=tuple(gains.get(k, 1) for k in range(count)),
+            gain=tuple(gains.get(k, 1) for k in range(len(self.currents))),
             v_gain=gains.get("v", 1),
             bias=_whole(bias / unit),
             refractory=p.get("refractory", 0),

@@ -8,6 +8,7 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.data import Dataset, Splits
+from eventsnn.engine.encoding import refuse_raw_samples
 from eventsnn.engine.inference import encode
 from eventsnn.engine.lowering import lower
 from eventsnn.engine.simulation import simulate
@@ -62,6 +63,7 @@ def batches(network: Network, data: Any, *, most: int | None = None) -> Iterator
     elif isinstance(data, Dataset):
         total, steps = len(data), encode(network, data.take([0]).x).steps if len(data) else 0
     else:
+        refuse_raw_samples(network, data)
         data = _by_name(network, data)
         total, steps = next(iter(data.values())).batch, next(iter(data.values())).steps
     if not total or not steps:

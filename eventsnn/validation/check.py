@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from eventsnn.data import Dataset
+from eventsnn.engine.encoding import refuse_raw_samples
 from eventsnn.engine.inference import encode, predict
 from eventsnn.errors import DataError, ModelError, SettingError
 from eventsnn.model import Network
@@ -39,6 +40,8 @@ def validate(
         raise ModelError(f"validate takes an es.Network, not a {type(network).__name__}.")
     if isinstance(inputs, Dataset) and steps is not None:
         raise SettingError(f"steps is {steps!r}, but a Dataset's samples set their own length. Leave it out.")
+    if not isinstance(inputs, Dataset):
+        refuse_raw_samples(network, inputs)
     if network.arithmetic is not None:
         return _validate_integer(network, inputs, steps)
 

@@ -238,8 +238,6 @@ def drowned():
     ("network", "data", "options", "words"),
     [
         (chain(es.Rate(2, "tanh"), es.Rate(2, "softmax")), ONES, {}, "'p0' is a tanh.*'p1' is a softmax"),
-        (chain(es.LIF(2, v_threshold=None), es.LIF(2)), ONES, {}, "'p0' sends signed"),
-        (chain(es.Rate(2, "linear", -1), es.LIF(2)), ONES, {}, "'p0' sends signed"),
         (chain(es.Rate(2, bias=-9), es.LIF(2)), ONES, {}, "'p0' sends nothing"),
         (chain(es.LIF(2), background=[es.Background("p0", 5, 1)]), ONES, {}, "Background of 'p0'"),
         (chain(es.LIF(2), scaling=es.Scaling(0, 1)), ONES, {}, "no encoder"),

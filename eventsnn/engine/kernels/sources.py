@@ -8,7 +8,7 @@ from eventsnn.engine.jit import Arguments, traced
 from eventsnn.engine.jit.llvm import append
 from eventsnn.engine.kernels.buffers import SAMPLE, close, row, send
 from eventsnn.engine.randomness import branch, happens
-from eventsnn.engine.trace import differs
+from eventsnn.engine.trace import differs, equal
 
 
 def replay_events(a: Arguments, start: int, stop: int) -> None:
@@ -92,3 +92,37 @@ def draw_poisson(a: Arguments, start: int, stop: int) -> None:
         for first in range(0, listed, a.lanes):
             end = _draw(a, key, first, end)
         close(a.queue, t, end)
+
+
+@traced
+def _due(a: Arguments, t: Any, origin: Any, first: Any, end: Any) -> Any:
+    due = equal(a.times.load(origin + first, a.lanes), a.tracer.spread(t.astype(np.int32), a.lanes))
+    neurons = a.tracer.ramp(a.lanes) + a.tracer.index(first).astype(np.int32)
+    return send(a.queue, end, due, neurons, a.tracer.spread(a.tracer.lift(1, a.queue.values.dtype), a.lanes))
+
+
+def fire_on_time(a: Arguments, start: int, stop: int) -> None:
+    """Fire each input at the step that `times` gives. A sample's row is a whole number of vectors."""
+    for t in range(start, stop):
+        end = row(a.queue, t)
+        for first in range(0, a.size, a.lanes):
+            end = _due(a, t, a.cursor[SAMPLE] * a.size, first, end)
+        close(a.queue, t, end)
+
+
+def modulate(a: Arguments, start: int, stop: int) -> None:
+    """List the events of delta modulation for a range of samples, and the number of them so far after each."""
+    end = 0
+    for sample in range(start, stop):
+        for t in range(a.lengths[sample]):
+            origin = (sample * a.steps + t) * a.channels
+            for c in range(a.channels):
+                level = a.levels[c] if t else np.float64(a.signal[origin + c])
+                up, down = (
+                    a.signal[origin + c] - level >= a.threshold,
+                    level - a.signal[origin + c] >= a.threshold,
+                )
+                a.levels[c] = level + (np.float64(up) - np.float64(down)) * a.threshold
+                a.step[end], a.neuron[end] = t, 2 * c + down
+                end += up | down
+        a.ends[sample] = end
