@@ -1,18 +1,18 @@
 """The calls that take a sample's gradient back through a taped program."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from eventsnn.checks import Array
 from eventsnn.engine.jit import Call, Table, aligned
 from eventsnn.engine.kernels import control
-from eventsnn.engine.kernels import neurons as forward
 from eventsnn.engine.kernels.buffers import Rows
 from eventsnn.engine.program import Program
 from eventsnn.engine.schedule import Stage
 from eventsnn.training.kernels import neurons
 from eventsnn.training.layouts import Backward
+from eventsnn.training.projections import Dense
 
 
 @dataclass(frozen=True)
@@ -54,28 +54,23 @@ class BackwardPass:
         for name in (name for stage in plan.stages for name in stage.late):
             self.by_inputs[name]["xv"] = Rows.of(program.tape, plan.width(name), plan.dtype)
 
-    def calls(self) -> list[Call]:
-        program, plan = self.program, self.plan
-        clears = [
-            Call(
-                forward.restore,
-                rows=Rows(values, 0, values.size),
-                values=aligned(values.size, plan.dtype),
-                size=values.size,
-                stride=0,
-                cursor=program.cursor,
-            )
+    def clears(self) -> list[Call]:
+        return [
+            Call(neurons.clear, values=values, size=values.size)
             for state in self.by_state.values()
             for values in state.values()
         ]
-        block = Table(call for stage in reversed(plan.stages) for call in self._stage(stage))
-        calls = [*clears, Call(control.repeat_backward, body=block, stride=plan.block)]
-        calls += [self._accumulate(n, self._by_input(n), offset) for n, offset in self.shards.weights.items()]
+
+    def sums(self) -> list[Call]:
+        """Add up the gradients of weights and delays, once those by the inputs are known for every step."""
+        calls = [self._accumulate(n, self.by_input(n), offset) for n, offset in self.shards.weights.items()]
         for number, offset in self.shards.delays.items():
             # A delay's gradient is its weight times what the weight's gradient would gain from a later arrival.
-            by_input = self._by_input(number)
-            slopes = Rows.of(program.tape, by_input.stride, plan.dtype)
-            calls.append(Call(neurons.slope_in_time, by_input=by_input, slopes=slopes, lanes=program.lanes))
+            by_input = self.by_input(number)
+            slopes = Rows.of(self.program.tape, by_input.stride, self.plan.dtype)
+            calls.append(
+                Call(neurons.slope_in_time, by_input=by_input, slopes=slopes, lanes=self.program.lanes)
+            )
             calls.append(self._accumulate(number, slopes, offset))
         return calls
 
@@ -89,18 +84,11 @@ class BackwardPass:
         queue = self.program.queues[self.plan.projections[number].source]
         return self.layouts[number].accumulate(queue, by_input, **self.destination, offset=offset)
 
-    def _by_input(self, number: int) -> Rows:
+    def by_input(self, number: int) -> Rows:
         projection = self.plan.projections[number]
         return self.by_inputs[projection.target][f"x{projection.receptor}"]
 
-    def _passes(self, numbers: list[int]) -> list[Call]:
-        return [
-            self.layouts[number].pass_back(self._by_input(number), self.by_sent[source])
-            for number in numbers
-            if (source := self.plan.projections[number].source) in self.by_sent
-        ]
-
-    def _sweep(self, name: str, commits: bool) -> Call:
+    def sweep(self, name: str, commits: bool) -> Call:
         return Call(
             neurons.sweep_back,
             **self.program.operands(name),
@@ -115,26 +103,54 @@ class BackwardPass:
             commits=commits,
         )
 
-    def _stage(self, stage: Stage) -> list[Call]:
-        names = [name for name in reversed(stage.populations) if name in self.plan.cells]
-        calls: list[Call] = []
-        for name in names:
-            if name in stage.late:
-                calls += [self._sweep(name, False), *self._passes(self.program.incoming(stage, name, True))]
-        # What leaves the stage waits for the whole block, where a matrix product is faster than step by step.
-        leaving: list[int] = []
-        for name in names:
-            cell, incoming = self.plan.cells[name], self.program.incoming(stage, name, False)
-            if cell.form.activation == "softmax":
-                queue = self.program.queues[name]
-                calls.append(
-                    Call(neurons.softmax_back, queue=queue, by_sent=self.by_sent[name], size=cell.size)
-                )
-            within = [
-                number for number in incoming if self.plan.projections[number].source in stage.populations
-            ]
-            leaving += [number for number in incoming if number not in within]
-            calls += [self._sweep(name, True), *self._passes(within)]
-        if stage.stride < self.plan.block:
-            calls = [Call(control.repeat_backward, body=Table(calls), stride=stage.stride)]
-        return calls + self._passes(leaving)
+    def softmax(self, name: str) -> Call:
+        size, queue = self.plan.cells[name].size, self.program.queues[name]
+        return Call(neurons.softmax_back, queue=queue, by_sent=self.by_sent[name], size=size)
+
+
+def backward_calls(samples: Sequence[BackwardPass]) -> list[Call]:
+    """The whole backward pass of one sample, or of `ROWS` samples of one length abreast."""
+    plan = samples[0].plan
+    block = Table(call for stage in reversed(plan.stages) for call in _stage(samples, stage))
+    return [
+        *(call for sample in samples for call in sample.clears()),
+        Call(control.repeat_backward, body=block, stride=plan.block),
+        *(call for alike in zip(*(sample.sums() for sample in samples), strict=True) for call in alike),
+    ]
+
+
+def _passes(samples: Sequence[BackwardPass], numbers: list[int]) -> list[Call]:
+    calls = []
+    for number in numbers:
+        layout, source = samples[0].layouts[number], samples[0].plan.projections[number].source
+        ends = [
+            (sample.by_input(number), sample.by_sent[source])
+            for sample in samples
+            if source in sample.by_sent
+        ]
+        if ends and isinstance(layout, Dense):
+            calls.append(layout.pass_back_abreast(ends))
+        else:
+            calls += [layout.pass_back(*pair) for pair in ends]
+    return calls
+
+
+def _stage(samples: Sequence[BackwardPass], stage: Stage) -> list[Call]:
+    plan, program = samples[0].plan, samples[0].program
+    names = [name for name in reversed(stage.populations) if name in plan.cells]
+    calls: list[Call] = []
+    for name in names:
+        if name in stage.late:
+            calls += [sample.sweep(name, False) for sample in samples]
+            calls += _passes(samples, program.incoming(stage, name, True))
+    # What leaves the stage waits for the whole block, where a matrix product is faster than step by step.
+    leaving: list[int] = []
+    for name in names:
+        incoming = program.incoming(stage, name, False)
+        within = [number for number in incoming if plan.projections[number].source in stage.populations]
+        leaving += [number for number in incoming if number not in within]
+        calls += [sample.softmax(name) for sample in samples if plan.cells[name].form.activation == "softmax"]
+        calls += [*(sample.sweep(name, True) for sample in samples), *_passes(samples, within)]
+    if stage.stride < plan.block:
+        calls = [Call(control.repeat_backward, body=Table(calls), stride=stage.stride)]
+    return calls + _passes(samples, leaving)

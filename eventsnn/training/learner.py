@@ -11,12 +11,13 @@ from eventsnn.checks import Array
 from eventsnn.engine.encoding import Samples
 from eventsnn.engine.inference import decide
 from eventsnn.training import augmentation
-from eventsnn.training.backprop import Backprop, Batch
+from eventsnn.training.backprop import Backprop
 from eventsnn.training.history import Arrays, Tally
 from eventsnn.training.objective import Objective
 from eventsnn.training.optimizer import Optimizer
 from eventsnn.training.parameters import Parameters
 from eventsnn.training.settings import Settings
+from eventsnn.training.worker import Batch
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,11 @@ class CpuLearner:
         return [self.task.parameters.natural(one) for one in self._learned_delays]
 
     def _lay_out(self) -> None:
-        task, numbers = self.task, np.arange(self.task.size)
+        task, numbers = self.task, np.arange(1)
         example = Batch(task.samples.feeds(task.samples.raw(numbers)), numbers, numbers)
-        self.backprop = Backprop(task.parameters, task.objective, task.settings, example, self.threads)
+        self.backprop = Backprop(
+            task.parameters, task.objective, task.settings, task.size, example, self.threads
+        )
         self._laid_out = self._delays()
 
     def _load(self) -> None:

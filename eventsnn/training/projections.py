@@ -1,5 +1,6 @@
 """The backward pass of each layout of synapses."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from eventsnn.engine import synapses as forward
 from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of, register_lines
 from eventsnn.engine.jit.llvm import cpu_features
 from eventsnn.engine.kernels.buffers import Queue, Rows
+from eventsnn.training.kernels import sources as back
 from eventsnn.training.kernels import synapses as kernels
 
 
@@ -68,23 +70,25 @@ class Dense:
         return matrix[:, : values.shape[1]] if self.synapses.places is None else matrix[self.synapses.places]
 
     def pass_back(self, by_input: Rows, by_sent: Rows) -> Call:
+        return self.pass_back_abreast([(by_input, by_sent)])
+
+    def pass_back_abreast(self, samples: Sequence[tuple[Rows, Rows]]) -> Call:
+        """For the ``(by_input, by_sent)`` of one sample, or of `ROWS` samples."""
+        streams = {
+            str(k): {"by_input": by_input, "by_sent": by_sent}
+            for k, (by_input, by_sent) in enumerate(samples)
+        }
+        sources, delay = samples[0][1].stride, self.synapses.longest_delay
+        common = {"streams": streams, "abreast": len(samples) > 1, "sources": sources, "delay": delay}
         if self.shuffled:
             slots = {name: getattr(self.shuffled, name) for name in ("starts", "weights", "picks")}
-            fixed = {"lanes": Fixed(lanes_of(self.dtype)), "delay": self.synapses.longest_delay}
-            return Call(kernels.shuffled_back, by_input=by_input, by_sent=by_sent, **slots, **fixed)
-        targets, width = self.synapses.shape[1], _widest(by_sent.stride, register_lines() // 4, self.dtype)
+            return Call(
+                back.shuffled_back, **common, **slots, targets=self.stride, width=Fixed(lanes_of(self.dtype))
+            )
+        targets, width = self.synapses.shape[1], _widest(sources, register_lines() // back.ROWS, self.dtype)
         if self.transposed is None:
-            self.transposed = aligned(by_sent.stride * targets, self.dtype).reshape(-1, targets, width)
-        return Call(
-            kernels.dense_back,
-            by_input=by_input,
-            by_sent=by_sent,
-            weights=self.transposed,
-            tiles=len(self.transposed),
-            targets=targets,
-            width=Fixed(width),
-            delay=self.synapses.longest_delay,
-        )
+            self.transposed = aligned(sources * targets, self.dtype).reshape(-1, targets, width)
+        return Call(back.dense_back, **common, weights=self.transposed, targets=targets, width=Fixed(width))
 
     def accumulate(self, queue: Queue, by_input: Rows, **shards: Any) -> Call:
         sources, width = self.synapses.shape[0], _widest(self.stride, register_lines(), self.dtype)
@@ -119,7 +123,7 @@ class Sparse:
 
     def pass_back(self, by_input: Rows, by_sent: Rows) -> Call:
         arguments = self.synapses.arguments() | {"sources": self.synapses.shape[0]}
-        return Call(kernels.sparse_back, by_input=by_input, by_sent=by_sent, **arguments)
+        return Call(back.sparse_back, by_input=by_input, by_sent=by_sent, **arguments)
 
     def accumulate(self, queue: Queue, by_input: Rows, **shards: Any) -> Call:
         return Call(

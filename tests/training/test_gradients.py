@@ -102,6 +102,13 @@ def test_sparse_recurrent_layers(density):
     check(*classification(*layered(steps=20, recurrent=True, density=density)))
 
 
+@pytest.mark.parametrize("density", [1, 0.1])
+def test_recurrent_layers_whose_samples_go_back_abreast(density):
+    inputs = np.random.default_rng(0).random((11, 9, 12)) < 0.5
+    network = es.feedforward([12, 130, 4], recurrent=True, density=density)
+    check(*classification(network, inputs), batch_size=11)
+
+
 def test_squared_error_on_counts_with_a_rate_penalty():
     network, inputs = layered("count")
     labels = np.array([0, 1, 2, 3, 1])

@@ -99,3 +99,8 @@ def slope_in_time(a: Arguments, start: int, stop: int) -> None:
     for t in range(start, stop):
         for first in range(0, a.slopes.stride, a.lanes):
             _slope(a, t, first, stop)
+
+
+def clear(a: Arguments, start: int, stop: int) -> None:
+    for j in range(a.size):
+        a.values[j] = 0

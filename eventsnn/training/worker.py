@@ -1,0 +1,192 @@
+"""One thread's part of backpropagation: forward onto a tape, the loss, and back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.engine.jit import Call, Table, aligned
+from eventsnn.engine.kernels import control
+from eventsnn.engine.kernels.buffers import SHARD, Rows
+from eventsnn.engine.plan import Plan
+from eventsnn.engine.program import Program
+from eventsnn.engine.randomness import PROBABILITY_BITS
+from eventsnn.engine.sources import Source
+from eventsnn.model import Network
+from eventsnn.model.gain import voltage_span
+from eventsnn.training.backward import BackwardPass, Shards, backward_calls
+from eventsnn.training.kernels import losses, neurons
+from eventsnn.training.layouts import Backward
+from eventsnn.training.settings import STEEPNESS, Settings
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Encoded samples, with a random key for each and their numbers in the data set."""
+
+    feeds: dict[str, Source]
+    keys: Array
+    numbers: Array
+
+    @property
+    def source(self) -> Source:
+        """Any of the feeds, which agree in their lengths."""
+        return next(iter(self.feeds.values()))
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What the threads share. Each array but `descending` has a row for each sample of a batch.
+
+    `output` is for a loss in Python, and otherwise empty. A pass that is not `descending` only fills it; one that
+    is reads the gradient from it.
+    """
+
+    network: Network
+    settings: Settings
+    plan: Plan
+    layouts: list[Backward]
+    shards: Shards
+    keys: Array
+    scores: Array
+    targets: Array
+    weights: Array
+    losses: Array
+    output: Array
+    descending: Array
+
+
+def steepness_of(network: Network, name: str, settings: Settings) -> float:
+    span = voltage_span(network.populations[name]) if settings.normalize else 1
+    return (settings.steepness or STEEPNESS[settings.surrogate]) / span
+
+
+class Worker:
+    """With more than one tape, it takes that many samples forward one by one, and back abreast."""
+
+    def __init__(self, bench: Bench, example: Batch, tapes: int) -> None:
+        self.bench = bench
+        self._counters: list[list[Array]] = []
+        passes = [self._tape(example, alone=tapes == 1) for _ in range(tapes)]
+        self.programs = [one.program for one in passes]
+        if tapes > 1:
+            self._single, self._abreast = (
+                Call(control.repeat, body=Table(backward_calls(some)), stride=self.programs[0].tape)
+                for some in (passes[:1], passes)
+            )
+
+    def _tape(self, example: Batch, alone: bool) -> BackwardPass:
+        bench = self.bench
+        plan, network, settings = bench.plan, bench.network, bench.settings
+        hidden = {name: cell.form for name, cell in plan.cells.items() if name != network.output}
+        keep, pulls = (
+            {name: aligned(plan.width(name), plan.dtype) for name in names}
+            for names in (
+                [name for name, form in hidden.items() if settings.dropout and form.activation != "softmax"],
+                [name for name, form in hidden.items() if settings.rate_penalty and form.spiking],
+            )
+        )
+        program = Program(plan, example.feeds, tape=max(example.source.steps, 1), keep=keep, keys=bench.keys)
+        program.start_from(None, {})
+        program.begin += [self._dropout(program, name, stream) for stream, name in enumerate(keep)]
+        readout = program.read_out(network, bench.scores)
+        self._counters.append([program.count_events(name) for name in plan.cells])
+
+        surrogates = {
+            name: {
+                "surrogate": settings.surrogate,
+                "steepness": plan.dtype.type(steepness_of(network, name, settings)),
+            }
+            for name in plan.cells
+        }
+        backward = BackwardPass(program, bench.layouts, bench.shards, pulls, surrogates)
+        rest = [self._penalty(program, name, pull) for name, pull in pulls.items()]
+        if alone:
+            rest += (
+                backward_calls([backward])
+                if settings.rule == "bptt"
+                else backward.perceptron_calls(network.output)
+            )
+        program.end += self._loss(program, readout, backward.by_sent[network.output], rest)
+        return backward
+
+    def _dropout(self, program: Program, name: str, stream: int) -> Call:
+        share, plan = self.bench.settings.dropout, self.bench.plan
+        return Call(
+            neurons.draw_dropout,
+            keep=program.keep[name],
+            keys=self.bench.keys,
+            stream=np.uint32(stream),
+            limit=np.uint32(share * 2**PROBABILITY_BITS),
+            scale=plan.dtype.type(1 / (1 - share)),
+            width=plan.width(name),
+            lanes=program.lanes,
+            cursor=program.cursor,
+        )
+
+    def _penalty(self, program: Program, name: str, pull: Array) -> Call:
+        return Call(
+            neurons.penalise_rates,
+            queue=program.queues[name],
+            size=self.bench.plan.cells[name].size,
+            pull=pull,
+            keep=program.keep.get(name, pull),
+            drops=name in program.keep,
+            weight=self.bench.settings.rate_penalty,
+            target=self.bench.settings.target_rate,
+            losses=self.bench.losses,
+            cursor=program.cursor,
+        )
+
+    def _loss(self, program: Program, readout: Call, by_sent: Rows, rest: list[Call]) -> list[Call]:
+        bench, size = self.bench, self.bench.scores.shape[1]
+        if len(bench.output):
+            output: dict[str, Any] = {"output": bench.output, "steps": bench.output.shape[1], "size": size}
+            write = Call(
+                losses.write_output,
+                queue=program.queues[bench.network.output],
+                cursor=program.cursor,
+                **output,
+            )
+            given = Call(losses.given_gradient, by_sent=by_sent, cursor=program.cursor, **output)
+            return [Call(losses.switch, flag=bench.descending, on=Table([given, *rest]), off=Table([write]))]
+        loss = Call(
+            losses.score_loss,
+            **{key: value for key, value in readout.arguments.items() if key != "queue"},
+            cross_entropy=bench.settings.loss == "cross-entropy",
+            targets=bench.targets,
+            weights=bench.weights,
+            losses=bench.losses,
+            by_score=aligned(size, np.float64),
+            by_sent=by_sent,
+        )
+        return [loss, *rest]
+
+    def load(self, batch: Batch) -> None:
+        for program, counters in zip(self.programs, self._counters, strict=True):
+            program.load(batch.feeds, batch.source.lengths, batch.source.steps)
+            for counter in counters:
+                counter[0] = 0
+
+    @property
+    def events(self) -> list[int]:
+        """What each population has sent since the batch was loaded."""
+        return [sum(int(counter[0]) for counter in alike) for alike in zip(*self._counters, strict=True)]
+
+    def run(self, source: Source, shard: int, first: int, last: int) -> None:
+        """Add the gradients of a range of samples to a shard."""
+        steps, tapes = max(source.steps, 1), len(self.programs)
+        for program in self.programs:
+            program.cursor[SHARD] = shard
+        if tapes == 1:
+            self.programs[0].run(first * steps, last * steps)
+            return
+        lengths = source.lengths.tolist()
+        while first < last:
+            abreast = lengths[first : min(first + tapes, last)] == [lengths[first]] * tapes
+            for sample, program in enumerate(self.programs if abreast else self.programs[:1], first):
+                program.run(sample * steps, (sample + 1) * steps)
+            if self.bench.descending[0]:
+                (self._abreast if abreast else self._single)(0, lengths[first])
+            first += tapes if abreast else 1
