@@ -1,5 +1,6 @@
 import brian2
 import pytest
+from conftest import data_folder  # noqa: F401 (a fixture, from tests/)
 
 
 @pytest.fixture(autouse=True)

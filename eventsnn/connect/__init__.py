@@ -9,7 +9,17 @@ Every builder returns `Synapses`, and takes `weight` and `delay` (in ms) in one 
   one block of synapses after another, and returns a value for each.
 """
 
+from eventsnn.connect.edges import from_edges, from_networkx
 from eventsnn.connect.rules import distance, fixed_in_degree, fixed_out_degree, one_to_one, random
 from eventsnn.connect.synapses import Synapses
 
-__all__ = ["Synapses", "distance", "fixed_in_degree", "fixed_out_degree", "one_to_one", "random"]
+__all__ = [
+    "Synapses",
+    "distance",
+    "fixed_in_degree",
+    "fixed_out_degree",
+    "from_edges",
+    "from_networkx",
+    "one_to_one",
+    "random",
+]

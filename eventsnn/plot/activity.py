@@ -1,26 +1,154 @@
-"""Figures of a simulation."""
+"""Figures of a simulation. Each shows one sample, by default of the first recorded population that fires."""
 
+from typing import Any
+
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
-from eventsnn.checks import one_of, whole_number
+from eventsnn.analysis.activity import neuron_indices, population_activity, population_of
+from eventsnn.checks import Array, one_of, whole_number
+from eventsnn.engine.recording import Probe
 from eventsnn.engine.simulation import Run
 from eventsnn.errors import SettingError
+from eventsnn.model import Spikes
 from eventsnn.plot.axes import BLUE, labelled_axes
 
+MAX_MARKS = 20_000  # more would merge into a solid block
+MAX_POINTS = 4_000
+DEFAULT_TRACES = 5
+MAX_NAMED_TRACES = 10
+DEFAULT_BINS = 500
+_IMAGE_ROWS, _IMAGE_COLUMNS = 200, 400
 
-def raster(run: Run, population: str | None = None, *, sample: int = 0, ax: Axes | None = None) -> Axes:
-    """Mark each spike of one sample. By default the population is the first recorded one that fires."""
-    if population is None:
-        spiking = [name for name in run.spikes if run.network.populations[name].spiking]
-        population = next(iter(spiking or run.spikes), "")
-    spikes = run.spikes[one_of("The raster's population", population, run.spikes, SettingError)]
-    spikes = spikes.take(whole_number("The raster's sample", sample, 0, spikes.batch - 1, SettingError))
 
-    ax = labelled_axes(ax, xlabel="time (ms)")
-    ax.set_ylabel(f"neuron of {population}", parse_math=False)
-    height = min(max(170 / spikes.neurons, 1.5), 10)
-    ax.plot(spikes.step * run.dt, spikes.neuron, "|", color=BLUE, markersize=height, markeredgewidth=1.5)
-    ax.set(xlim=(-run.dt / 2, (max(spikes.steps, 1) - 0.5) * run.dt), ylim=(-1, spikes.neurons))
+def raster(
+    run: Run, population: str | None = None, *, sample: int = 0, neurons: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Mark each spike. Past `MAX_MARKS`, shade the rate in cells of a few neurons and steps instead."""
+    name = population_of(run, population)
+    spikes = run.spikes[name]
+    spikes = spikes.take(_checked_sample(sample, spikes.batch))
+    chosen = neuron_indices(neurons, spikes.neurons)
+    if not chosen.size:
+        raise SettingError("The raster's neurons are none. Choose at least one.")
+    shown = np.bincount(chosen, minlength=spikes.neurons) > 0
+    keep, low, high = shown[spikes.neuron], int(chosen.min()), int(chosen.max())
+
+    ax = _time_axes(ax, run, f"neuron of {name}")
+    if np.count_nonzero(keep) > MAX_MARKS:
+        _shade(ax, spikes, keep, shown[low : high + 1], low, run.dt)
+    else:
+        height = min(max(170 / (high - low + 1), 1.5), 10)
+        width = 1.5 if np.count_nonzero(keep) < MAX_MARKS / 10 else 0.7
+        times = spikes.step[keep] * run.dt
+        ax.plot(times, spikes.neuron[keep], "|", color=BLUE, markersize=height, markeredgewidth=width)
+    ax.set_ylim(low - 1, high + 1)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     return ax
+
+
+def rate(
+    run: Run,
+    population: str | None = None,
+    *,
+    sample: int = 0,
+    neurons: Any = None,
+    width: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw `population_activity` in bins of `width` ms: by default at least 1 ms, and at most 500 bins."""
+    name = population_of(run, population)
+    if width is None:
+        width = max(round(1 / run.dt), -(-run.steps // DEFAULT_BINS), 1) * run.dt
+    time, rates = population_activity(run, name, width=width, neurons=neurons)
+    rates = np.atleast_2d(rates)
+    time, values = _outline(time, rates[_checked_sample(sample, len(rates))])
+    ax = _time_axes(ax, run, f"rate of {name} (Hz)")
+    edges = np.append(time, run.steps * run.dt)
+    ax.step(edges, np.append(values, values[-1:] if values.size else 0), where="post", linewidth=1)
+    ax.autoscale(axis="y")
+    ax.set_ylim(bottom=0)
+    return ax
+
+
+def voltage(
+    run: Run,
+    trace: str | Probe | None = None,
+    *,
+    sample: int = 0,
+    neurons: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a recorded variable, such as ``"cells.v"``, of some `neurons`: by default the first five recorded.
+
+    If it was recorded through a `Probe` of chosen neurons or steps, give that probe as `trace`.
+    """
+    population_of(run, None)
+    if not run.traces:
+        raise SettingError("The run recorded no variable. Simulate with record=['<population>.v'].")
+    probe = trace if isinstance(trace, Probe) else Probe(next(iter(run.traces)) if trace is None else trace)
+    values = run.traces[one_of("The trace", probe.name, run.traces, SettingError)]
+    values = values if values.ndim == 3 else values[None]
+    size = run.network.populations[probe.population].size
+    recorded = neuron_indices(probe.neurons, size)
+    steps = np.arange((run.steps - run.state.step) % probe.every, run.steps, probe.every)
+    if values.shape[1:] != (steps.size, recorded.size):
+        raise SettingError(
+            f"{probe.name!r} holds {values.shape[1]:,} steps of {values.shape[2]:,} neurons, not "
+            f"{steps.size:,} of {recorded.size:,}. Give the es.Probe that recorded it in place of its name."
+        )
+    values = values[_checked_sample(sample, len(values))]
+    columns = dict(zip(recorded.tolist(), range(recorded.size), strict=True))
+    chosen = recorded[:DEFAULT_TRACES] if neurons is None else neuron_indices(neurons, size)
+    if (missed := np.setdiff1d(chosen, recorded)).size:
+        raise SettingError(f"Neuron {missed[0]} is not in the probe of {probe.name!r}. Choose one that is.")
+
+    ax = _time_axes(ax, run, probe.name)
+    for neuron in chosen.tolist():
+        ax.plot(*_outline(steps * run.dt, values[:, columns[neuron]]), linewidth=1, label=str(neuron))
+    if 0 < chosen.size <= MAX_NAMED_TRACES:
+        ax.legend(title="neuron", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def _checked_sample(sample: int, batch: int) -> int:
+    return whole_number("The figure's sample", sample, 0, batch - 1, SettingError)
+
+
+def _time_axes(ax: Axes | None, run: Run, label: str) -> Axes:
+    ax = labelled_axes(ax, xlabel="time (ms)", xlim=(-run.dt / 2, (max(run.steps, 1) - 0.5) * run.dt))
+    ax.set_ylabel(label, parse_math=False)
+    return ax
+
+
+def _shade(ax: Axes, spikes: Spikes, keep: Array, shown: Array, low: int, dt: float) -> None:
+    # Cells of whole steps and neurons: cells of uneven size would draw stripes that are not in the spikes.
+    tall, wide = -(-shown.size // _IMAGE_ROWS), -(-spikes.steps // _IMAGE_COLUMNS)
+    members = np.add.reduceat(shown.astype(int), np.arange(0, shown.size, tall))
+    steps = np.minimum(spikes.steps - np.arange(0, spikes.steps, wide), wide)
+    cell = (spikes.neuron[keep] - low) // tall * steps.size + spikes.step[keep] // wide
+    counts = np.bincount(cell, spikes.count[keep], members.size * steps.size).reshape(members.size, -1)
+    rates = counts / np.outer(np.maximum(members, 1), steps * dt / 1000)
+    image = ax.imshow(
+        rates,
+        LinearSegmentedColormap.from_list("spikes", ["white", BLUE, "#08213f"]),
+        vmin=0,
+        vmax=np.quantile(abs(rates[rates != 0]), 0.99) if rates.any() else 1,
+        aspect="auto",
+        origin="lower",
+        extent=(-dt / 2, (steps.size * wide - 0.5) * dt, low - 0.5, low + members.size * tall - 0.5),
+    )
+    # Inset, so that axes which share the time below this one keep its width.
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.02, 0, 0.025, 1)), label="rate (Hz)", extend="max")
+
+
+def _outline(time: Array, values: Array) -> tuple[Array, Array]:
+    """Thin a long curve to the lowest and highest point of each stretch, so that no peak is lost."""
+    if time.size <= MAX_POINTS:
+        return time, values
+    stretch = -(-2 * time.size // MAX_POINTS)
+    parts = np.pad(values, (0, -time.size % stretch), "edge").reshape(-1, stretch)
+    kept = np.unique(np.array([parts.argmin(1), parts.argmax(1)]) + np.arange(0, time.size, stretch))
+    return time[kept], values[kept]

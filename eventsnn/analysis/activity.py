@@ -1,0 +1,147 @@
+"""Statistics of a run's spikes. Each has a leading batch axis if the run has one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eventsnn.checks import Array, one_of, real_number
+from eventsnn.engine.simulation import Run
+from eventsnn.errors import DataError, SettingError
+from eventsnn.memory import require_memory
+from eventsnn.model import Spikes
+from eventsnn.model.timing import delay_steps
+
+_MS_PER_SECOND = 1000
+
+
+class Activity(NamedTuple):
+    """The `time` at which each bin starts, in ms, and the mean `rate` of a neuron in it, in Hz."""
+
+    time: Array
+    rate: Array
+
+
+def firing_rates(run: Run, population: str | None = None, *, start: float = 0, neurons: Any = None) -> Array:
+    """Return each neuron's mean rate in Hz from `start` (ms) on. From 0, it needs no recorded spikes."""
+    name, first = population_of(run, population), _first_step(run, start)
+    if name in run.counts and not first:
+        counts = run.counts[name]
+        if counts.ndim > 1 and not run.spikes:
+            raise SettingError(
+                "A batch's samples may differ in length, which only recorded spikes tell. "
+                f"Simulate with record=[{run.network.output!r}], or divide run.counts yourself."
+            )
+        steps = _lengths(next(iter(run.spikes.values()))) if counts.ndim > 1 else np.array(run.steps)
+        return _ratio(counts[..., neuron_indices(neurons, counts.shape[-1])] * _MS_PER_SECOND, steps * run.dt)
+    spikes, chosen = recorded_spikes(run, name, neurons)
+    counts = _per_neuron(spikes, _train(spikes), spikes.count * (spikes.step >= first))[:, chosen]
+    return _unbatched(spikes, _ratio(counts * _MS_PER_SECOND, (_lengths(spikes) - first) * run.dt))
+
+
+def interval_cv(run: Run, population: str | None = None, *, start: float = 0, neurons: Any = None) -> Array:
+    """Return each neuron's standard deviation over mean of its intervals; NaN with fewer than three spikes.
+
+    A clock has 0 and a Poisson process 1. Several spikes in one step have intervals of 0 between them.
+    """
+    spikes, chosen = recorded_spikes(run, population_of(run, population), neurons)
+    late = spikes.step >= _first_step(run, start)
+    train, step, count = _train(spikes)[late], spikes.step[late], spikes.count[late]
+    train, step = np.divmod(np.sort(train * spikes.steps + step), spikes.steps)
+    follows = train[1:] == train[:-1]
+    owner, gaps = train[1:][follows], np.diff(step)[follows].astype(float)
+    total, squares = (_per_neuron(spikes, owner, values) for values in (gaps, gaps**2))
+    intervals = _per_neuron(spikes, _train(spikes)[late], count) - 1
+    cv = _ratio(np.sqrt(np.maximum(intervals * squares - total**2, 0)), total * (intervals >= 2))
+    return _unbatched(spikes, cv[:, chosen])
+
+
+def population_activity(
+    run: Run, population: str | None = None, *, width: float | None = None, neurons: Any = None
+) -> Activity:
+    """Return the mean rate of the neurons over time, in bins of `width` ms: by default the steps nearest 1 ms.
+
+    A last bin that is cut short counts by its own length, and one past a sample's end is NaN.
+    """
+    spikes, chosen = recorded_spikes(run, population_of(run, population), neurons)
+    steps = max(round(1 / run.dt), 1)
+    if width is not None:
+        exact = real_number("The bins' width", width, 0, 2**31 * run.dt, SettingError, above=True) / run.dt
+        if not np.isclose(exact, steps := round(exact), rtol=1e-6, atol=0):
+            raise SettingError(
+                f"The bins' width is {width:g} ms. It must be a whole number of steps of {run.dt:g} ms, "
+                f"such as {max(steps, 1) * run.dt:g}."
+            )
+    edges = np.arange(0, spikes.steps, steps)
+    require_memory("The population's activity", 32 * spikes.batch * edges.size, "Give a larger width.")
+    place = spikes.sample.astype(np.int64) * edges.size + spikes.step // np.int64(steps)
+    weights = spikes.count * np.bincount(chosen, minlength=spikes.neurons)[spikes.neuron]
+    counts = np.bincount(place, weights, spikes.batch * edges.size).reshape(spikes.batch, edges.size)
+    exposure = np.clip(_lengths(spikes) - edges, 0, steps) * run.dt * chosen.size
+    return Activity(edges * run.dt, _unbatched(spikes, _ratio(counts * _MS_PER_SECOND, exposure)))
+
+
+def population_of(run: Run, population: str | None) -> str:
+    """Check a name. The default is the first population that fires, and of those a recorded one."""
+    if not isinstance(run, Run):
+        raise DataError(f"The run is a {type(run).__name__}. Give what simulate returns.")
+    if population is None:
+        return next(
+            iter([*(name for name in run.spikes if name in run.counts), *run.counts, run.network.output])
+        )
+    return one_of("The population", population, run.network.populations, SettingError)
+
+
+def neuron_indices(neurons: Any, size: int) -> Array:
+    """Return the neurons that indices, a mask or a slice choose; all for ``None``."""
+    try:
+        return np.arange(size)[slice(None) if neurons is None else neurons].ravel()
+    except (IndexError, TypeError, ValueError) as error:
+        raise SettingError(
+            f"neurons does not fit the population ({error}). Give indices below {size:,}, a mask or a slice."
+        ) from error
+
+
+def recorded_spikes(run: Run, name: str, neurons: Any = None) -> tuple[Spikes, Array]:
+    """Return a population's spikes and the chosen neurons, having made sure that those were recorded."""
+    spikes: Spikes = run.spikes[name]
+    chosen = neuron_indices(neurons, spikes.neurons)
+    if name not in run.counts:
+        if name not in run.network.inputs or (spikes.count % 1).any() or (spikes.count < 0).any():
+            raise DataError(f"{name!r} sends real values, not spikes. Choose a population that fires.")
+        return spikes, chosen
+    seen = np.bincount(spikes.neuron, spikes.count, spikes.neurons)
+    missed = chosen[(seen != run.counts[name].reshape(-1, spikes.neurons).sum(0))[chosen]]
+    if missed.size:
+        raise SettingError(
+            f"Neuron {missed[0]} of {name!r} fired but was not recorded. "
+            "Give neurons= as in the Probe, or record them all."
+        )
+    return spikes, chosen
+
+
+def _first_step(run: Run, start: float) -> int:
+    if not run.steps:
+        raise DataError("The run has no steps, so it has no statistics. Simulate at least one.")
+    last = (run.steps - 1) * run.dt
+    return int(delay_steps(real_number("The start, in ms,", start, 0, last + 1e-9, SettingError), run.dt))
+
+
+def _train(spikes: Spikes) -> Array:
+    """Number each event's neuron across the batch."""
+    return np.asarray(spikes.sample.astype(np.int64) * spikes.neurons + spikes.neuron)
+
+
+def _per_neuron(spikes: Spikes, train: Array, values: Array) -> Array:
+    return np.bincount(train, values, spikes.batch * spikes.neurons).reshape(spikes.batch, spikes.neurons)
+
+
+def _lengths(spikes: Spikes) -> Array:
+    return np.reshape(spikes.steps if spikes.lengths is None else spikes.lengths, (-1, 1))
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    return np.asarray(top / np.where(bottom > 0, bottom, np.nan))
+
+
+def _unbatched(spikes: Spikes, values: Array) -> Array:
+    return values if len(spikes.shape) == 3 else values[0]

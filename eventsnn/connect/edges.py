@@ -1,0 +1,172 @@
+"""Connectivity that exists already: an edge list, or a NetworkX graph."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array, finite, require
+from eventsnn.connect.synapses import Shape, Synapses, assemble, checked_shape, row_starts
+from eventsnn.errors import ModelError
+from eventsnn.model.populations import MAX_NEURONS
+
+
+def from_edges(
+    edges: Any,
+    *,
+    shape: Shape | None = None,
+    names: Iterable[Any] | None = None,
+    source: str | None = None,
+    target: str | None = None,
+    weight: Any = None,
+    delay: Any = None,
+    header: bool | None = None,
+    dtype: Any = "float64",
+    seed: int = 0,
+) -> Synapses:
+    """Make a synapse of each edge. The weights of repeated edges add up, and their delays must be equal.
+
+    Parameters
+    ----------
+    edges
+        A tuple of two arrays, ``(sources, targets)``; a pandas table; or the path of a table file.
+    shape
+        For ends that are indices: the numbers of sources and targets. By default a square that holds all.
+    names
+        For ends that are names: every neuron's, in index order. By default those that occur, sorted.
+    source, target
+        The columns of a table, unless they have usual names such as ``source`` and ``target``.
+    weight, delay
+        Any usual form, with a flat array in the order of the edges; or a column's name. By default the
+        column ``weight`` or ``delay``, or else 1 and 0.
+    header
+        Whether a file has a header, where its first row does not tell.
+    """
+    if isinstance(edges, str | os.PathLike) or hasattr(edges, "columns"):
+        from eventsnn.connect.tables import edge_columns
+
+        edges, weight, delay = edge_columns(edges, source, target, weight, delay, header)
+    elif not isinstance(edges, tuple) or len(edges) != 2:
+        # A list of two pairs could be either two edges or two columns.
+        raise ModelError(
+            f"The edges are a {type(edges).__name__}. Give a tuple of two arrays, (sources, targets), "
+            "a pandas table or a file. For a list of pairs, that is tuple(zip(*pairs))."
+        )
+    i, j = map(np.asarray, edges)
+    if i.ndim != 1 or i.shape != j.shape:
+        raise ModelError(
+            f"The edges' ends have shapes {i.shape} and {j.shape}. Give flat arrays of one length."
+        )
+    labels = None
+    if names is not None or i.dtype.kind not in "iuf" or j.dtype.kind not in "iuf":
+        i, j, labels = _by_name(i, j, names)
+        if shape not in (None, square := (len(labels), len(labels))):
+            raise ModelError(f"shape is {shape}, but the edges have {square[0]:,} names. List all in names=.")
+        shape = square
+    shape = _fitting_shape(i, j, shape)
+    weight, delay = 1.0 if weight is None else weight, 0.0 if delay is None else delay
+    return replace(_merged(i, j, shape, weight, delay, dtype, seed), names=labels)
+
+
+def from_networkx(
+    graph: Any, *, weight: Any = None, delay: Any = None, dtype: Any = "float64", seed: int = 0
+) -> Synapses:
+    """Make a neuron of each node, in the graph's order, and a synapse of each edge: two if it is undirected.
+
+    `weight` and `delay` may also name an attribute of the edges, as they do by default where it exists.
+    """
+    import networkx as nx
+
+    if not isinstance(graph, nx.Graph):
+        raise ModelError(f"The graph is a {type(graph).__name__}. Give a NetworkX graph.")
+    index, edges = {node: k for k, node in enumerate(graph)}, list(graph.edges(data=True))
+    i, j = (np.array([index[edge[end]] for edge in edges], np.int64) for end in (0, 1))
+    back = np.flatnonzero((i != j) & (not graph.is_directed()))
+
+    def values(name: str, value: Any) -> Any:
+        if value is None and any(name in data for *_, data in edges):
+            value = name
+        if isinstance(value, str):
+            for a, b, data in edges:
+                if value not in data:
+                    raise ModelError(
+                        f"The edge {a!r} -> {b!r} has no {value!r}. Set it on every edge, or give {name}= a number."
+                    )
+            value = [data[value] for *_, data in edges]
+        if value is None or callable(value):
+            return value
+        value = finite(f"The edges' {name}", value)
+        return np.concatenate([value, value[back]]) if value.shape == i.shape else value
+
+    built = from_edges(
+        (np.concatenate([i, j[back]]), np.concatenate([j, i[back]])),
+        shape=(len(index), len(index)),
+        weight=values("weight", weight),
+        delay=values("delay", delay),
+        dtype=dtype,
+        seed=seed,
+    )
+    return replace(built, names=tuple(index))
+
+
+def _by_name(i: Array, j: Array, names: Iterable[Any] | None) -> tuple[Array, Array, tuple[Any, ...]]:
+    import pandas as pd
+
+    ends = np.concatenate([i, j], dtype=object)
+    if (empty := np.flatnonzero(pd.isna(ends))).size:
+        raise ModelError(f"Edge {empty[0] % i.size:,} lacks an end. Fill it in, or remove the edge.")
+    codes, found = pd.factorize(ends)
+    labels = tuple(sorted(found, key=lambda name: (type(name).__name__, name)) if names is None else names)
+    index = {name: k for k, name in enumerate(labels)}
+    if len(index) != len(labels):
+        raise ModelError("The neurons' names hold one twice. Give each neuron its own.")
+    for name in found:
+        if name not in index:
+            raise ModelError(f"The edges name {name!r}, which is not in names. Add it, or remove its edges.")
+    places = np.array([index[name] for name in found], np.int64)[codes]
+    return places[: i.size], places[i.size :], labels
+
+
+def _fitting_shape(i: Array, j: Array, shape: Any) -> Shape:
+    ends = {"The edges' source": i, "The edges' target": j}
+    if shape is None:
+        shape = (
+            min(1 + max(int(finite(what, end).max(initial=0)) for what, end in ends.items()), MAX_NEURONS),
+        ) * 2
+    if not isinstance(shape, tuple | list) or len(shape) != 2:
+        raise ModelError(f"The edges' shape is {shape!r}. Give (sources, targets).")
+    shape = checked_shape(*shape)
+    for (what, end), size in zip(ends.items(), shape, strict=True):
+        rule = f"It must be an index in 0..{size - 1}. If the ends are labels, list them in names=."
+        require(what, end, (end >= 0) & (end < size) & (end == np.round(end)), rule)
+    return int(shape[0]), int(shape[1])
+
+
+def _merged(i: Array, j: Array, shape: Shape, weight: Any, delay: Any, dtype: Any, seed: int) -> Synapses:
+    places = i.astype(np.int64) * shape[1] + j.astype(np.int64)
+    order = np.argsort(places, kind="stable")
+    firsts = np.flatnonzero(np.diff(places[order], prepend=-1))
+    rows, columns = np.divmod(places[order[firsts]], shape[1])
+
+    def listed(name: str, value: Any) -> Array | None:
+        array = np.zeros(()) if callable(value) else finite(f"The edges' {name}", value)
+        if array.ndim == 1 and array.size != i.size:
+            raise ModelError(f"The edges' {name} has {array.size:,} values. Give one for each of {i.size:,}.")
+        return array[order].astype(float) if array.ndim == 1 else None
+
+    repeats = np.diff(firsts, append=i.size)
+    if (delays := listed("delay", delay)) is not None:
+        delay = delays[firsts]
+        if (clashes := order[delays != np.repeat(delay, repeats)]).size:
+            raise ModelError(
+                f"Edge {clashes[0]:,} repeats an earlier one with another delay. A projection has one synapse "
+                "for a pair of neurons: put the others in a projection of their own."
+            )
+    if (weights := listed("weight", weight)) is not None:
+        weight, repeats = np.add.reduceat(weights, firsts), np.ones(1)
+    starts, columns = row_starts(np.bincount(rows, minlength=shape[0])), columns.astype(np.int32)
+    if repeats.max(initial=1) > 1:
+        weight = assemble(shape, starts, columns, weight, 0, "float64", seed).weights.data * repeats
+    return assemble(shape, starts, columns, weight, delay, dtype, seed)

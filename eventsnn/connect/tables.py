@@ -1,0 +1,133 @@
+"""Finding the ends, weights and delays among the columns of a pandas table or a file."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array, one_of
+from eventsnn.data.reading import reading
+from eventsnn.data.tables.table import Field, loosely, read_table
+from eventsnn.errors import DataError
+
+USUAL_ENDS = (
+    ("source", "target"),
+    ("pre", "post"),
+    ("from", "to"),
+    ("src", "dst"),
+    ("presynaptic", "postsynaptic"),
+)
+_TITLE_ROWS = 20
+
+Edges = tuple[tuple[Array, Array], Any, Any]
+
+
+def edge_columns(
+    table: Any, source: str | None, target: str | None, weight: Any, delay: Any, header: bool | None
+) -> Edges:
+    """Return the ends, and `weight` and `delay` with a column's values in place of its name."""
+    if (source is None) != (target is None):
+        raise DataError("Only one of the columns source= and target= is given. Give both.")
+    pairs = USUAL_ENDS if source is None or target is None else ((source, target),)
+    if isinstance(table, str | os.PathLike):
+        return _from_file(Path(table), pairs, weight, delay, header)
+    columns = {str(name): np.asarray(column) for name, column in table.items()}
+    ends = _ends(columns, (*pairs, ("i", "j")) if source is None else pairs)
+    numeric = [name for name, column in columns.items() if column.dtype.kind in "iuf" and name not in ends]
+    weight, delay = (
+        columns[v] if isinstance(v, str) else v for v in _values(columns, numeric, weight, delay)
+    )
+    return (columns[ends[0]], columns[ends[1]]), weight, delay
+
+
+def _from_file(
+    path: Path, pairs: Collection[tuple[str, str]], weight: Any, delay: Any, header: bool | None
+) -> Edges:
+    table = read_table(path, header)
+    # Where no column holds numbers, only its words tell a header from an edge.
+    top = {
+        loosely(str(cell)) for one in table.fields.values() for cell in one.cells[:_TITLE_ROWS].to_pylist()
+    }
+    for pair in pairs:
+        if header is None and top.issuperset(map(loosely, pair)):
+            table = read_table(path, known=pair)
+    with reading(path, "an edge list"):
+        fields = table.fields
+        if table.named or pairs != USUAL_ENDS or len(fields) < 2:
+            ends = _ends(fields, (*pairs, ("i", "j")) if pairs == USUAL_ENDS else pairs)
+        else:
+            ends = list(fields)[:2]
+            weight = list(fields)[2] if weight is None and len(fields) == 3 else weight
+        numeric = [
+            name for name, one in fields.items() if name not in ends and np.isfinite(one.parsed[0]).any()
+        ]
+        weight, delay = (
+            _numbers(fields[v]) if isinstance(v, str) else v for v in _values(fields, numeric, weight, delay)
+        )
+        return _neurons(fields[ends[0]], fields[ends[1]]), weight, delay
+
+
+def _ends(columns: Collection[str], pairs: Collection[tuple[str, str]]) -> list[str]:
+    spelt = {loosely(name): name for name in columns}
+    for pair in pairs:
+        if all(loosely(name) in spelt for name in pair):
+            return [spelt[loosely(name)] for name in pair]
+    raise DataError(
+        f"The edges' columns are {list(columns)[:10]}, with no {' or '.join('/'.join(pair) for pair in pairs)}. "
+        "Name the two ends with source= and target=, or give header=False if that row is an edge."
+    )
+
+
+def _values(columns: Collection[str], numeric: list[str], weight: Any, delay: Any) -> tuple[Any, Any]:
+    """Return each as the exact name of its column, where it has one."""
+    spelt = {loosely(name): name for name in columns}
+
+    def column(name: str, value: Any) -> Any:
+        if isinstance(value, str):
+            return spelt.get(loosely(value)) or one_of(f"The {name}'s column", value, columns, DataError)
+        return (
+            next((spelt[key] for key in (name, name + "s") if key in spelt), None) if value is None else value
+        )
+
+    weight, delay = column("weight", weight), column("delay", delay)
+    unused = [name for name in numeric if not any(isinstance(v, str) and v == name for v in (weight, delay))]
+    if weight is None and unused:
+        raise DataError(
+            f"The edges have no column 'weight', but numbers in {unused[:10]}. "
+            f"Say which are the weights, as weight={unused[0]!r} does, or give weight=1."
+        )
+    if delay is None and (likely := [name for name in unused if loosely(name).startswith("delay")]):
+        raise DataError(f"The edges have a column {likely[0]!r}. If it is in ms, give delay={likely[0]!r}.")
+    return weight, delay
+
+
+def _numbers(field: Field) -> Array:
+    numbers = field.parsed[0]
+    if not np.isfinite(numbers).all():
+        raise DataError(
+            f"In column {field.name!r}, {field.first(~np.isfinite(numbers))}. Give a number there."
+        )
+    return numbers
+
+
+def _neurons(source: Field, target: Field) -> tuple[Array, Array]:
+    """Return integers if every end is one, and otherwise names. A float would not hold a long identifier."""
+    texts, whole = [], []
+    for field in (source, target):
+        codes, names = field.categories
+        if "" in names:
+            empty = np.array([not name for name in names])[codes]
+            raise DataError(f"In column {field.name!r}, {field.first(empty)}. Name a neuron there.")
+        texts.append((codes, names))
+        whole.append(np.array([bool(re.fullmatch("-?[0-9]{1,18}", name)) for name in names])[codes])
+    indexed = sum(map(np.count_nonzero, whole)) > 1.5 * len(source.lines)
+    for field, fits in zip((source, target), whole, strict=True):
+        if indexed and not fits.all():
+            raise DataError(
+                f"Column {field.name!r} holds indices, but {field.first(~fits)}. Correct or remove it."
+            )
+    i, j = (np.array(names, np.int64 if indexed else object)[codes] for codes, names in texts)
+    return i, j

@@ -1,0 +1,71 @@
+"""A network as a NetworkX graph."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from eventsnn.checks import Array, one_of
+from eventsnn.errors import ModelError, SettingError
+from eventsnn.memory import require_memory
+from eventsnn.model import Conv, Network, Projection
+
+_BYTES_AN_ITEM = 700  # NetworkX keeps dictionaries for each node and edge
+
+
+def to_networkx(network: Network, level: str = "populations") -> Any:
+    """Return a ``MultiDiGraph``, since two projections may join the same ends.
+
+    With ``level="populations"`` a node is a name, with `kind` and `size`, and an edge has `synapses`,
+    `receptor`, `min_delay` and `max_delay`. With ``"neurons"`` a node is ``(population, index)``, and an edge
+    has `weight`, `delay` and `receptor`. An edge's key is its projection's index. A weight of 0 is no synapse.
+    """
+    import networkx as nx
+
+    if not isinstance(network, Network):
+        raise ModelError(f"to_networkx takes an es.Network, not a {type(network).__name__}.")
+    graph = nx.MultiDiGraph(dt=network.dt, output=network.output)
+    if one_of("The graph's level", level, ("populations", "neurons"), SettingError) == "populations":
+        for name, population in network.populations.items():
+            graph.add_node(name, kind=type(population).__name__, size=population.size)
+        for key, projection in enumerate(network.projections):
+            delays = projection.delays if projection.delays.size else np.zeros(1)
+            graph.add_edge(
+                projection.source,
+                projection.target,
+                key,
+                synapses=_count(projection),
+                receptor=projection.receptor,
+                min_delay=float(delays.min()),
+                max_delay=float(delays.max()),
+            )
+        return graph
+
+    items = sum(p.size for p in network.populations.values()) + sum(map(_count, network.projections))
+    require_memory("The graph of neurons", _BYTES_AN_ITEM * items, "Use level='populations'.")
+    nodes = {name: [(name, i) for i in range(part.size)] for name, part in network.populations.items()}
+    for name, members in nodes.items():
+        graph.add_nodes_from(members, population=name)
+    for key, projection in enumerate(network.projections):
+        sources, targets = nodes[projection.source], nodes[projection.target]
+        for i, j, weight, delay in zip(*(column.tolist() for column in _synapses(projection)), strict=True):
+            graph.add_edge(
+                sources[i], targets[j], key, weight=weight, delay=delay, receptor=projection.receptor
+            )
+    return graph
+
+
+def _count(projection: Projection) -> int:
+    weights = projection.weights
+    return int(np.count_nonzero(weights.to_sparse().data if isinstance(weights, Conv) else projection.values))
+
+
+def _synapses(projection: Projection) -> list[Array]:
+    """Return the source, target, weight and delay of each."""
+    weights = projection.weights.to_sparse() if isinstance(projection.weights, Conv) else projection.weights
+    if sparse.issparse(weights):
+        edges = weights.tocoo()
+        columns = np.broadcast_arrays(edges.row, edges.col, edges.data, projection.delays)
+        return [column[edges.data != 0] for column in columns]
+    places = np.nonzero(weights)
+    return [*places, weights[places], np.broadcast_to(projection.delays, weights.shape)[places]]

@@ -1,0 +1,57 @@
+import io
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+
+import eventsnn as es
+
+
+@pytest.fixture
+def ax():
+    figure = Figure()
+    yield figure.subplots()
+    figure.savefig(io.BytesIO(), dpi=30)
+
+
+def clocks(size, **options):
+    """Each neuron fires every 10 steps."""
+    network = es.Network({"cells": es.LIF(size, bias=2, refractory=10)})
+    return es.simulate(network, progress=False, **options)
+
+
+def test_a_raster_marks_each_spike_of_the_chosen_neurons(ax):
+    es.plot.raster(clocks(9, steps=20), neurons=[2, 5], ax=ax)
+    assert_array_equal(ax.lines[0].get_xydata(), [[0, 2], [0, 5], [10, 2], [10, 5]])
+
+
+def test_a_million_spikes_become_an_image_of_their_rate(ax):
+    es.plot.raster(clocks(2501, steps=4000), ax=ax)
+    assert not ax.lines
+    assert_allclose(ax.images[0].get_array(), 100)
+
+
+@pytest.mark.parametrize("steps", [20, 50_000])
+def test_the_rate_is_in_hertz(ax, steps):
+    es.plot.rate(clocks(3, steps=steps), width=10, ax=ax)
+    assert_allclose(ax.lines[0].get_ydata(), 100)
+    assert ax.get_ylim()[0] == 0 < 100 < ax.get_ylim()[1]
+
+
+def test_a_long_trace_is_thinned_and_keeps_its_peak(ax):
+    network = es.Network({"in": es.Input(1), "cells": es.LIF(1)}, [es.Projection("in", "cells", [[0.9]])])
+    run = es.simulate(network, es.Spikes(step=[77_777], neuron=[0], shape=(100_003, 1)), record="cells.v")
+    points = es.plot.voltage(run, ax=ax).lines[0].get_xydata()
+    assert len(points) <= 4000
+    assert_array_equal(points[points[:, 1].argmax()], [77_777, 0.9])
+
+
+def test_a_probe_sets_the_times_and_neurons_of_its_trace(ax):
+    probe = es.Probe("cells.v", neurons=[7, 2], every=4)
+    run = clocks(9, steps=12, record=probe, state=clocks(9, steps=3).state)
+    es.plot.voltage(run, probe, neurons=2, ax=ax)
+    assert ax.lines[0].get_label() == "2"
+    assert_array_equal(ax.lines[0].get_xydata(), np.c_[[1, 5, 9], run.traces["cells.v"][:, 1]])
+    with pytest.raises(es.SettingError, match="Probe"):
+        es.plot.voltage(run, "cells.v", ax=ax)
