@@ -8,7 +8,6 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.engine.jit import Call, Fixed, lanes_of
 from eventsnn.engine.kernels import background as kernels
-from eventsnn.engine.kernels.buffers import Rows
 from eventsnn.engine.lowering import fitted
 from eventsnn.model import Network
 
@@ -43,7 +42,7 @@ class Noise:
                 self.group //= 2
         self.least, self.limits = _limits(self.mean * self.group)
 
-    def delivery(self, sums: Rows, neurons: range, **keying: Any) -> Call:
+    def delivery(self, sums: Any, neurons: range, **keying: Any) -> Call:
         shared = {"limits": self.limits, "weight": self.weight, "stream": np.uint32(self.stream), **keying}
         shared |= {"sums": sums, "low": neurons.start, "high": neurons.stop}
         if self.group > 1:

@@ -12,8 +12,9 @@ from eventsnn.engine.background import Noise
 from eventsnn.engine.jit import aligned
 from eventsnn.engine.layouts import lay_out, weights_in
 from eventsnn.engine.lowering import lower
+from eventsnn.engine.resting import Resting, resting
 from eventsnn.engine.schedule import stages
-from eventsnn.engine.synapses import padded
+from eventsnn.engine.synapses import Sparse, padded
 from eventsnn.errors import DataError, ModelError, SettingError
 from eventsnn.model import Conv, IntegerLIF, Network, Projection
 from eventsnn.model.integer import INT32_MAX
@@ -47,6 +48,21 @@ class Plan:
         self.biases = {name: self._per_lane(name, cell.biases) for name, cell in self.cells.items()}
         widest = max((cell.size for cell in self.cells.values()), default=1)
         self.block = min(max(_BLOCK_BYTES // (widest * dtype.itemsize), 1), _MAX_BLOCK_STEPS)
+
+    @cached_property
+    def resting(self) -> dict[str, Resting]:
+        """The populations that can be left alone while they are quiet. They are so large that `block` is 1."""
+        swept = {name for stage in self.stages for name in stage.late}
+        swept |= {noise.target for noise in self.noises if noise.group == 1}
+        swept |= {
+            projection.target
+            for projection, synapses in zip(self.projections, self.synapses, strict=True)
+            if not isinstance(synapses, Sparse)
+        }
+        names = [name for name in self.cells if name not in swept and self.block == 1]
+        return {
+            name: found for name in names if (found := resting(self.cells[name], self.coefficients[name]))
+        }
 
     def width(self, name: str) -> int:
         return padded(self.populations[name].size, self.dtype)
@@ -115,5 +131,9 @@ def plan_for(network: Network, dtype: Any) -> Plan:
     dtype = resolve_dtype(network, dtype)
     plans = _plans.setdefault(network, {})
     if dtype not in plans:
-        plans[dtype] = Plan(network, dtype)
+        plan = Plan(network, dtype)
+        for synapses in plan.synapses:
+            if isinstance(synapses, Sparse):
+                synapses.compact()
+        plans[dtype] = plan
     return plans[dtype]

@@ -1,7 +1,8 @@
 """One thread's buffers, and the calls that run a plan on them."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,9 +11,19 @@ from eventsnn.engine.jit import Call, Fixed, Table, aligned, lanes_of
 from eventsnn.engine.kernels import control, neurons, observers
 from eventsnn.engine.kernels.buffers import FIRST, ORIGIN, Queue, Rows
 from eventsnn.engine.plan import Plan
+from eventsnn.engine.quiet import Deferral
 from eventsnn.engine.schedule import Stage
+from eventsnn.engine.seats import Seat
 from eventsnn.engine.sources import Source
+from eventsnn.engine.synapses import Dense, Sparse
+from eventsnn.memory import require_memory
 from eventsnn.model import Network
+from eventsnn.model.timing import MAX_DELAY_STEPS
+
+# A recurrent population of so many neurons fires in few of its vectors at each step.
+_SELDOM_FROM = 1024
+
+Buffer = TypeVar("Buffer")
 
 
 class Program:
@@ -30,6 +41,10 @@ class Program:
         Background input is drawn from the seed, the sample's number, and the step counted on from `origin`.
     keys
         A ``uint32`` for each sample of a batch, in place of the seed and its number. It is read at each run.
+    seat
+        This program's place in a `Team`, whose members share the state and each step some of the neurons.
+    defers
+        Whether quiet populations are left alone. Their state is then up to date only by way of `deferrals`.
     """
 
     def __init__(
@@ -43,8 +58,11 @@ class Program:
         seed: int = 0,
         origin: int = 0,
         keys: Array | None = None,
+        seat: Seat | None = None,
+        defers: bool = False,
     ) -> None:
         self.plan, self.tape, self.keep = plan, tape, keep or {}
+        self.seat, self.leads = seat, seat is None or seat.member == 0
         self.cursor = aligned(8, np.int64)
         self.cursor[ORIGIN] = origin
         self.keying = {"cursor": self.cursor, "seed": np.uint32(seed), "keys": keys}
@@ -58,28 +76,49 @@ class Program:
             for name in stage.populations:
                 graded = sources[name].graded if name in sources else not plan.cells[name].form.binary
                 steps, size = (tape or plan.block) + plan.history[name], plan.populations[name].size
+                remedy = "Shorten the delays of its projections."
+                require_memory(f"The queue of {name!r}", 8.0 * plan.history[name] * size, remedy)
                 self.queues[name] = Queue.of(steps, size, plan.dtype, graded or name in self.keep)
                 if name in plan.cells:
                     self._allocate(name, min(stage.stride, plan.block), traced)
+        self.deferrals = {name: Deferral(self, name) for name in (plan.resting if defers else ())}
         self.feeds = {name: source.call(self.queues[name], self.cursor) for name, source in sources.items()}
         self.body = [*self.feeds.values(), *(call for stage in plan.stages for call in self._stage(stage))]
         self._walk: Call | None = None
+
+    def neurons(self, name: str) -> range:
+        """The neurons of a population that this program steps."""
+        return self.seat.neurons(name) if self.seat else range(self.plan.cells[name].size)
+
+    def shared(self, key: tuple[str, str], make: Callable[[], Buffer]) -> Buffer:
+        """Return a buffer of which a team has only one."""
+        buffers = self.seat.board.buffers if self.seat else {}
+        found: Buffer = buffers[key] if key in buffers else buffers.setdefault(key, make())
+        return found
 
     def _allocate(self, name: str, stride: int, traced: Collection[tuple[str, str]]) -> None:
         cell, width = self.plan.cells[name], self.plan.width(name)
         self.state[name], self.sums[name] = {}, {}
         for key, initial in cell.initial.items():
             kept = self.tape or (self.plan.block if (name, key) in traced else 0)
-            self.state[name][key] = Rows.of(kept + 1, width, initial.dtype)
+            self.state[name][key] = self.shared((name, key), partial(Rows.of, kept + 1, width, initial.dtype))
         for key, bias in self.plan.biases[name].items():
-            rows = self.sums[name][key] = Rows.of(self.tape or stride, width, self.plan.dtype)
+            make = partial(Rows.of, self.tape or stride, width, self.plan.dtype)
+            rows = self.sums[name][key] = self.shared((name, key), make)
             if not self.tape and np.any(bias):
                 rows.matrix[:] = bias
 
     def start_from(self, variables: Mapping[str, Array] | None, in_flight: Mapping[str, Source]) -> None:
         """Begin each sample with ``[batch, neurons]`` variables, or the initial ones, and events in flight."""
+        for name, steps in self.plan.history.items():
+            if name in in_flight:
+                refill = Table([in_flight[name].call(self.queues[name], self.cursor)])
+                self.begin.append(Call(control.run_before, body=refill, steps=steps))
+            elif steps:
+                self.begin.append(Call(neurons.empty_past, queue=self.queues[name], steps=steps))
+        restores = []
         for name, cell in self.plan.cells.items():
-            for key, rows in self.state[name].items():
+            for key, rows in self.state[name].items() if self.leads else ():
                 values = (
                     self.plan.pad(name, cell.initial[key])
                     if variables is None
@@ -87,7 +126,7 @@ class Program:
                 )
                 size = rows.stride if variables is None else cell.size
                 stride = 0 if variables is None else size
-                self.begin.append(
+                restores.append(
                     Call(
                         neurons.restore,
                         rows=rows,
@@ -97,12 +136,11 @@ class Program:
                         cursor=self.cursor,
                     )
                 )
-        for name, steps in self.plan.history.items():
-            if name in in_flight:
-                refill = Table([in_flight[name].call(self.queues[name], self.cursor)])
-                self.begin.append(Call(control.run_before, body=refill, steps=steps))
-            elif steps:
-                self.begin.append(Call(neurons.empty_past, queue=self.queues[name], steps=steps))
+        self.begin += (
+            [Call(control.once, body=Table(restores)), self.seat.meeting(self.cursor)]
+            if self.seat
+            else restores
+        )
 
     def incoming(self, stage: Stage, name: str, late: bool) -> list[int]:
         """The numbers of the projections into `name` that are delivered before it fires, or `late`."""
@@ -125,26 +163,37 @@ class Program:
             "keep": self.keep.get(name),
         }
 
-    def _deliveries(self, stage: Stage, name: str, late: bool) -> list[Call]:
-        draws = [
-            noise.delivery(self.sums[name][noise.key], range(self.plan.cells[name].size), **self.keying)
+    def _deliveries(self, stage: Stage, name: str, late: bool, sums: Callable[[str], Any]) -> list[Call]:
+        calls = [
+            noise.delivery(sums(noise.key), self.neurons(name), **self.keying)
             for noise in self.plan.noises
             if noise.target == name and not late
         ]
-        return draws + [
-            self.plan.synapses[number].delivery(
-                self.queues[edge.source], self.sums[name][f"x{edge.receptor}"]
-            )
-            for number in self.incoming(stage, name, late)
-            for edge in [self.plan.projections[number]]
-        ]
+        for number in self.incoming(stage, name, late):
+            synapses, edge = self.plan.synapses[number], self.plan.projections[number]
+            share = [self.neurons(name)] if isinstance(synapses, Dense | Sparse) else []
+            calls.append(synapses.delivery(self.queues[edge.source], sums(f"x{edge.receptor}"), *share))
+        return calls
 
-    def _sweep(self, name: str, sends: bool, commits: bool) -> Call:
-        refills = {} if self.tape else self.plan.biases[name]
-        queue = self.queues[name]
-        return Call(
-            neurons.sweep, **self.operands(name), queue=queue, refills=refills, sends=sends, commits=commits
+    def _update(self, stage: Stage, name: str, late: bool) -> list[Call]:
+        """Deliver to a population and step it: up to its spikes or, if `late`, from there on."""
+        queue, own = self.queues[name], self.neurons(name)
+        outbox = self.seat.board.outboxes(name, queue.graded)[self.seat.member] if self.seat else queue
+        sweep = Call(
+            neurons.sweep,
+            **self.operands(name),
+            low=own.start,
+            high=own.stop,
+            queue=outbox,
+            refills={} if self.tape else self.plan.biases[name],
+            sends=not late,
+            commits=late or name not in stage.late,
+            seldom=stage.stride < MAX_DELAY_STEPS and self.plan.cells[name].size >= _SELDOM_FROM,
         )
+        calls = [*self._deliveries(stage, name, late, self.sums[name].__getitem__), sweep]
+        if deferral := self.deferrals.get(name):
+            calls = deferral.choice(calls, self._deliveries(stage, name, late, deferral.sums), outbox)
+        return calls + (self.seat.exchange(name, queue, self.cursor) if self.seat and not late else [])
 
     def _stage(self, stage: Stage) -> list[Call]:
         names = [name for name in stage.populations if name in self.plan.cells]
@@ -156,14 +205,14 @@ class Program:
         ]
         calls: list[Call] = []
         for name in names:
-            calls += [*self._deliveries(stage, name, False), self._sweep(name, True, name not in stage.late)]
+            calls += self._update(stage, name, False)
             cell = self.plan.cells[name]
             if cell.form.activation == "softmax":
                 scratch = aligned(cell.size, np.float64)
                 calls.append(Call(neurons.softmax, queue=self.queues[name], size=cell.size, scratch=scratch))
         for name in names:
             if name in stage.late:
-                calls += [*self._deliveries(stage, name, True), self._sweep(name, False, True)]
+                calls += self._update(stage, name, True)
         if stage.stride < self.plan.block:
             calls = [Call(control.repeat, body=Table(calls), stride=stage.stride)]
         return fills + calls

@@ -146,6 +146,8 @@ class Trace:
         self.values = np.zeros(shape, dtype)
 
     def attach(self, program: Program) -> None:
+        if deferral := program.deferrals.get(self.probe.population):
+            program.body.append(deferral.exposure(self.chosen, self.probe.every, self.phase))
         program.body.append(
             Call(
                 observers.trace_variable,

@@ -1,6 +1,6 @@
 """Running a network on encoded input."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,11 +11,14 @@ from eventsnn.checks import Array, numbers, one_of, whole_number
 from eventsnn.engine import sources
 from eventsnn.engine.jit import Call
 from eventsnn.engine.kernels import observers
+from eventsnn.engine.kernels.quiet import QUIET
 from eventsnn.engine.plan import Plan, plan_for
 from eventsnn.engine.program import Program
 from eventsnn.engine.recording import EventLog, Trace, resolve_probes
+from eventsnn.engine.seats import Board, Seat
 from eventsnn.engine.sources import Source
 from eventsnn.engine.state import State
+from eventsnn.engine.team import Team, team_size
 from eventsnn.engine.threads import Crew, thread_count
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
@@ -147,10 +150,30 @@ def simulate(
         for key, initial in cell.initial.items()
     }
 
-    def build() -> Program:
+    shapes = {
+        name: (samples, plan.cells[name].size, 1 + len(plan.cells[name].initial)) for name in plan.resting
+    }
+    resumed = {
+        name: state.deferred_of(name, shape) if state else (None, None) for name, shape in shapes.items()
+    }
+    deferred = {name: (np.zeros((samples, 2)), np.zeros(shape)) for name, shape in shapes.items()}
+
+    def build(seat: Seat | None) -> Program:
         traced = [(probe.population, probe.variable) for probe in probes]
-        program = Program(plan, feeds, traced=traced, seed=seed, origin=origin)
+        program = Program(plan, feeds, traced=traced, seed=seed, origin=origin, seat=seat, defers=True)
         program.start_from(variables, flying)
+        program.begin += [deferral.start(*resumed[name]) for name, deferral in program.deferrals.items()]
+        if seat:
+            # The leader reads what the others write, before the first step and after each.
+            program.begin.append(seat.meeting(program.cursor))
+            program.body += [seat.meeting(program.cursor)] * bool(traces)
+        if program.leads:
+            observe(program)
+        return program
+
+    def observe(program: Program) -> None:
+        for name, deferral in program.deferrals.items():
+            program.end += deferral.finish(*deferred[name])
         for log in (*logs.values(), *tails.values()):
             log.attach(program)
         for trace in traces.values():
@@ -165,12 +188,22 @@ def simulate(
             program.end.append(
                 Call(observers.keep_variable, rows=rows, cursor=program.cursor, values=values, size=size)
             )
-        program.load({}, lengths, steps)
-        return program
 
     work = plan.work * samples * steps
     progress = False if progress is None and work < _NANOSECONDS_WORTH_A_BAR else progress
-    programs = [build() for _ in range(thread_count(threads, samples, work))]
+    members = team_size(plan, thread_count(threads, 1024, work)) if samples == 1 else 1
+    if members > 1:
+        board = Board(plan, members)
+        programs = [build(seat) for seat in board.seats]
+        walk = Team(board, programs, lengths, steps).walk
+    else:
+        programs = [build(None) for _ in range(thread_count(threads, samples, work))]
+        for program in programs:
+            program.load({}, lengths, steps)
+
+        def walk(crew: Crew, after_slice: Callable[[int, int, int], None]) -> None:
+            crew.walk(programs, samples, steps, after_slice)
+
     with (
         progress_bar("Simulating", samples * max(steps, 1), progress) as advance,
         Crew(len(programs)) as crew,
@@ -181,12 +214,16 @@ def simulate(
                 log.drain(thread, start)
             advance(stop - start)
 
-        crew.walk(programs, samples, steps, collect)
+        walk(crew, collect)
 
     for (name, key), values in finals.items():
         values.flags.writeable = False
         if not np.isfinite(values).all():
             raise DataError(f"{name}.{key} overflowed {plan.dtype}. Lower the weights or the input.")
+    kept = {}
+    for name, (paces, records) in deferred.items():
+        records.flags.writeable = False
+        kept |= {f"{name}.paces": paces} | ({f"{name}.records": records} if paces[:, QUIET].any() else {})
     leading, axis = ((steps,), 0) if batch is None else ((batch, steps), slice(None))
     return Run(
         network,
@@ -200,6 +237,7 @@ def simulate(
             plan.dtype.name,
             {f"{name}.{key}": values for (name, key), values in finals.items()},
             {name: log.spikes((samples, log.tail)) for name, log in tails.items()},
+            kept,
         ),
     )
 

@@ -1,13 +1,14 @@
 """Where a run stands: all that the next step depends on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from eventsnn.checks import Array, finite, frozen, whole_number
+from eventsnn.checks import Array, finite, frozen, require, whole_number
+from eventsnn.engine.kernels.quiet import NOW
 from eventsnn.errors import DataError
 from eventsnn.files import PathLike
 from eventsnn.model import Spikes, file
@@ -31,6 +32,9 @@ class State(Part):
         ``[batch, neurons]`` arrays, by names such as ``"cells.v"``.
     in_flight
         For each population, what it sent during the last steps that a delay still reaches.
+    deferred
+        For a population that the engine may leave alone while it is quiet, what makes the next run round as an
+        uncut one would. It yields to any change in `variables`.
     """
 
     step: int
@@ -38,12 +42,16 @@ class State(Part):
     dtype: str
     variables: Mapping[str, Array]
     in_flight: Mapping[str, Spikes]
+    deferred: Mapping[str, Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         whole_number("State step", self.step, 0, 2**62, DataError)
         if self.batch is not None:
             whole_number("State batch", self.batch, 0, error=DataError)
-        self._set(variables={name: frozen(np.asarray(values)) for name, values in self.variables.items()})
+        for part in ("variables", "deferred"):
+            self._set(
+                **{part: {name: frozen(np.asarray(values)) for name, values in getattr(self, part).items()}}
+            )
 
     def save(self, path: PathLike) -> Path:
         return file.write(self, path)
@@ -84,6 +92,17 @@ class State(Part):
             )
             for name, (cell, key) in starts.items()
         }
+
+    def deferred_of(self, name: str, shape: tuple[int, ...]) -> tuple[Array | None, Array | None]:
+        """Return a population's paces and its records, of this `shape`. Where they do not fit, it starts anew."""
+        paces, records = (self.deferred.get(f"{name}.{part}") for part in ("paces", "records"))
+        if paces is None or paces.shape != (self.samples, 2):
+            return None, None
+        if records is None or records.shape != shape:
+            return (None if paces[:, 0].any() else paces.astype(float)), None
+        what, idle = f"The state's deferred {name}", records[..., 0]
+        require(what, idle, (idle >= 0) & (idle < NOW / 2), "That is no number of steps.", DataError)
+        return paces.astype(float), records.astype(float, copy=False)
 
     def __repr__(self) -> str:
         flying = sum(spikes.step.size for spikes in self.in_flight.values())

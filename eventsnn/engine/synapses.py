@@ -1,5 +1,6 @@
 """A projection's weights, laid out for the kernel that delivers them."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from eventsnn.engine.kernels.buffers import Queue, Rows
 from eventsnn.model import Conv, Projection
 
 TILE_LINES = 4
+# From so many synapses on, lines are far from the processor, and their bytes count.
+MANY_SYNAPSES = 2**16
 
 
 def tiling(neurons: int, dtype: Any) -> tuple[int, int]:
@@ -68,14 +71,16 @@ class Dense:
     def load(self, values: Array) -> None:
         pack_tiles(self.packed, self.matrix(values))
 
-    def delivery(self, queue: Queue, sums: Rows) -> Call:
-        tiles, sources, width = self.packed.shape
+    def delivery(self, queue: Queue, sums: Rows, neurons: range | None = None) -> Call:
+        _, sources, width = self.packed.shape
+        neurons = range(self.shape[1]) if neurons is None else neurons
         return Call(
             kernels.deliver_dense,
             queue=queue,
             sums=sums,
             weights=self.packed,
-            tiles=tiles,
+            first_tile=neurons.start // width,
+            tiles=-(-neurons.stop // width),
             sources=sources,
             width=Fixed(width),
             delay=self.longest_delay,
@@ -83,25 +88,36 @@ class Dense:
 
 
 class Sparse:
-    """Compressed rows, one for each source and distinct delay. Synapse k has the value at ``order[k]``."""
+    """Lines of synapses in ascending order of target. Synapse k has the value at ``order[k]``.
+
+    Line ``source * groups + group`` holds a source's synapses with one of the distinct delays. Where most of
+    those would be empty, only the others are kept, and `listed` has their numbers.
+    """
 
     def __init__(self, projection: Projection, delays: Array, stored: np.dtype[Any]) -> None:
         weights = projection.weights
         self.shape: tuple[int, int] = weights.shape
         self.order: Array | None = None
+        self.listed: Array | None = None
         self.delays = np.flatnonzero(np.bincount(delays.ravel(), minlength=1))
         self.longest_delay = int(self.delays.max(initial=0))
         if sparse.issparse(weights) and self.delays.size <= 1:
-            self.starts, self.targets = weights.indptr.astype(np.int64), weights.indices
+            self.bounds, self.targets = weights.indptr.astype(np.int64), weights.indices
         else:
             sources, targets, taps = coordinates(projection)
             lines = sources.astype(np.int64) * self.delays.size + np.searchsorted(self.delays, delays.ravel())
-            order = np.argsort(lines, kind="stable")
-            sizes = np.bincount(lines, minlength=self.shape[0] * self.delays.size)
-            self.starts, self.targets = np.concatenate([[0], np.cumsum(sizes)]), targets[order]
+            order = np.argsort(lines, kind="stable") if taps is None else np.lexsort((targets, lines))
+            if self.shape[0] * self.delays.size > 4 * lines.size:
+                self.listed, sizes = np.unique(lines, return_counts=True)
+                sizes = np.append(sizes, 0)  # An empty line stands for all that are left out.
+            else:
+                sizes = np.bincount(lines, minlength=self.shape[0] * self.delays.size)
+            self.bounds, self.targets = np.concatenate([[0], np.cumsum(sizes)]), targets[order]
             self.order = order if taps is None else taps[order]
         self.targets = self.targets.astype(np.int32, copy=False)
         self.weights: Array = np.zeros(0, stored)
+        self.one_weight = False
+        self._cuts = {0: self.bounds[:-1], self.shape[1]: self.bounds[1:]}
 
     def load(self, values: Array) -> None:
         ordered = values.ravel() if self.order is None else values.ravel()[self.order]
@@ -110,9 +126,63 @@ class Sparse:
         else:
             self.weights = ordered.astype(self.weights.dtype, copy=False)
 
+    def compact(self) -> None:
+        """Give up loading other weights, for fewer bytes a synapse: short targets, and one weight a line."""
+        self.order = None
+        if self.targets.size < MANY_SYNAPSES:
+            return
+        if self.shape[1] <= 2**16:
+            self.targets = self.targets.astype(np.uint16)
+        filled = np.diff(self.bounds) > 0
+        least, most = (
+            end.reduceat(self.weights, self.bounds[:-1][filled]) for end in (np.minimum, np.maximum)
+        )
+        if np.array_equal(least, most):
+            self.one_weight, self.weights = True, np.zeros(filled.size, least.dtype)
+            self.weights[filled] = least
+
+    @cached_property
+    def starts(self) -> Array:
+        """Where every line starts, listed or not."""
+        if self.listed is None:
+            return self.bounds
+        return self.bounds[np.searchsorted(self.listed, np.arange(self.shape[0] * self.delays.size + 1))]
+
     def arguments(self) -> dict[str, Any]:
         arrays = {name: getattr(self, name) for name in ("starts", "targets", "weights", "delays")}
         return arrays | {"groups": self.delays.size}
 
-    def delivery(self, queue: Queue, sums: Rows) -> Call:
-        return Call(kernels.deliver_sparse, queue=queue, sums=sums, **self.arguments())
+    @cached_property
+    def _directory(self) -> dict[str, Any]:
+        listed = np.zeros(0, np.int64) if self.listed is None else self.listed
+        sources = np.arange(0 if self.listed is None else self.shape[0] + 1)
+        return {
+            "listed": self.listed is not None,
+            "source_lines": np.searchsorted(listed, sources * self.delays.size),
+            "line_groups": (listed % max(self.delays.size, 1)).astype(np.int32),
+            "empty_line": listed.size,
+        }
+
+    def _cut(self, neuron: int) -> Array:
+        if neuron not in self._cuts:
+            cuts = np.zeros(self.bounds.size - 1, np.int64)
+            Call(kernels.cut_lines, starts=self.bounds, targets=self.targets, cuts=cuts, neuron=neuron)(
+                0, cuts.size
+            )
+            self._cuts[neuron] = cuts
+        return self._cuts[neuron]
+
+    def delivery(self, queue: Queue, sums: Any, neurons: range | None = None) -> Call:
+        neurons = range(self.shape[1]) if neurons is None else neurons
+        return Call(
+            kernels.deliver_sparse,
+            queue=queue,
+            sums=sums,
+            **{name: getattr(self, name) for name in ("targets", "weights", "delays", "one_weight")},
+            **self._directory,
+            groups=self.delays.size,
+            firsts=self._cut(neurons.start),
+            lasts=self._cut(neurons.stop),
+            lines=aligned(kernels.BATCH, np.int64),
+            far=self.targets.size >= MANY_SYNAPSES,
+        )

@@ -14,16 +14,19 @@ from eventsnn.engine.kernels.buffers import REACHED
 from eventsnn.engine.program import Program
 from eventsnn.errors import SettingError
 
-_SLICE_SECONDS = 0.02
+SLICE_SECONDS = 0.02
 _NANOSECONDS_WORTH_A_THREAD = 500_000
 _ELEMENTS_WORTH_A_THREAD = 100_000
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def thread_count(threads: int | None, jobs: int, nanoseconds: float) -> int:
     """How many threads to use for so many independent jobs, which together take roughly so long."""
     if threads is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        threads = min(cores, int(nanoseconds / _NANOSECONDS_WORTH_A_THREAD) + 1)
+        threads = min(cores(), int(nanoseconds / _NANOSECONDS_WORTH_A_THREAD) + 1)
     return max(min(whole_number("threads", threads, 1, 1024, SettingError), jobs), 1)
 
 
@@ -81,7 +84,7 @@ class Crew:
                     program.run(position, min(position + reach, stop))
                     start, position = position, int(program.cursor[REACHED])
                     pace = (position - start) / (time.perf_counter() - began + 1e-9)
-                    reach = max(int(min(4 * reach, pace * _SLICE_SECONDS)), 1)
+                    reach = max(int(min(4 * reach, pace * SLICE_SECONDS)), 1)
                     after_slice(thread, start, position)
 
         self.each(job)

@@ -32,7 +32,7 @@ def test_counts_are_poisson_and_independent(mean):
 
 def test_a_rate_of_zero_is_silent_and_an_absurd_one_is_refused():
     assert not es.simulate(counter(0, 50), steps=1000).output.any()
-    with pytest.raises(es.Error, match="Background of 'cells0'.*spikes a step"):
+    with pytest.raises(es.Error, match=r"Background of 'cells0'.*spikes a step"):
         counter(1e9, 5)
 
 

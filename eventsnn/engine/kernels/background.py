@@ -6,6 +6,7 @@ import numpy as np
 
 from eventsnn.engine.jit import Arguments, traced
 from eventsnn.engine.kernels.buffers import FIRST, ORIGIN, SAMPLE, row, zeros
+from eventsnn.engine.kernels.inputs import add_input
 from eventsnn.engine.randomness import branch, mix
 from eventsnn.engine.trace import Value
 
@@ -85,5 +86,5 @@ def draw_grouped(a: Arguments, start: int, stop: int) -> None:
             while word > a.limits[number]:
                 neuron = _member(a, key, word, group, number)
                 if a.low <= neuron < a.high:
-                    a.sums.data[row(a.sums, t) + neuron] += a.weight
+                    add_input(a.sums, t, neuron, a.weight)
                 number += 1

@@ -94,8 +94,8 @@ def store(span: Any, offset: Any, vector: Any) -> None:
     span.store(offset, vector)
 
 
-def each_neuron(parameter: Span | Value, first: Any, count: int) -> Value:
-    """A vector of a parameter that is either shared or an array."""
+def each_neuron(parameter: Span | Value, first: Any, count: int | None) -> Value:
+    """A vector, or one value, of a parameter that is either shared or an array."""
     if isinstance(parameter, Span):
         return parameter.load(first, count)
     return parameter.tracer.spread(parameter, count)  # type: ignore[attr-defined,no-any-return]

@@ -4,6 +4,10 @@ from eventsnn.engine.jit import Arguments, invoke
 from eventsnn.engine.kernels.buffers import FULL, LENGTH, REACHED, SAMPLE
 
 
+def once(a: Arguments, start: int, stop: int) -> None:
+    invoke(a.body, start, stop)
+
+
 def repeat(a: Arguments, start: int, stop: int) -> None:
     """Run `body` over the steps, `stride` at a time."""
     for first in range(start, stop, a.stride):

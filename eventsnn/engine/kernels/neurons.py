@@ -21,7 +21,7 @@ def operands(a: Arguments, t: Any, first: Any) -> tuple[dict[str, Value], ...]:
 
 
 @traced
-def _advance(a: Arguments, t: Any, first: Any, end: Any) -> Any:
+def _advance(a: Arguments, t: Any, first: Any) -> Value:
     assert a.lanes == lanes_of(a.queue.values.dtype)
     sent, state = step(a.form, *operands(a, t, first))
     if a.commits:
@@ -29,24 +29,33 @@ def _advance(a: Arguments, t: Any, first: Any, end: Any) -> Any:
             rows.data.store(row(rows, t + 1) + first, state[name])
         for name, bias in a.refills.items():
             a.inputs[name].data.store(row(a.inputs[name], t) + first, each_neuron(bias, first, a.lanes))
-    if not a.sends:
-        return a.tracer.index(end)
-    if a.keep is not None:
-        sent = sent * a.keep.load(first, a.lanes)
+    return sent if a.keep is None else sent * a.keep.load(first, a.lanes)
+
+
+@traced
+def _any(sent: Any) -> Value:
+    return differs(Value(sent.tracer, sent.tracer.bits(differs(sent, 0)), np.int64), 0)
+
+
+@traced
+def _send(a: Arguments, first: Any, end: Any, sent: Any) -> Any:
     neurons = a.tracer.ramp(a.lanes) + a.tracer.index(first).astype(np.int32)
     return send(a.queue, end, differs(sent, 0) & (neurons < a.size.astype(np.int32)), neurons, sent)
 
 
 def sweep(a: Arguments, start: int, stop: int) -> None:
-    """Step every neuron.
+    """Step every neuron from `low` to `high`.
 
     Where spikes reach receptor "v" round a cycle without delay, a step takes two sweeps: one that `sends`,
     and after the delivery one that `commits`. A commit sets the inputs named in `refills` back to their bias.
+    If neurons `seldom` fire, it pays to test for a spike before listing any.
     """
     for t in range(start, stop):
         end = row(a.queue, t)
-        for first in range(0, a.size, a.lanes):
-            end = _advance(a, t, first, end)
+        for first in range(a.low, a.high, a.lanes):
+            sent = _advance(a, t, first)
+            if a.sends and (not a.seldom or _any(sent)):
+                end = _send(a, first, end, sent)
         if a.sends:
             close(a.queue, t, end)
 

@@ -3,7 +3,12 @@
 from typing import Any
 
 from eventsnn.engine.jit import Arguments, traced
+from eventsnn.engine.jit.machine import prefetch
 from eventsnn.engine.kernels.buffers import bucket, load, row, store
+from eventsnn.engine.kernels.inputs import add_input, expect, scattered
+
+BATCH = 16
+_AHEAD = 256  # synapses of a line, after which the processor's own prefetcher has caught on
 
 
 @traced
@@ -19,7 +24,7 @@ def deliver_dense(a: Arguments, start: int, stop: int) -> None:
     A tile's sum stays in registers through a step, and its rows stay in the first cache across steps.
     """
     queue, sums = a.queue, a.sums
-    for tile in range(a.tiles):
+    for tile in range(a.first_tile, a.tiles):
         origin = tile * a.sources * a.width
         for t in range(start, stop):
             place = row(sums, t) + tile * a.width
@@ -30,14 +35,64 @@ def deliver_dense(a: Arguments, start: int, stop: int) -> None:
             store(sums.data, place, total)
 
 
+@traced
+def _line_weight(a: Arguments, event: Any, line: Any) -> Any:
+    return weighted(a.queue, event, a.weights, line, 0) if a.one_weight else 0
+
+
+@traced
+def _deliver(a: Arguments, t: Any, event: Any, synapse: Any, shared: Any) -> None:
+    value = shared if a.one_weight else weighted(a.queue, event, a.weights, synapse, 0)
+    add_input(a.sums, t, a.targets[synapse], value)
+
+
 def deliver_sparse(a: Arguments, start: int, stop: int) -> None:
-    """Walk compressed rows, of which each source has one for each distinct delay."""
+    """Walk lines of synapses, of which a source has one for each distinct delay, or only those that are `listed`.
+
+    Events go in batches: the lines of a whole batch are asked for first, so that their cache misses overlap.
+    """
     queue, sums = a.queue, a.sums
     for t in range(start, stop):
-        origin = row(sums, t)
         for group in range(a.groups):
-            first, last = bucket(queue, t - a.delays[group])
-            for event in range(first, last):
-                line = queue.neurons[event] * a.groups + group
-                for synapse in range(a.starts[line], a.starts[line + 1]):
-                    sums.data[origin + a.targets[synapse]] += weighted(queue, event, a.weights, synapse, 0)
+            begin, end = bucket(queue, t - a.delays[group])
+            for first in range(begin, end, BATCH):
+                count = min(BATCH, end - first)
+                for k in range(count):
+                    source = queue.neurons[first + k]
+                    line = source * a.groups + group
+                    if a.listed:
+                        line, high = a.source_lines[source], a.source_lines[source + 1]
+                        last = high
+                        while line < high:
+                            middle = (line + high) >> 1
+                            earlier = a.line_groups[middle] < group
+                            line, high = (middle + 1, high) if earlier else (line, middle)
+                        if line == last or a.line_groups[line] != group:
+                            line = a.empty_line
+                    a.lines[k] = line
+                    if a.far:
+                        low = a.firsts[line]
+                        for synapse in range(low, min(a.lasts[line] + 15, low + _AHEAD), 16):
+                            prefetch(a.targets, synapse)
+                            if not a.one_weight:
+                                prefetch(a.weights, synapse)
+                                prefetch(a.weights, synapse + 8)
+                if scattered(sums):
+                    for k in range(count):
+                        for synapse in range(a.firsts[a.lines[k]], a.lasts[a.lines[k]]):
+                            expect(sums, a.targets[synapse])
+                for k in range(count):
+                    line = a.lines[k]
+                    weight = _line_weight(a, first + k, line)
+                    for synapse in range(a.firsts[line], a.lasts[line]):
+                        _deliver(a, t, first + k, synapse, weight)
+
+
+def cut_lines(a: Arguments, start: int, stop: int) -> None:
+    """Find in each line the first synapse whose target is at least `neuron`."""
+    for line in range(start, stop):
+        low, high = a.starts[line], a.starts[line + 1]
+        while low < high:
+            middle = (low + high) >> 1
+            low, high = (middle + 1, high) if a.targets[middle] < a.neuron else (low, middle)
+        a.cuts[line] = low

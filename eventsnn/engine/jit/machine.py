@@ -1,0 +1,59 @@
+"""Instructions that Numba has no name for: prefetches, bit scans, and what threads need to meet."""
+
+import ctypes
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from eventsnn.engine.jit.llvm import I32
+from eventsnn.engine.jit.traced import traced
+from eventsnn.engine.trace import Value
+
+
+def _call(tracer: Any, name: str, *operands: Any) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+    tracer.builder.call(cgutils.get_or_insert_function(tracer.builder.module, signature, name), operands)
+
+
+@traced
+def prefetch(span: Any, offset: Any) -> None:
+    """Start to load a cache line. It may lie outside the array."""
+    build = span.tracer.builder
+    place = build.gep(build.extract_value(span.ref, 0), [span.tracer.index(offset).ref])
+    _call(span.tracer, "llvm.prefetch.p0", build.bitcast(place, cgutils.voidptr_t), I32(0), I32(3), I32(1))
+
+
+@traced
+def lowest_bit(word: Any) -> Any:
+    return Value(word.tracer, word.tracer.builder.cttz(word.ref, cgutils.true_bit), np.int64)
+
+
+@traced
+def publish(span: Any, offset: Any, value: Any) -> None:
+    """Store a word. A thread that observes it also sees all that this one stored before."""
+    span.tracer.builder.store_atomic(span.tracer.index(value).ref, span.address(offset), "release", 8)
+
+
+@traced
+def observe(span: Any, offset: Any) -> Any:
+    return Value(span.tracer, span.tracer.builder.load_atomic(span.address(offset), "acquire", 8), np.int64)
+
+
+@cache
+def yield_address() -> int:
+    """The address of the system's function that offers this thread's core to another."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+@traced
+def give_way(address: Any) -> None:
+    build = address.tracer.builder
+    build.call(build.inttoptr(address.ref, ir.FunctionType(I32, []).as_pointer()), [])
