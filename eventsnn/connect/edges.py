@@ -1,6 +1,7 @@
 """Connectivity that exists already: an edge list, or a NetworkX graph."""
 
 import os
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -118,6 +119,8 @@ def _by_name(i: Array, j: Array, names: Iterable[Any] | None) -> tuple[Array, Ar
     if (empty := np.flatnonzero(pd.isna(ends))).size:
         raise ModelError(f"Edge {empty[0] % i.size:,} lacks an end. Fill it in, or remove the edge.")
     codes, found = pd.factorize(ends)
+    if names is None:
+        _require_one_spelling(found)
     labels = tuple(sorted(found, key=lambda name: (type(name).__name__, name)) if names is None else names)
     index = {name: k for k, name in enumerate(labels)}
     if len(index) != len(labels):
@@ -127,6 +130,18 @@ def _by_name(i: Array, j: Array, names: Iterable[Any] | None) -> tuple[Array, Ar
             raise ModelError(f"The edges name {name!r}, which is not in names. Add it, or remove its edges.")
     places = np.array([index[name] for name in found], np.int64)[codes]
     return places[: i.size], places[i.size :], labels
+
+
+def _require_one_spelling(names: Iterable[Any]) -> None:
+    """A slip in a name would split one neuron into two."""
+    seen: dict[str, str] = {}
+    for name in (name for name in names if isinstance(name, str)):
+        other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" ."), name)
+        if other != name:
+            raise ModelError(
+                f"The edges name both {other!r} and {name!r}. Spell them alike or, if they are two neurons, "
+                "list all in names=."
+            )
 
 
 def _fitting_shape(i: Array, j: Array, shape: Any) -> Shape:

@@ -239,7 +239,7 @@ def _draw(degrees: Array, choices: int, barred: Array, rng: np.random.Generator)
 def _sparse_rows(rows: Array, choices: int, barred: Array, rng: np.random.Generator) -> Array:
     """Draw a column for each entry, and draw again until none is repeated in its row or barred."""
     dtype = np.int32 if barred.size * choices < 2**31 else np.int64  # the narrower sorts twice as fast
-    offsets = (rows * choices).astype(dtype)
+    offsets: Array = (rows * choices).astype(dtype)
     forbidden = offsets + barred[rows].astype(dtype) if barred.min() < choices else -1
     places = offsets + rng.integers(choices, size=rows.size, dtype=dtype)
     while True:

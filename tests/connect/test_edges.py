@@ -62,6 +62,7 @@ def test_a_header_above_names_is_no_edge_and_long_identifiers_stay_apart(tmp_pat
         ("pre,post,weight,delay (s)\n0,1,4,2\n", r"delay \(s\)"),
         ("one,other,weight\n0,1,4\n", "source= and target="),
         ("pre,post,delay\n0,1,1\n0,1,2\n", "another delay"),
+        ("pre,post\nAVAL,AVM\nAVM,aval\n", "both 'AVAL' and 'aval'"),
         ("pre,post\n0,-1\n", "target.* is -1"),
         ("pre,post\n0,720575940600000001\n", "names="),
     ],
