@@ -146,7 +146,7 @@ def refuse_raw_samples(network: Network, inputs: Any) -> None:
                 raise DataError(
                     f"The input holds {odd[0]:g}, so it looks like raw samples and not like what "
                     f"{network.encoder!r} makes of them. If these are raw samples, pass an es.Dataset. "
-                    f"Otherwise give {'whole counts' if network.encoder.spiking else 'the currents'} as "
+                    f"Otherwise give {'whole spike counts' if network.encoder.spiking else 'the currents'} as "
                     "[batch, steps, inputs]."
                 )
 

@@ -85,8 +85,7 @@ class SpikingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             [encoder.inputs(x.shape[1]), *hidden, len(classes)],
             **self._keywords("network", encoder=encoder, classes=list(classes), seed=seed),
         )
-        low, high = x.min(axis=0).astype(float), x.max(axis=0).astype(float)
-        scaling = Scaling(low, np.divide(1, high - low, out=np.zeros_like(low), where=high > low))
+        scaling = Scaling.spanning(x)
         own = ("epochs", "batch_size", "learning_rate", "weight_decay", "dropout", "threads")
         keywords = self._keywords("training", seed=seed, **{name: getattr(self, name) for name in own})
         fit = train(network.replace(scaling=scaling), Dataset(x, labels), **{"progress": False, **keywords})

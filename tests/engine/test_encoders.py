@@ -129,3 +129,14 @@ def test_a_table_of_raw_samples_is_not_taken_for_one_time_series(encoder, sample
 def test_what_cannot_be_encoded_is_refused(make, words):
     with pytest.raises(es.Error, match=words):
         make()
+
+
+def test_a_wild_value_does_not_press_the_others_together():
+    x = np.column_stack([np.arange(200.0), np.arange(200.0), np.ones(200)])
+    x[7, 1] = 1e9
+
+    scaled = es.Scaling.spanning(x)(x)
+
+    assert_allclose(scaled[:, 0], np.linspace(0, 1, 200), atol=1e-6)
+    assert np.ptp(scaled[8:, 1]) > 0.3
+    assert not scaled[:, 2].any()

@@ -22,7 +22,7 @@ def data():
 @pytest.fixture(scope="module")
 def network():
     layers = es.feedforward(
-        [12, 16, 3], encoder=es.Poisson(steps=20, peak=0.7, seed=2**32 - 5), classes="abc"
+        [12, 16, 3], encoder=es.Poisson(steps=20, peak=0.7, seed=2**32 - 5), classes=list("abc")
     )
     return layers.replace(scaling=es.Scaling(0, 1 / 16))
 
