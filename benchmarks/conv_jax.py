@@ -10,6 +10,7 @@ encoder, the checks and the set-up. Both start from weights trained for a while,
 import os
 import sys
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import jax
@@ -20,26 +21,36 @@ from timing import machine, print_table, race
 
 import eventsnn as es
 
-STEPS, BATCH, BATCHES = 16, 64, 8
+STEPS, BATCH, BATCHES = 16, 64, 4
 NETWORKS = (["16c5", "p2", "32c5", "p2"], ["32c3s2", "64c3s2"])
 
 
-def convolved(conv, kernel, spikes):
-    images = spikes.reshape(-1, *conv.source_shape)
-    if conv.fixed:  # Pooling as a sum over a reshaped array is much faster than as a grouped convolution.
-        (rows, columns, channels), (tall, wide) = conv.target_shape, conv.stride
-        windows = images[:, : rows * tall, : columns * wide].reshape(-1, rows, tall, columns, wide, channels)
-        currents = windows.sum((2, 4)) * conv.kernel.flat[0]
-    else:
-        padding = [(side, side) for side in conv.padding]
-        order = "NHWC", "HWIO", "NHWC"
-        currents = jax.lax.conv_general_dilated(images, kernel, conv.stride, padding, dimension_numbers=order)
-    return currents.reshape(*spikes.shape[:2], -1)
+def by_library(conv, kernel, images):
+    order = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(images, kernel, conv.stride, "VALID", dimension_numbers=order)
 
 
-def scores(network, unroll, parameters, spikes):
-    for projection, (weights, bias) in zip(network.projections[:-1], parameters, strict=False):
-        spikes = lif_layer(convolved(projection.weights, weights, spikes) + bias, unroll=unroll)
+def by_patches(conv, kernel, images):
+    """One matrix product, which XLA may run faster on a CPU than its own convolution."""
+    (rows, columns, maps), (down, across) = conv.target_shape, conv.stride
+    patches = [
+        images[:, y : y + (rows - 1) * down + 1 : down, x : x + (columns - 1) * across + 1 : across]
+        for y, x in np.ndindex(kernel.shape[:2])
+    ]
+    return jnp.concatenate(patches, -1) @ kernel.reshape(-1, maps)
+
+
+def pooled(conv, kernel, images):
+    """A sum over a reshaped array, in place of a grouped convolution."""
+    (rows, columns, channels), (tall, wide) = conv.target_shape, conv.stride
+    return images.reshape(-1, rows, tall, columns, wide, channels).sum((2, 4)) * conv.kernel.flat[0]
+
+
+def scores(network, convolve, unroll, parameters, spikes):
+    for projection, (kernel, bias) in zip(network.projections[:-1], parameters[:-1], strict=True):
+        conv = projection.weights
+        currents = (pooled if conv.fixed else convolve)(conv, kernel, spikes.reshape(-1, *conv.source_shape))
+        spikes = lif_layer(currents.reshape(*spikes.shape[:2], -1) + bias, unroll=unroll)
     weights, bias = parameters[-1]
     return leaky_mean(spikes @ weights + bias, unroll)
 
@@ -61,8 +72,9 @@ def compare(layers, train):
         (jnp.asarray(es.encode(network, part.x).to_dense().swapaxes(0, 1), jnp.float32), jnp.asarray(part.y))
         for part in (data.take(slice(k * BATCH, (k + 1) * BATCH)) for k in range(BATCHES))
     ]
-    answers = np.argmax(jax.jit(partial(scores, network, 1))(parameters, batches[0][0]), 1)
-    assert np.mean(answers == es.predict(network, data.x[:BATCH])) > 0.95, "JAX must run the same network"
+    for convolve in (by_library, by_patches):
+        answers = np.argmax(jax.jit(partial(scores, network, convolve, 1))(parameters, batches[0][0]), 1)
+        assert np.mean(answers == es.predict(network, data.x[:BATCH])) > 0.95, "JAX must run the same network"
 
     def train_peer(step):
         state = parameters, *[jax.tree.map(jnp.zeros_like, parameters)] * 2, 0
@@ -71,9 +83,9 @@ def compare(layers, train):
         jax.block_until_ready(state)
 
     contenders = {"eventsnn": lambda: es.train(network, data, epochs=1, batch_size=BATCH, progress=False)}
-    for unroll in (1, 4):
-        loss = partial(cross_entropy, partial(scores, network, unroll))
-        contenders[unroll] = partial(train_peer, jax.jit(partial(adam_step, loss)))
+    for way in product((by_library, by_patches), (1, 4)):
+        loss = partial(cross_entropy, partial(scores, network, *way))
+        contenders[way] = partial(train_peer, jax.jit(partial(adam_step, loss)))
     times = {name: seconds / len(data) * 1e6 for name, seconds in race(contenders, rounds=3).items()}
     ours, peer = times.pop("eventsnn"), min(times.values())
     return ["-".join(["28x28", *layers, "10"]), f"{peer:.0f}", f"{ours:.0f}", f"{peer / ours:.1f}"]

@@ -70,15 +70,16 @@ def feedforward(
         Arguments of `LIF`, for every layer of them but the pooling ones.
     """
     layers, dt = layers_of(sizes), real_number("feedforward dt", dt, 0, above=True)
+    keywords = [*(feedforward.__kwdefaults__ or ()), *(field.name for field in fields(LIF)[1:])]
     for name in neuron:
-        one_of("A keyword of feedforward", name, [*feedforward.__kwdefaults__, *_NEURON_KEYWORDS])
+        one_of("A keyword of feedforward", name, keywords)
     hidden = [f"hidden{k}" for k in range(1, len(layers) - 1)]
     shapes = dict(zip(["input", *hidden, "output"], layers, strict=True))
 
     kinds = _each_hidden("activation", activation, hidden)
     if output_activation is None:
         last = kinds[hidden[-1]] if hidden else activation or "lif"
-        output_activation = "lif" if last == "lif" else "linear"
+        output_activation = "lif" if one_of("feedforward activation", last, _KINDS) == "lif" else "linear"
     populations: dict[str, Population] = {"input": Input(layers[0].size)}
     for name, kind in (kinds | {"output": output_activation}).items():
         kind = one_of(f"The activation of {name!r}", kind, _KINDS)
@@ -119,9 +120,6 @@ def feedforward(
             square = receiver.size, receiver.size
             projections.append(draw.connect(target, target, square, share, _RECURRENT_GAIN * scale))
     return Network(populations, projections, dt=dt, encoder=encoder, readout=readout, classes=classes)
-
-
-_NEURON_KEYWORDS = [field.name for field in fields(LIF)[1:]]
 
 
 def _each_hidden(what: str, value: Any, hidden: list[str]) -> dict[str, Any]:
