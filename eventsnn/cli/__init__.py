@@ -1,5 +1,6 @@
 """The ``eventsnn`` command. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
+import io
 import json
 import signal
 import sys
@@ -34,6 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0, with 1 if a check failed, or with 2 and one message if the job could not be done."""
     if arguments is None:
         arguments = sys.argv[1:]
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A class's name may have letters that the terminal lacks.
+            sys.stdout.reconfigure(errors="backslashreplace")
         # Being terminated then unwinds as Ctrl-C does, and leaves no scratch files.
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

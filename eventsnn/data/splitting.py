@@ -29,7 +29,9 @@ def evenly(total: int, count: int) -> Array:
 
 
 def _stratified_choice(labels: Array, count: int, random: np.random.Generator) -> Array:
-    order = np.lexsort((random.random(labels.size), labels))
+    order = np.argsort(random.random(labels.size))
+    # In its smallest type, NumPy sorts a label by radix.
+    order = order[np.argsort(labels[order].astype(np.min_scalar_type(labels.max(initial=0))), kind="stable")]
     sizes = np.bincount(labels)
     size, first = sizes[labels[order]], (np.cumsum(sizes) - sizes)[labels[order]]
     rank = np.arange(labels.size) - first
@@ -37,5 +39,7 @@ def _stratified_choice(labels: Array, count: int, random: np.random.Generator) -
     place = (rank + 0.5) / size
     spare = np.flatnonzero(rank < size - 1)
     held = np.zeros(labels.size, bool)
-    held[order[spare[np.lexsort((random.random(spare.size), place[spare]))[:count]]]] = True
+    place, lot = place[spare], random.random(spare.size)
+    early = place <= (np.partition(place, count)[count] if count < spare.size else 1)
+    held[order[spare[early][np.lexsort((lot[early], place[early]))[:count]]]] = True
     return held

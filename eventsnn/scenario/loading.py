@@ -14,7 +14,11 @@ from eventsnn.files import PathLike
 from eventsnn.scenario.schema import Scenario
 
 MAX_SCENARIO_BYTES = 2**20
-TABLE_DEFAULTS: dict[str, dict[str, Any]] = {}
+TABLE_DEFAULTS: dict[str, dict[str, Any]] = {
+    # A table's few features need their precision, which a few random spikes would lose.
+    "encoder": {"kind": "constant", "steps": 16},
+    "train": {"learning_rate": 0.01},
+}
 
 
 def built_in() -> dict[str, Path]:

@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import eventsnn as es
 from eventsnn.cli import main
@@ -82,15 +83,54 @@ def test_the_demo_learns_and_proves_it(eventsnn, tmp_path):
     }
 
 
-def test_training_the_resolved_scenario_gives_the_same_network_and_clears_the_rest(eventsnn, out):
-    model = (out / "model.esnn").read_bytes()
-    (out / "export/notes.txt").write_text("mine")
+def test_training_the_resolved_scenario_gives_the_same_network(eventsnn, out):
+    eventsnn("train out/scenario.resolved.toml --threads 1 -o again")
 
-    eventsnn("train out/scenario.resolved.toml --threads 1")
+    assert (out.parent / "again/model.esnn").read_bytes() == (out / "model.esnn").read_bytes()
 
-    assert (out / "model.esnn").read_bytes() == model
-    kept = {"model.esnn", "scenario.resolved.toml", "summary.json", "export", "notes.txt"}
-    assert {path.name for path in out.rglob("*")} == kept
+
+@pytest.mark.parametrize("name", ["summary.json", "model.esnn", "report.html"])
+def test_a_users_own_file_is_never_replaced(eventsnn, tmp_path, name):
+    (tmp_path / name).write_text("{}")
+
+    assert "no earlier run wrote it" in eventsnn(f"run digits -o {tmp_path}", status=2)
+    assert contents(tmp_path) == {tmp_path / name: b"{}"}
+
+
+def test_a_network_that_answers_nothing_does_not_pass(eventsnn, out):
+    mute = "--set train.epochs=0 --set network.weight_std=0"
+
+    assert "answers no sample" in eventsnn(f"train digits {SET_SMALL} {mute} -o mute", status=1)
+
+
+def test_a_table_is_learned_and_a_new_one_is_matched_by_name(eventsnn, out):
+    classes, colours = ["=1+1", "thé"], ["red", "blue"]
+    rows = [f"{k};{k % 2 * 5 + k % 3},5;{colours[k // 2 % 2]};{classes[k % 2]}" for k in range(60)]
+    (out.parent / "mine.csv").write_text("\n".join(["id;size;colour;kind", *rows]), "utf-8")
+    (out.parent / "new.csv").write_text("Colour,remark,Size\nred,a,6.5\nblue,b,1.5\n")
+
+    printed = eventsnn("run mine.csv --set train.epochs=20 --set network.hidden=32")
+    eventsnn("simulate out/model.int.esnn new.csv -o answers.csv")
+
+    assert "The label is 'kind'" in printed
+    assert "Left out 'id': an identifier" in printed
+    assert (out.parent / "answers.csv").read_text("utf-8").split() == [
+        "sample,prediction",
+        "0,thé",
+        "1,'=1+1",
+    ]
+    assert "would replace the input" in eventsnn("simulate out/model.esnn new.csv -o new.csv", status=2)
+
+
+def test_a_network_trained_on_images_predicts_from_image_files(eventsnn, out):
+    network, x = es.load("out/model.esnn"), np.round(es.load_dataset("digits").test.x[:3] * 255)
+    for number, pixels in enumerate(x):
+        Image.fromarray(pixels.reshape(8, 8).astype(np.uint8)).save(out / f"={number}.png")
+
+    eventsnn("simulate out/model.esnn out -o answers.csv")
+
+    expected = [f"'={number}.png,{answer}" for number, answer in enumerate(es.predict(network, x / 255))]
+    assert (out.parent / "answers.csv").read_text().split()[1:] == expected
 
 
 def test_the_separate_commands_agree_with_run(eventsnn, out):
@@ -216,8 +256,10 @@ def test_a_disturbed_file_fails_verification(eventsnn, out, file, what):
         ("simulate out/model.esnn bytes.npy", "is 255"),
         ("validate out/model.esnn nan.npz", r"nan.npz: x\[1, 2\] is nan"),
         ("validate out/model.esnn mnist --data nowhere", "Cannot read nowhere"),
-        ("quantize out/model.esnn digits --bits 1", "bits is 1"),
+        ("quantize out/model.esnn digits --bits 1 -o a.esnn", "bits is 1"),
         ("quantize out/model.esnn digits -o out/model.esnn", "would replace"),
+        ("quantize out/model.esnn digits --bits 4", "model.int.esnn exists"),
+        ("train digits", "holds a full run"),
         ("export out/model.int.esnn --format onxx", "Did you mean 'onnx'"),
         ("export out/model.int.esnn --verify-only -o nowhere", "nowhere/params.json"),
         ("run digit", "Did you mean 'digits'"),

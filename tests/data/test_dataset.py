@@ -67,3 +67,9 @@ def test_a_split_loses_no_sample_and_keeps_the_classes_in_proportion(sizes, shar
     assert all((y[part.x[:, 0]] == part.y).all() for part in parts)
     assert np.bincount(rest.y, minlength=len(sizes)).all()
     assert np.abs(np.bincount(rest.y) - (1 - share) * np.array(sizes)).max() <= 0.5 + len(sizes) / 2
+
+
+@pytest.mark.parametrize("chosen", [[3], [0.5], [True, False], "a"])
+def test_taking_samples_that_are_not_there_is_refused(chosen):
+    with pytest.raises(es.DataError, match="below 3"):
+        es.Dataset(np.ones((3, 2)), [0, 1, 0]).take(chosen)

@@ -49,7 +49,7 @@ def test_the_digits_are_scikit_learns_and_their_test_part_is_fixed():
 def test_mnist_has_its_published_test_set(data_folder):
     data = es.load_dataset("mnist", data_folder / "mnist")
 
-    assert [part.x.shape for part in vars(data).values()] == [(55_000, 784), (5000, 784), (10_000, 784)]
+    assert [part.x.shape for part in data.parts.values()] == [(55_000, 784), (5000, 784), (10_000, 784)]
     assert data.test.y[:5].tolist() == [7, 2, 1, 0, 4]
     assert (data.train.x.dtype, data.train.x.min(), data.train.x.max()) == (np.float32, 0, 1)
 

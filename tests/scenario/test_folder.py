@@ -65,6 +65,15 @@ def test_a_failed_result_lies_beside_a_good_one_until_the_next_good_one(out, tmp
     assert not (out / "failed").exists()
 
 
+def test_a_result_that_finds_a_users_file_in_its_way_goes_beside_it(out, tmp_path):
+    before, new = contents(out), result(tmp_path / "new", "model", "export/mine.c")
+
+    assert publish(new, out, True) == out / "result-2"
+
+    assert contents(out).items() > before.items()
+    assert contents(out / "result-2") == contents(new)
+
+
 def test_an_edited_list_of_files_reaches_nothing_outside(tmp_path):
     outside = write(tmp_path / "outside", {"keep": "mine"})
     out = result(tmp_path / "out", listed=["../outside/keep", str(outside / "keep"), "link/keep", ".", 3])

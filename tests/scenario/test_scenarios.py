@@ -7,7 +7,7 @@ import tomli_w
 
 import eventsnn as es
 from eventsnn.scenario import Scenario, built_in, load_scenario
-from eventsnn.scenario.building import build
+from eventsnn.scenario.building import build, training_keywords
 from eventsnn.scenario.loading import parse_change
 from eventsnn.training import Settings
 
@@ -27,6 +27,7 @@ def test_every_training_setting_and_neuron_option_is_a_key():
 
     assert {field.name for field in dataclasses.fields(Settings)} - set(tables["train"]) == {"seed"}
     assert {field.name for field in dataclasses.fields(es.LIF)} - set(tables["network"]) == {"size"}
+    assert set(es.feedforward.__kwdefaults__) - set(tables["network"]) == {"encoder", "classes", "seed"}
 
 
 @pytest.mark.parametrize(
@@ -38,6 +39,8 @@ def test_every_training_setting_and_neuron_option_is_a_key():
         ("encoder.step=3", r"\[encoder\].*Did you mean 'steps'"),
         ("encoder.kind=poison", "Did you mean 'poisson'"),
         ("network.hidden=[8, 0]", "network.hidden.1 is 0. It must be greater than or equal to 1"),
+        ("train.seed=1", "Set seed at the top level"),
+        ('data.source=""', "is empty"),
         ("seed=true", "seed is True"),
         ("train=3", "train is 3. It must be a table"),
         ("seed.x=3", "holds no keys"),
@@ -89,11 +92,11 @@ def test_a_bad_file_is_refused(tmp_path, content, message):
 
 
 def test_data_is_a_published_sets_folder_or_else_replaces_the_source(tmp_path):
-    assert load_scenario("mnist", data=tmp_path).tables()["data"] == {
+    assert load_scenario("mnist", data=tmp_path).data.model_dump(exclude_defaults=True) == {
         "source": "mnist",
         "path": str(tmp_path),
     }
-    assert load_scenario("digits", data=tmp_path).tables()["data"] == {"source": str(tmp_path)}
+    assert load_scenario("digits", data=tmp_path).data.source == str(tmp_path)
 
 
 def test_scaling_is_fitted_on_the_training_part_alone():
@@ -103,6 +106,33 @@ def test_scaling_is_fitted_on_the_training_part_alone():
 
     assert network.scaling(np.array([[20, 5], [1000, 7]])).tolist() == [[0.5, 0], [1, 0]]
     assert network.classes == ("0", "1", "2")
+
+
+def test_one_wild_value_does_not_flatten_its_feature():
+    x = np.append(np.linspace(10, 20, 99), 1e9)[:, None]
+
+    network, _ = build(load_scenario("digits"), es.Splits(es.Dataset(x, np.arange(100) % 2)))
+
+    assert np.ptp(network.scaling(x[:-1])) > 0.75
+
+
+def test_a_convolution_and_augmentation_get_the_images_shape():
+    changes = {"network.hidden": ["4c3", "p2", 16], "network.tau_syn": [2, 5]}
+    scenario, data = load_scenario("digits", changes), es.load_dataset("digits")
+
+    network, _ = build(scenario, data)
+
+    assert network.projections[0].weights.source_shape == (8, 8, 1)
+    assert network.populations["hidden1"].receptors == (0, 1, "v")
+    assert training_keywords(scenario, data)["input_shape"] == (8, 8, 1)
+    with pytest.raises(es.SettingError, match=r"Set network\.input_shape"):
+        build(scenario, es.Splits(data.train))
+
+
+def test_a_tables_defaults_give_way_to_the_scenario():
+    assert load_scenario("a.csv").encoder.kind == "constant"
+    assert load_scenario("a.csv", {"encoder.steps": 3}).encoder.build() == es.Constant(steps=3)
+    assert load_scenario("a.csv", {"encoder.kind": "poisson"}).encoder.build() == es.Poisson()
 
 
 def test_built_in_names_take_any_case_and_a_set_is_a_scenario_too(tmp_path):

@@ -126,7 +126,7 @@ def _workbook(path: Path, sheet: str | None) -> Cells:
                 if sheet is None
                 else [one_of("sheet", sheet, book.sheet_names, SettingError)]
             )
-            sheets = [book.get_sheet_by_name(name) for name in names]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
             chosen = max(sheets, key=lambda one: one.height * one.width)
             rows = chosen.to_python()
     except CalamineError as error:

@@ -57,7 +57,14 @@ def choose_label(table: Table, options: TableOptions) -> str:
         # Next to an x, a y is a coordinate.
         named = [one for one in named if loosely(one.name) != "y" or "x" not in map(loosely, table.fields)]
         label = fields[-1] if fields[-1] in named or not named else named[0]
-    if fault := _unfit(label):
+    if len(label.lines) < 2:
+        raise DataError("It has a single row. Give a table with a sample a row, and several of each class.")
+    fault = _unfit(label)
+    if fault is None and options.label is None:
+        codes, names = label.categories
+        # More likely a column of remarks, and taking it would leave out most of the rows.
+        fault = "is mostly empty" if np.array([not name for name in names])[codes].mean() > 0.5 else None
+    if fault:
         others = [repr(one.name) for one in fields[:1000] if one is not label and not _unfit(one)]
         hint = f", such as {' or '.join(others[:3])}" if others else ""
         raise DataError(
@@ -100,7 +107,7 @@ def class_names(labels: Sequence[Field], notes: list[str]) -> list[str]:
         if (usual := classes.setdefault(values.folded(name), name)) != name:
             notes.append(f"Took the label {name!r} for {usual!r}.")
     if all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", name) for name in classes):
-        return sorted(classes, key=float)
+        return [classes[key] for key in sorted(classes, key=float)]
     return [classes[key] for key in sorted(classes)]
 
 

@@ -23,7 +23,10 @@ _MINUS, _UNITS, _GAPS = "\u2212", "$€£¥₹%", " \u00a0\u202f'\u2019"
 def _spelling(mark: str, groups: str) -> str:
     whole = rf"([0-9]+|[1-9][0-9]{{0,2}}([{groups}{_GAPS}][0-9]{{3}})+)"
     sign, unit = f"[-+{_MINUS}]?", f"([{_GAPS}]?[{_UNITS}][{_GAPS}]?)?"
-    return rf"^({sign}{unit}|{unit}{sign})({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?{unit}$"
+    digits = f"({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)"
+    signed = f"({sign}{unit}|{unit}{sign}){digits}([eE][-+]?[0-9]+)?{unit}"
+    # Accountants write a negative number as (5) or 5-.
+    return rf"^({signed}|\({unit}{digits}{unit}\)|{digits}-)$"
 
 
 # By decimal mark. Python and Arrow read these patterns alike.
@@ -67,6 +70,7 @@ def parse_numbers(cells: Any, mark: str) -> tuple[Array, Array]:
             return np.asarray(plain.cast(pa.float64())), clean
     spelt = pc.match_substring_regex(cells, SPELLINGS[mark]).fill_null(True)
     plain = pc.replace_substring(pc.if_else(spelt, cells, None), _MINUS, "-")
+    plain = pc.replace_substring_regex(plain, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
     plain = pc.replace_substring(pc.replace_substring_regex(plain, f"[^-+0-9eE{mark}]", ""), ",", ".")
     per = np.where(np.asarray(pc.match_substring(cells, "%").fill_null(False)), 100, 1)
     return np.asarray(plain.cast(pa.float64())) / per, ~np.asarray(spelt)
@@ -89,4 +93,5 @@ def category(text: str) -> str:
 
 def folded(name: str) -> str:
     """What two spellings of one category share. In a short code, such as ``a`` or ``Aa``, case is meaning."""
-    return name.casefold() if len(name) > 2 or name.casefold() in ("no", "ok") else name
+    plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+    return plain if len(plain) > 2 or plain in ("no", "ok") else name

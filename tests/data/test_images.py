@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import eventsnn as es
+
+
+def save(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+
+
+def test_folders_name_the_classes_and_the_parts(tmp_path):
+    save(tmp_path / "Train/dark/a.png", np.full((4, 6), 51, np.uint8))
+    save(tmp_path / "Train/dark/b.PNG", np.full((4, 6), 51 * 257, np.uint16))
+    save(tmp_path / "Train/light/more/c.bmp", np.full((8, 12), 255, np.uint8))
+    save(tmp_path / "test/light/clear.png", np.zeros((4, 6, 4), np.uint8))
+    (tmp_path / "Train/dark/._a.png").write_text("left by macOS")
+    (tmp_path / "notes.md").write_text("mine")
+
+    data = es.load_dataset(tmp_path, validation=0)
+
+    assert (data.schema.shape, data.train.classes) == ((4, 6, 1), ("dark", "light"))
+    np.testing.assert_allclose(data.train.x, np.repeat([[0.2], [0.2], [1]], 24, axis=1))
+    assert (data.train.y.tolist(), data.test.y.tolist(), data.test.x.min()) == ([0, 0, 1], [1], 1)
+    assert "'notes.md'" in data.notes[0]
+    assert "resized to 6 x 4" in data.notes[1]
+
+
+def test_a_stray_or_damaged_image_is_named(tmp_path):
+    save(tmp_path / "a.png", np.zeros((2, 2), np.uint8))
+    with pytest.raises(es.DataError, match=r"a\.png lies in no class"):
+        es.load_dataset(tmp_path)
+
+    (tmp_path / "one").mkdir()
+    (tmp_path / "a.png").rename(tmp_path / "one/a.png").write_text("cut")
+    with pytest.raises(es.FileError, match=r"a\.png is damaged"):
+        es.load_dataset(tmp_path)

@@ -1,0 +1,194 @@
+import gzip
+import io
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import eventsnn as es
+from eventsnn.data.tables.loading import read_samples
+
+RANDOM, ROWS = np.random.default_rng(0), 30
+FRAME = pd.DataFrame(
+    {
+        "row": np.arange(ROWS) + 1,
+        "day": pd.date_range("2024-01-10", periods=ROWS),
+        "size": RANDOM.normal(size=ROWS).round(2),
+        "price": RANDOM.uniform(1000, 9000, ROWS).round(2),
+        "unit": 7,
+        "colour": RANDOM.choice(["red", "light blue"], ROWS),
+        "kind": np.tile(["café", "thé vert", "water"], ROWS // 3),
+    }
+)
+CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
+NUMBERS = "".join(f"{k % 7}.5,{k % 4}.25,{k % 2}\n" for k in range(ROWS))
+
+
+@pytest.fixture
+def load(tmp_path):
+    def loaded(content, name="a.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return es.load_dataset(tmp_path / name, **{"validation": 0, "test": 0} | options)
+
+    return loaded
+
+
+def stored(write, **options):
+    write(content := io.BytesIO(), **options)
+    return content.getvalue()
+
+
+def test_each_column_gets_its_role_and_the_notes_say_so(load):
+    data = load(CLEAN)
+
+    colours = FRAME["colour"].to_numpy()[:, None] == ["light blue", "red"]
+    assert_array_equal(data.train.x, np.column_stack([FRAME[["size", "price"]], colours]))
+    assert np.array(data.train.classes)[data.train.y].tolist() == FRAME["kind"].tolist()
+    assert data.notes == [
+        "The label is 'kind', with 3 classes; 3 columns predict it.",
+        "Left out 'row': an identifier.",
+        "Left out 'day': dates or times.",
+        "Left out 'unit': constant or empty.",
+        "Read as categories: 'colour'.",
+    ]
+
+
+FORMS = {
+    "semicolons.csv": lambda: FRAME.to_csv(index=False, sep=";", decimal=","),
+    "quoted-commas.csv": lambda: FRAME.to_csv(index=False, decimal=",", quoting=1),
+    "thousands.tsv": lambda: FRAME.to_csv(index=False, sep="\t", float_format="{:,.2f}".format),
+    "accounts.csv": lambda: re.sub(r",-([0-9.]+)", r",($\1)", CLEAN),
+    "spaces.txt": lambda: " " + re.sub(r"(light blue|thé vert)", r'"\1"', CLEAN).replace(",", " \t "),
+    "windows.CSV": lambda: CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "ansi.csv": lambda: CLEAN.encode("cp1252"),
+    "unicode.txt": lambda: CLEAN.replace(",", "\t").encode("utf-16"),
+    "empty-rows.csv": lambda: CLEAN.replace("water\n", "water\n\n,,,,,,\n  \n"),
+    "title.csv": lambda: "Drinks, 2024\n\n" + CLEAN + "# the end\n",
+    "padded-title.csv": lambda: "Drinks,,,,,,\n" + CLEAN,
+    "trailing.csv": lambda: CLEAN.replace("water\n", "water,\n"),
+    "stray.csv": lambda: (
+        CLEAN.replace(",", " , ").replace("café", "cafe\u0301\u00a0", 2).replace("water", "Water", 1)
+    ),
+    "packed.csv.gz": lambda: gzip.compress(CLEAN.encode()),
+    "book.xlsx": lambda: stored(FRAME.to_excel, index=False, startrow=2, startcol=1),
+    "stored.parquet": lambda: stored(FRAME.to_parquet),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_table_as_people_save_it_equals_the_clean_one(load, name):
+    data, clean = load(FORMS[name](), name), load(CLEAN)
+
+    assert_array_equal(data.train.x, clean.train.x)
+    assert_array_equal(data.train.y, clean.train.y)
+    assert (data.schema, data.train.classes) == (clean.schema, clean.train.classes)
+
+
+@pytest.mark.parametrize("header", ["", "a,b,c\n", "0,1,2\n", "# a,b,c\n", "a,b,c\ncm,kg,\n", "My data\n"])
+def test_no_header_is_taken_for_a_sample_nor_a_sample_for_a_header(load, header):
+    assert_array_equal(load(header + NUMBERS).train.x, np.loadtxt(io.StringIO(NUMBERS), delimiter=",")[:, :2])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (NUMBERS + "\n1.5,0\n" + NUMBERS, "Line 32 has 2 cells"),
+        ("1.5,0\n" + NUMBERS, "Line 1 has 2 cells"),
+        (NUMBERS + "1.5", "Line 31 has 1 cells"),
+        ("1.5,2.o,0\n" + NUMBERS, "line 1 has '2.o'"),
+        ('a,"b\nb",c\n' + NUMBERS + "inf,1,0", "line 33 has 'inf'"),
+        (NUMBERS + '1,2,"0\n' + NUMBERS, "Line 31 opens a quote"),
+        (NUMBERS + '"1,5",2,0\n', "decimal point, but line 31 has '1,5'"),
+        ('"1,234",0\n' * 5 + "7,1\n" * 5, "line 1 has '1,234'.*decimals or thousands"),
+        (NUMBERS.replace(",1\n", ",0\n"), "single class, '0'"),
+        (
+            "".join(f"{k % 2},{k}.5\n" for k in range(ROWS)),
+            "real numbers.*data.label=NAME, such as 'column 1'",
+        ),
+        ("a,b,c\n", "single row|no rows"),
+        ("", "no rows"),
+        ("1\n2\n3\n", "fewer than two columns"),
+        ("5,a\n5,b\n" * 9, "No column is left"),
+        (b"\0\1\2" * 9, "not text"),
+    ],
+    ids=range(15),
+)
+def test_what_is_wrong_or_ambiguous_is_named(load, content, message):
+    with pytest.raises(es.DataError, match=message):
+        load(content)
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.csv.gz"])
+def test_a_damaged_file_is_named(load, name):
+    with pytest.raises(es.FileError, match="damaged"):
+        load("not that", name)
+
+
+def test_rows_without_a_label_and_rare_classes_are_noted(load):
+    data = load(NUMBERS + "1,1,\n1,1,NA\n2,2,10.0\n", test=0.2)
+
+    assert (len(data.train) + len(data.test), data.train.classes, 2 in data.train.y) == (
+        31,
+        ("0", "1", "10"),
+        True,
+    )
+    assert "Left out 2 of 33 rows without a label (line 31 has '')." in data.notes
+    assert any("too few to learn from: '10'" in note for note in data.notes)
+
+
+def test_options_overrule_each_guess(load):
+    data = load(CLEAN, label="Colour", keep="row", ignore=[3, -1], categorical="price")
+
+    assert [(one.name, one.features) for one in data.schema.used] == [("row", 1), ("price", ROWS)]
+    assert len(load(NUMBERS, header=True).train) == ROWS - 1
+    with pytest.raises(es.SettingError, match="Did you mean 'colour'"):
+        load(CLEAN, label="color")
+
+
+def test_nothing_is_fitted_on_the_test_file(load, tmp_path):
+    (tmp_path / "test.csv").write_text("class,b,a\nx,new,\n" + "z,p,1000\n" * 9)
+
+    data = load("a,b,class\n1,p,x\n2,q,y\n9,p,x\n,q,y\n", test=tmp_path / "test.csv")
+
+    assert data.test.x[:2].tolist() == [[2, 1, 0, 0], [1000, 0, 1, 0]]
+    assert (data.test.classes, data.test.y[:2].tolist()) == (("x", "y", "z"), [0, 2])
+
+
+def test_a_saved_network_reads_a_new_file_by_name_or_else_by_order(load, tmp_path):
+    data, new = load(CLEAN), tmp_path / "new.csv"
+    es.feedforward([4, 3]).replace(schema=data.schema).save(tmp_path / "a.esnn")
+
+    def read(text):
+        new.write_text(text, "utf-8")
+        return read_samples(new, es.load(tmp_path / "a.esnn").schema, data.train.classes)
+
+    x, y, _ = read("COLOUR;Price;more;size\nRed;1.234,5;?;50%\n")
+    assert (x.tolist(), y) == ([[0.5, 1234.5, 0, 1]], None)
+    x, y, notes = read(CLEAN.partition("\n")[2])
+    assert_allclose(x, data.train.x)
+    assert (y.tolist(), "by their order" in notes[0]) == (data.train.y.tolist(), True)
+    with pytest.raises(es.DataError, match="lacks the column 'price'"):
+        read("colour,cost,size\nred,1,2\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "features", "classes"),
+    [
+        ("glass.data", 214, 9, 6),
+        ("iris.data", 150, 4, 3),
+        ("winequality-red.csv", 1599, 11, 6),
+        ("yeast.data", 1484, 8, 10),
+    ],
+)
+def test_published_tables_need_no_option(data_folder, name, rows, features, classes):
+    train = es.load_dataset(data_folder / "uci" / name, validation=0, test=0).train
+
+    assert (*train.x.shape, len(train.classes)) == (rows, features, classes)
+
+
+def test_optdigits_has_its_published_test_set(data_folder):
+    data = es.load_dataset("optdigits", data_folder / "uci", validation=0)
+
+    assert (data.train.x.shape, data.test.x.shape, data.test.x.max()) == ((3823, 64), (1797, 64), 1)
