@@ -17,6 +17,8 @@ lint: .venv/installed-lint
 
 bench: .venv/installed-test
 	$(BIN)/python benchmarks/mnist_jax.py
+	$(BIN)/python benchmarks/recurrent.py
+	$(BIN)/python benchmarks/scaling.py
 
 # pip, not python, is the mark of a finished environment: a failed venv leaves the latter behind.
 $(BIN)/pip:

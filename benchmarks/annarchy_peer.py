@@ -24,7 +24,7 @@ NEURON = ann.Neuron(
 def measure(folder, dtype, threads, seconds, rounds):
     began, v_init = time.perf_counter(), np.load(folder / "v_init.npy")
     network = ann.Network(dt=0.1)
-    network.config(num_threads=threads, precision="float" if dtype == "float32" else "double")
+    network.config(num_threads=threads, dtype=getattr(ann, dtype))
     cells = network.create(v_init.size, NEURON)
     cells.v = v_init
     for target in ("exc", "inh"):

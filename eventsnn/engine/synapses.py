@@ -10,7 +10,7 @@ from eventsnn.checks import Array
 from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of
 from eventsnn.engine.kernels import synapses as kernels
 from eventsnn.engine.kernels.buffers import Queue, Rows
-from eventsnn.model import Conv, Projection
+from eventsnn.model import Projection
 
 TILE_LINES = 4
 # From so many synapses on, lines are far from the processor, and their bytes count.
@@ -37,16 +37,14 @@ def pack_tiles(packed: Array, matrix: Array) -> None:
     packed[whole : whole + 1, :, :rest] = matrix[:, whole * width :]
 
 
-def coordinates(projection: Projection) -> tuple[Array, Array, Array | None]:
-    """Every synapse's source, target and place in the flattened values; ``None`` if it is its own number."""
+def coordinates(projection: Projection) -> tuple[Array, Array]:
+    """The source and the target of each of a matrix's flattened values."""
     weights = projection.weights
-    if isinstance(weights, Conv):
-        return weights.synapses()
     sources = np.arange(weights.shape[0], dtype=np.int32)
     if sparse.issparse(weights):
-        return np.repeat(sources, np.diff(weights.indptr)), weights.indices, None
+        return np.repeat(sources, np.diff(weights.indptr)), weights.indices
     targets = np.arange(weights.shape[1], dtype=np.int32)
-    return np.repeat(sources, targets.size), np.tile(targets, sources.size), None
+    return np.repeat(sources, targets.size), np.tile(targets, sources.size)
 
 
 class Dense:
@@ -59,7 +57,7 @@ class Dense:
         self.longest_delay = delay
         tiles, width = tiling(self.shape[1], dtype)
         self.packed = aligned(tiles * self.shape[0] * width, stored).reshape(tiles, -1, width)
-        self.places = coordinates(projection)[:2] if sparse.issparse(projection.weights) else None
+        self.places = coordinates(projection) if sparse.issparse(projection.weights) else None
 
     def matrix(self, values: Array) -> Array:
         if self.places is None:
@@ -104,16 +102,16 @@ class Sparse:
         if sparse.issparse(weights) and self.delays.size <= 1:
             self.bounds, self.targets = weights.indptr.astype(np.int64), weights.indices
         else:
-            sources, targets, taps = coordinates(projection)
+            sources, targets = coordinates(projection)
             lines = sources.astype(np.int64) * self.delays.size + np.searchsorted(self.delays, delays.ravel())
-            order = np.argsort(lines, kind="stable") if taps is None else np.lexsort((targets, lines))
+            order = np.argsort(lines, kind="stable")
             if self.shape[0] * self.delays.size > 4 * lines.size:
                 self.listed, sizes = np.unique(lines, return_counts=True)
                 sizes = np.append(sizes, 0)  # An empty line stands for all that are left out.
             else:
                 sizes = np.bincount(lines, minlength=self.shape[0] * self.delays.size)
             self.bounds, self.targets = np.concatenate([[0], np.cumsum(sizes)]), targets[order]
-            self.order = order if taps is None else taps[order]
+            self.order = order
         self.targets = self.targets.astype(np.int32, copy=False)
         self.weights: Array = np.zeros(0, stored)
         self.one_weight = False

@@ -25,6 +25,8 @@ def _checked_sparse(what: str, matrix: Any) -> sparse.csr_array:
         if matrix.format in ("csr", "csc", "bsr"):
             # SciPy trusts these formats' indices, and so do our kernels.
             type(matrix)(matrix).check_format(full_check=True)
+        elif matrix.format == "coo":
+            matrix = sparse.coo_array((matrix.data, matrix.coords), shape=matrix.shape)
         matrix = sparse.csr_array(matrix)
     except ValueError as error:
         raise ModelError(f"{what} is not a sound sparse matrix: {error}.") from error

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 import eventsnn as es
 
@@ -74,3 +75,27 @@ def test_an_integer_sum_that_could_overflow_is_refused(cells, count):
     edges = [es.Projection(*ends, np.full((4, 4), 127)) for ends in (("in", "a"), ("a", "b"))]
     with pytest.raises(es.Error, match="overflow its 32-bit sum"):
         es.simulate(es.Network(populations, edges, arithmetic=es.Arithmetic()), np.full((2, 4), count))
+
+
+@pytest.mark.parametrize(
+    ("form", "part", "value", "message"),
+    [
+        ("csr", "indices", 3, "not a sound sparse matrix"),
+        ("csc", "indices", -1, "not a sound sparse matrix"),
+        ("csr", "indptr", 10**6, "not a sound sparse matrix"),
+        ("coo", "row", 10**6, "not a sound sparse matrix"),
+        ("csr", "data", np.nan, r"data\[1\] is nan"),
+    ],
+)
+def test_a_damaged_sparse_matrix_never_reaches_a_kernel(form, part, value, message):
+    matrix = sparse.eye_array(3, format=form)
+    getattr(matrix, part)[1] = value
+    for given in ({"weights": matrix}, {"weights": np.eye(3), "delay": matrix}):
+        with pytest.raises(es.Error, match=f"'a' -> 'b'.*{message}"):
+            es.Projection("a", "b", **given)
+
+
+def test_a_queue_that_cannot_fit_is_refused():
+    loop = es.Projection("a", "a", sparse.csr_array((10**6, 10**6)), delay=100_000)
+    with pytest.raises(es.Error, match=r"queue of 'a' needs .* GB"):
+        es.simulate(es.Network({"a": es.LIF(10**6)}, [loop]), steps=1)

@@ -93,3 +93,16 @@ def test_a_decaying_voltage_reaches_zero_without_denormals():
     run = es.simulate(driven(es.LIF(1, v_threshold=None)), pulses(2000, 0), dtype="float32")
     assert run.output[-1] == 0
     assert run.output[run.output > 0].min() > np.finfo(np.float32).tiny
+
+
+def test_a_dense_input_is_a_time_varying_current():
+    dt, tau, omega = 0.01, 20, 0.3
+    cells = es.LIF(1, tau_mem=tau, resistance=2, v_threshold=None)
+    network = es.Network(
+        {"current": es.Input(1), "cell": cells}, [es.Projection("current", "cell", [[1.0]])], dt=dt
+    )
+    t = dt * np.arange(1, 5001)
+    v = es.simulate(network, np.sin(omega * (t - dt / 2))[:, None]).output[:, 0]
+    lag = omega * tau
+    solution = 2 * (np.sin(omega * t) - lag * (np.cos(omega * t) - np.exp(-t / tau))) / (1 + lag**2)
+    assert v == pytest.approx(solution, abs=1e-6)
