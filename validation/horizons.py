@@ -30,8 +30,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cuba-seconds", type=float, default=10)
     parser.add_argument("--brunel-seconds", type=float, default=0.5)
-    parser.add_argument("--brunel-size", type=int, default=12_500)
-    parser.add_argument("--target", default="auto", help="Brian2's code generation target")
+    parser.add_argument("--brunel-size", type=int, default=2500)
+    parser.add_argument("--target", default="numpy", help="Brian2's code generation target")
     options = parser.parse_args()
     b2.prefs.codegen.target = options.target
 
