@@ -87,8 +87,9 @@ def quantize(
     from eventsnn.cli.inputs import read_input
     from eventsnn.quantization import cost
 
-    network = es.load(model)
-    if output is None and (output := model.with_suffix(".int.esnn")).exists():
+    network, asked = es.load(model), output is not None
+    output = output or model.with_suffix(".int.esnn")
+    if output.exists() and not asked:
         raise es.SettingError(
             f"{output} exists, and exported files may have been verified against it. "
             f"Give another name with -o, or -o {output} to replace it."

@@ -126,6 +126,13 @@ def test_a_damaged_file_is_named(load, name):
         load("not that", name)
 
 
+@pytest.mark.parametrize(("header", "index"), [(True, True), (True, False), (False, False)])
+def test_a_table_of_words_keeps_every_row_and_no_more(load, header, index):
+    data = load(FRAME[["colour", "kind"]].to_csv(header=header, index=index))
+
+    assert (data.train.x.shape, len(data.train.classes)) == ((ROWS, 2), 3)
+
+
 def test_rows_without_a_label_and_rare_classes_are_noted(load):
     data = load(NUMBERS + "1,1,\n1,1,NA\n2,2,10.0\n", test=0.2)
 

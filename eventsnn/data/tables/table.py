@@ -191,4 +191,6 @@ def _stands_out(rows: Sequence[list[str]], numeric: Sequence[int]) -> bool:
     fresh = [all(row[k] != cell for row in rest) for k, cell in enumerate(first) if cell and k not in numeric]
     if not numeric:
         return 2 * sum(fresh) > len(fresh)
+    if not any(first[k] for k in numeric):
+        return bool(fresh) and all(fresh)
     return counts_up(first) and all(fresh) and sum(map(counts_up, rest)) < len(rest) / 10
