@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array
-from eventsnn.engine.jit import Call, Fixed, lanes_of
+from eventsnn.engine.jit import Call, Fixed
 from eventsnn.engine.kernels import background as kernels
 from eventsnn.engine.lowering import fitted
+from eventsnn.engine.synapses import tiling
 from eventsnn.model import Network
 
 # Below this mean, a draw for each event is cheaper than one for each neuron.
 _GROUPED_BELOW = 1 / 64
 _GROUP_MEAN, _LARGEST_GROUP = 4, 2**16
+_MOST_LANES = 32
 _NEVER = 2**32 - 1
 
 
@@ -40,6 +42,7 @@ class Noise:
             self.group = _LARGEST_GROUP
             while self.group * self.mean > _GROUP_MEAN:
                 self.group //= 2
+        self.lanes = math.gcd(tiling(network.populations[part.target].size, dtype)[1], _MOST_LANES)
         self.least, self.limits = _limits(self.mean * self.group)
 
     def delivery(self, sums: Any, neurons: range, **keying: Any) -> Call:
@@ -47,6 +50,4 @@ class Noise:
         shared |= {"sums": sums, "low": neurons.start, "high": neurons.stop}
         if self.group > 1:
             return Call(kernels.draw_grouped, **shared, group=self.group)
-        return Call(
-            kernels.draw_each, **shared, least=np.int32(self.least), lanes=Fixed(lanes_of(sums.data.dtype))
-        )
+        return Call(kernels.draw_each, **shared, least=np.int32(self.least), lanes=Fixed(self.lanes))

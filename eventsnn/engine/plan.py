@@ -48,10 +48,12 @@ class Plan:
         self.biases = {name: self._per_lane(name, cell.biases) for name, cell in self.cells.items()}
         widest = max((cell.size for cell in self.cells.values()), default=1)
         self.block = min(max(_BLOCK_BYTES // (widest * dtype.itemsize), 1), _MAX_BLOCK_STEPS)
+        self.resting = self._resting()
+        if self.resting:
+            self.block = 1
 
-    @cached_property
-    def resting(self) -> dict[str, Resting]:
-        """The populations that can be left alone while they are quiet. They are so large that `block` is 1."""
+    def _resting(self) -> dict[str, Resting]:
+        """The populations that can be left alone while they are quiet."""
         swept = {name for stage in self.stages for name in stage.late}
         swept |= {noise.target for noise in self.noises if noise.group == 1}
         swept |= {
@@ -59,7 +61,7 @@ class Plan:
             for projection, synapses in zip(self.projections, self.synapses, strict=True)
             if not isinstance(synapses, Sparse)
         }
-        names = [name for name in self.cells if name not in swept and self.block == 1]
+        names = [name for name in self.cells if name not in swept]
         return {
             name: found for name in names if (found := resting(self.cells[name], self.coefficients[name]))
         }

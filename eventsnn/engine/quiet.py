@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from eventsnn.checks import Array
-from eventsnn.engine.jit import Call, Fixed, Table, aligned
+from eventsnn.engine.jit import Call, Fixed, Table, aligned, register_lines
+from eventsnn.engine.jit.records import LANES, record_width
 from eventsnn.engine.kernels import quiet as kernels
+from eventsnn.engine.kernels import replay
 from eventsnn.engine.kernels.buffers import Queue
 
 if TYPE_CHECKING:
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 # In events for each neuron and step. The gap keeps a population from changing back and forth.
 _QUIET_BELOW, _BUSY_FROM = 0.015, 0.03
+_REPLAY_COST = 5  # times that of a leap, for each event
 
 
 class Deferral:
@@ -23,12 +26,13 @@ class Deferral:
         self.program, self.name, plan = program, name, program.plan
         cell, resting, neurons = plan.cells[name], plan.resting[name], program.neurons(name)
         self.size, self.form, self.pace = cell.size, cell.form, aligned(2, np.float64)
+        self.replays = resting.leaps is None
         self.own = {"low": neurons.start, "high": neurons.stop}
-        width = 1 << (len(cell.form.state) + len(cell.form.inputs)).bit_length()
-        self.lists = {
+        width = record_width(1 + len(cell.form.state) + len(cell.form.inputs))
+        self.lists: dict[str, Any] = {
             "records": program.shared((name, "records"), lambda: aligned(cell.size * width, np.float64)),
             "width": Fixed(width),
-            "awake": aligned(len(neurons) + 1, np.int32),
+            "awake": aligned(len(neurons) + LANES, np.int32),
             "count": aligned(1, np.int64),
         }
         self.common = self.lists | vars(resting) | {"form": cell.form, "state": program.state[name]}
@@ -46,19 +50,23 @@ class Deferral:
             **self.own,
             coefficients=plan.coefficients[self.name],
             queue=outbox,
+            fired=aligned(self.lists["awake"].size, np.int32),
             marks=aligned(self.size // 64 + 1, np.int64),
             pages=aligned(self.size // 4096 + 1, np.int64),
         )
         noise = sum(noise.mean for noise in plan.noises if noise.target == self.name)
+        cost = _REPLAY_COST if self.replays else 1
+        everyone = self._replay(self.own["low"], np.array([self.own["high"]]), every=replay.PERIOD)
+        woken = self._replay(0, self.lists["count"], chosen=self.lists["awake"])
         choose = Call(
             kernels.choose,
             pace=self.pace,
             cursor=program.cursor,
-            quiet_below=(_QUIET_BELOW - noise) * self.size * kernels.EPOCH,
-            busy_from=(_BUSY_FROM - noise) * self.size * kernels.EPOCH,
+            quiet_below=(_QUIET_BELOW / cost - noise) * self.size * kernels.EPOCH,
+            busy_from=(_BUSY_FROM / cost - noise) * self.size * kernels.EPOCH,
             to_quiet=Table([self._defer(None)]),
-            to_busy=Table([self._expose(**self.own)]),
-            quiet=Table([*deliveries, step]),
+            to_busy=Table(self._expose(self.own["low"], self.own["high"])),
+            quiet=Table([*everyone, *deliveries, *woken, step]),
             busy=Table(busy),
         )
         weighings = (
@@ -77,11 +85,43 @@ class Deferral:
     def _defer(self, saved: Array | None) -> Call:
         return Call(kernels.defer, **self.common, **self.own, saved=saved)
 
-    def _expose(self, low: int, high: int, **options: Any) -> Call:
-        options = {"chosen": None, "saved": None, "every": 1, "phase": 0} | options
-        return Call(kernels.expose, **self.common, pace=self.pace, low=low, high=high, **options)
+    def _replay(self, low: int, high: Array, **options: Any) -> list[Call]:
+        if not self.replays:
+            return []
+        plan, lanes, variables = self.program.plan, 4 * register_lines(), 1 + len(self.form.currents)
+        scratch = {name: aligned(replay.CHUNK + lanes, np.int32) for name in ("order", "idles", "behind")}
+        scratch |= {"bins": aligned(replay.BINS, np.int32), "fields": aligned(variables * lanes, plan.dtype)}
+        call = Call(
+            replay.replay,
+            **{name: self.common[name] for name in ("records", "width", "form")},
+            **scratch,
+            **({"chosen": None, "every": 1, "phase": 0, "after": False} | options),
+            coefficients=plan.coefficients[self.name],
+            lanes=Fixed(lanes),
+            variables=Fixed(variables),
+            pace=self.pace,
+            low=low,
+            high=high,
+        )
+        return [call]
 
-    def exposure(self, chosen: Array, every: int, phase: int) -> Call:
+    def _expose(
+        self,
+        low: int,
+        high: int,
+        *,
+        chosen: Array | None = None,
+        saved: Array | None = None,
+        every: int = 1,
+        phase: int = 0,
+    ) -> list[Call]:
+        which = {"chosen": chosen, "every": every, "phase": phase + 1}
+        return [
+            *self._replay(low, np.array([high]), after=True, **which),
+            Call(kernels.expose, **self.common, pace=self.pace, low=low, high=high, saved=saved, **which),
+        ]
+
+    def exposure(self, chosen: Array, every: int, phase: int) -> list[Call]:
         """Bring the rows of chosen neurons up to date for a probe, which changes nothing that follows."""
         return self._expose(0, chosen.size, chosen=chosen, every=every, phase=phase)
 
@@ -99,4 +139,4 @@ class Deferral:
     def finish(self, paces: Array, saved: Array) -> list[Call]:
         """Bring all rows up to date. Keep ``[batch, neurons, 1 + variables]``: steps idle, and state before them."""
         keep = Call(kernels.keep_pace, cursor=self.program.cursor, pace=self.pace, paces=paces)
-        return [self._expose(0, self.size, saved=saved), keep]
+        return [*self._expose(0, self.size, saved=saved), keep]

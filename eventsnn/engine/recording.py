@@ -147,7 +147,7 @@ class Trace:
 
     def attach(self, program: Program) -> None:
         if deferral := program.deferrals.get(self.probe.population):
-            program.body.append(deferral.exposure(self.chosen, self.probe.every, self.phase))
+            program.body += deferral.exposure(self.chosen, self.probe.every, self.phase)
         program.body.append(
             Call(
                 observers.trace_variable,

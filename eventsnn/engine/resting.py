@@ -1,7 +1,7 @@
 """How a population decays when nothing arrives, for those that are worth leaving alone while they are quiet.
 
 Many idle steps at once round differently from as many single ones. That leaves float64 spikes as they were, but
-not float32 spikes, so only float64 is deferred.
+not float32 spikes, so only float64 leaps. Float32 replays its idle steps.
 """
 
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array
+from eventsnn.engine.jit import aligned
+from eventsnn.engine.jit.records import record_width
 from eventsnn.engine.kernels.quiet import LEAP_BITS
 from eventsnn.engine.lowering import Lowered
 
@@ -28,10 +30,10 @@ class Resting:
     what a unit of it adds to the voltage, and what is left of it. Below `safe`, no neuron fires.
     """
 
-    rest: float
+    rest: Any
     safe: Any
-    peaks: dict[str, float]
-    leaps: Array
+    peaks: dict[str, Any]
+    leaps: Array | None
 
 
 def _table(leak: float, kicks: Array, decays: Array) -> Array:
@@ -67,24 +69,29 @@ def _fixed_point(b: float, c: float, start: float) -> float:
 def resting(cell: Lowered, coefficients: dict[str, Any]) -> Resting | None:
     """Describe the population, unless it is small, fires unaided, or its neurons decay in different ways."""
     form, p = cell.form, coefficients
-    if cell.size < SMALLEST or not form.binary or form.floored or p["b"].dtype != np.float64:
+    if cell.size < SMALLEST or not form.binary or form.floored or form.arithmetic:
         return None
+    real, replays = p["b"].dtype.type, p["b"].dtype == np.float32
     factors = {f"i{k}": f"a{k}" for k in form.currents} | ({"w": "rho"} if form.adaptive else {})
     shared = ["b", "c", *factors.values(), *(f"g{k}" for k in form.currents)]
     if any(np.ndim(p[key]) for key in shared) or any(bias.any() for bias in cell.biases.values()):
         return None
     b, decays = float(p["b"]), np.array([p[key] for key in factors.values()])
-    if max([b, *decays]) > _SLOWEST_DECAY:
+    if (slowest := float(max([b, *decays]))) > _SLOWEST_DECAY or (replays and form.adaptive):
         return None
     rest = _fixed_point(b, float(p["c"]), float(cell.initial["v"].flat[0]))
-    safe = p["threshold"] - _MARGIN * (abs(p["threshold"]) + abs(rest))
+    # Each step's roundings add up for as long as the slowest decay remembers them.
+    margin = max(_MARGIN, 16 * float(np.finfo(real).eps) / (1 - slowest))
+    safe = (p["threshold"] - margin * (abs(p["threshold"]) + abs(rest))).astype(real)
     if np.any(safe <= rest):
         return None
     gains = np.array([p[f"g{k}"] for k in form.currents] + [0.0] * form.adaptive)
-    peaks = {f"i{k}": _peak(b, float(p[f"a{k}"]), float(p[f"g{k}"])) for k in form.currents}
+    peaks = {f"i{k}": real(_peak(b, float(p[f"a{k}"]), float(p[f"g{k}"]))) for k in form.currents}
+    if replays:
+        return Resting(real(rest), safe, peaks, None)
     near = _table(1 - b, gains * decays, decays)
     far = _table(near[-1, 0], near[-1, 1::2], near[-1, 2::2])
+    leaps = aligned(2 * _LINES * record_width(near.shape[1]), np.float64).reshape(2 * _LINES, -1)
+    leaps[:, : near.shape[1]] = np.vstack([near[:-1], far[:-1]])
     # A negative adaptation lowers the threshold, which is as good as a higher voltage.
-    return Resting(
-        rest, safe, peaks | ({"w": -1.0} if form.adaptive else {}), np.vstack([near[:-1], far[:-1]])
-    )
+    return Resting(rest, safe, peaks | ({"w": -1.0} if form.adaptive else {}), leaps)

@@ -220,7 +220,7 @@ def simulate(
         values.flags.writeable = False
         if not np.isfinite(values).all():
             raise DataError(f"{name}.{key} overflowed {plan.dtype}. Lower the weights or the input.")
-    kept = {}
+    kept: dict[str, Array] = {}
     for name, (paces, records) in deferred.items():
         records.flags.writeable = False
         kept |= {f"{name}.paces": paces} | ({f"{name}.records": records} if paces[:, QUIET].any() else {})

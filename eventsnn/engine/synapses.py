@@ -99,6 +99,7 @@ class Sparse:
         self.listed: Array | None = None
         self.delays = np.flatnonzero(np.bincount(delays.ravel(), minlength=1))
         self.longest_delay = int(self.delays.max(initial=0))
+        self.bounds: Array
         if sparse.issparse(weights) and self.delays.size <= 1:
             self.bounds, self.targets = weights.indptr.astype(np.int64), weights.indices
         else:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
 
 from eventsnn.checks import Array
@@ -14,11 +13,12 @@ from eventsnn.engine.plan import Plan
 from eventsnn.engine.program import Program
 from eventsnn.engine.seats import Board
 from eventsnn.engine.synapses import Dense, Sparse
-from eventsnn.engine.threads import SLICE_SECONDS, Crew, cores
+from eventsnn.engine.threads import Crew, cores, next_reach
 
 _NANOSECONDS_WORTH_A_MEETING = 700
-# The slower way of running is tried again once the faster has had this many times the time that it lost.
-_PATIENCE = 30
+# A slice in which a member lost this much shows that the cores are taken. The team then runs on one thread for
+# a multiple of the lost time, which doubles for as long as they stay taken.
+_LOST_SHARE, _LOST_SECONDS, _MOST_PATIENCE = 0.3, 1e-3, 32
 
 
 def team_size(plan: Plan, threads: int) -> int:
@@ -39,16 +39,6 @@ def _in_turn(lists: Sequence[Sequence[Call]]) -> Iterator[Call]:
             yield Call(control.repeat, body=body, stride=calls[0].arguments["stride"])
         elif calls[0].kernel is not kernels.meet:
             yield from filter(None, calls)
-
-
-@dataclass
-class _Way:
-    """A way to run a slice, with its latest pace in steps a second."""
-
-    run: Callable[[int, int], None]
-    reach: int
-    pace: float = 0
-    retry: float = 0
 
 
 class Team:
@@ -74,34 +64,35 @@ class Team:
             program.body.append(seat.meeting(program.cursor))
             program.load({}, lengths, self.steps)
 
+    def _together(self, crew: Crew, start: int, stop: int) -> float:
+        """Run a slice side by side, and return the longest time for which a member had no core."""
+        self.board.words[kernels.STALLS :: kernels.SEAT_WORDS] = 0
+        began, lost = time.perf_counter(), [0.0] * crew.size
+
+        def member(number: int) -> None:
+            spent = time.thread_time()
+            self.programs[number].run(start, stop)
+            lost[number] = time.perf_counter() - began - (time.thread_time() - spent)
+
+        crew.each(member)
+        return max(lost)
+
     def walk(self, crew: Crew, after_slice: Callable[[int, int, int], None]) -> None:
-        """Run in slices short enough for Ctrl-C and a progress bar, each in the way that has been faster."""
-
-        def member(number: int, start: int, stop: int) -> None:
-            try:
-                self.programs[number].run(start, stop)
-            except BaseException:
-                self.board.abandoned[0] = 1
-                raise
-
-        def together(start: int, stop: int) -> None:
-            self.board.words[kernels.STALLS :: kernels.SEAT_WORDS] = 0
-            crew.each(lambda number: member(number, start, stop))
-
+        """Run in slices short enough for Ctrl-C and a progress bar."""
         leader, position, steps = self.programs[0], 0, max(self.steps, 1)
-        ways = [_Way(run, max(int(1e6 / leader.plan.work), 1)) for run in (together, self._alone)]
+        reach, patience, alone_until = max(int(1e6 / leader.plan.work), 1), 1, 0.0
         try:
             while position < steps:
-                began = time.perf_counter()
-                faster, slower = sorted(ways, key=lambda way: -way.pace)
-                way = slower if faster.pace and began > slower.retry else faster
-                reach = way.reach if way is faster else max(way.reach // 4, 1)
-                way.run(position, min(position + reach, steps))
-                start, position, now = position, int(leader.cursor[REACHED]), time.perf_counter()
-                way.pace = (position - start) / (now - began + 1e-9)
-                way.reach = max(int(min(4 * way.reach, way.pace * SLICE_SECONDS)), 1)
-                lost = now - began - (position - start) / max(other.pace for other in ways)
-                way.retry = now + _PATIENCE * lost
+                began, stop = time.perf_counter(), min(position + reach, steps)
+                if began < alone_until:
+                    self._alone(position, stop)
+                else:
+                    lost, now = self._together(crew, position, stop), time.perf_counter()
+                    crowded = lost > max(_LOST_SHARE * (now - began), _LOST_SECONDS)
+                    patience = min(2 * patience, _MOST_PATIENCE) if crowded else 1
+                    alone_until = now + crowded * patience * lost
+                start, position = position, int(leader.cursor[REACHED])
+                reach = next_reach(reach, position - start, began)
                 after_slice(0, start, position)
         finally:
             self.board.abandoned[0] = 1

@@ -14,7 +14,7 @@ from eventsnn.engine.kernels.buffers import REACHED
 from eventsnn.engine.program import Program
 from eventsnn.errors import SettingError
 
-SLICE_SECONDS = 0.02
+_SLICE_SECONDS = 0.02
 _NANOSECONDS_WORTH_A_THREAD = 500_000
 _ELEMENTS_WORTH_A_THREAD = 100_000
 
@@ -28,6 +28,12 @@ def thread_count(threads: int | None, jobs: int, nanoseconds: float) -> int:
     if threads is None:
         threads = min(cores(), int(nanoseconds / _NANOSECONDS_WORTH_A_THREAD) + 1)
     return max(min(whole_number("threads", threads, 1, 1024, SettingError), jobs), 1)
+
+
+def next_reach(reach: int, steps: int, began: float) -> int:
+    """The steps of the next slice, after one that was allowed `reach` and ran `steps` since `began`."""
+    pace = steps / (time.perf_counter() - began + 1e-9)
+    return max(int(min(4 * reach, pace * _SLICE_SECONDS)), 1)
 
 
 class Crew:
@@ -83,8 +89,7 @@ class Crew:
                     began = time.perf_counter()
                     program.run(position, min(position + reach, stop))
                     start, position = position, int(program.cursor[REACHED])
-                    pace = (position - start) / (time.perf_counter() - began + 1e-9)
-                    reach = max(int(min(4 * reach, pace * SLICE_SECONDS)), 1)
+                    reach = next_reach(reach, position - start, began)
                     after_slice(thread, start, position)
 
         self.each(job)

@@ -29,7 +29,7 @@ def scattered(rng, sources, targets, each, weight):
     return sparse.csr_array((weight * rng.uniform(0.5, 1, sources * each), places), (sources, targets))
 
 
-def quiet_network():
+def quiet_network(adaptation=-0.5):
     rng = np.random.default_rng(0)
     cells = es.LIF(
         SIZE,
@@ -40,7 +40,7 @@ def quiet_network():
         v_threshold=rng.uniform(-52, -50, SIZE),
         v_reset=-62,
         refractory=3,
-        adaptation=-0.5,
+        adaptation=adaptation,
     )
     projections = [
         es.Projection("drive", "cells", scattered(rng, 2000, SIZE, 3, 80)),
@@ -76,6 +76,19 @@ def test_the_quiet_strategy_gives_the_spikes_of_the_sweep(whole, monkeypatch):
         assert_allclose(whole.state.variables[name], values, rtol=1e-10, atol=1e-12)
 
 
+def test_a_quiet_float32_run_has_every_bit_of_the_sweep(crowded, monkeypatch):
+    inputs = np.concatenate([bursts(), np.zeros((1500, 2000), bool)])
+    network, options = quiet_network(0), {"record": RECORD, "dtype": "float32"}
+    head = es.simulate(network, inputs[:150], **options, threads=1)
+    tail = es.simulate(network, inputs[150:], **options, state=head.state, threads=2)
+    monkeypatch.setattr(resting, "SMALLEST", 10**9)
+    swept = es.simulate(quiet_network(0), inputs, **options, threads=1)
+    assert [len(run.state.deferred) for run in (head, tail, swept)] == [2, 2, 0]
+    assert_array_equal(head.counts["cells"] + tail.counts["cells"], swept.counts["cells"])
+    assert_array_equal(tail.traces["cells.v"], swept.traces["cells.v"][50:])
+    assert_equal(tail.state.variables, swept.state.variables)
+
+
 def test_cuts_probes_and_threads_change_no_bit_of_a_quiet_run(whole, crowded, tmp_path):
     state, counts, quiet = None, 0, []
     for k, piece in enumerate(np.split(bursts(), [5, 64, 101, 101, 295, 600])):
@@ -102,10 +115,14 @@ def test_a_change_to_a_quiet_state_counts(whole):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_team_changes_no_bit(seed, crowded):
+def test_a_team_changes_no_bit(seed, crowded, monkeypatch):
+    monkeypatch.setattr(team, "_LOST_SECONDS", -1 if seed % 3 else 10**9)  # Always side by side, or by turns.
+    monkeypatch.setattr(team, "_LOST_SHARE", -1)
     network = random_network(seed, several_inputs=False)
     inputs, record = random_input(network, seed, batch=1, steps=150), ["layer0", "layer0.v"]
-    alone, shared = (es.simulate(network, inputs, record=record, threads=n) for n in (1, 2 + seed % 2))
+    alone = es.simulate(network, inputs, record=record, threads=1)
+    monkeypatch.setattr(es.engine.plan.plan_for(network, None), "work", 10**5)  # Slices of a few steps.
+    shared = es.simulate(network, inputs, record=record, threads=2 + seed % 2)
     assert alone.counts["layer0"].any()
     assert (shared.spikes, shared.state.in_flight) == (alone.spikes, alone.state.in_flight)
     assert_equal((shared.traces, shared.state.variables), (alone.traces, alone.state.variables))

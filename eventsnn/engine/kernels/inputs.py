@@ -30,4 +30,4 @@ def add_input(sums: Arguments, t: Any, neuron: Any, value: Any) -> None:
         place = record + sums.column
     else:
         data, place = sums.data, row(sums, t) + neuron
-    data[place] = data[place] + value
+    data[place] = data[place].astype(value.dtype) + value

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from eventsnn.engine.jit import Arguments, invoke, traced
+from eventsnn.engine.jit.llvm import append
 from eventsnn.engine.jit.machine import lowest_bit
+from eventsnn.engine.jit.records import LANES, join, read_records, record_width, write_records
 from eventsnn.engine.kernels.buffers import ORIGIN, SAMPLE, bucket, close, each_neuron, row
 from eventsnn.engine.step import step
-from eventsnn.engine.trace import Value, differs, equal, flush, maximum, minimum, where
+from eventsnn.engine.trace import Value, differs, equal, maximum, minimum, where
 
 NOW = 2**50
 LEAP_BITS = 10
@@ -23,9 +25,11 @@ EPOCH = 32
 State = dict[str, Value]
 
 
-def _read(a: Arguments, values: Any, origin: Any) -> State:
+def _state(a: Arguments, fields: list[Value]) -> State:
+    """Name the fields that follow a stamp."""
     return {
-        name: values[origin + 1 + k].astype(rows.data.dtype) for k, (name, rows) in enumerate(a.state.items())
+        name: field.astype(rows.data.dtype)
+        for (name, rows), field in zip(a.state.items(), fields[1:], strict=False)
     }
 
 
@@ -33,65 +37,74 @@ def _saved_at(a: Arguments, neuron: Any) -> Any:
     return (a.cursor[SAMPLE] * a.size + neuron) * (1 + len(a.form.state))
 
 
-def _leap(a: Arguments, state: State, idle: Value) -> State:
+def _of(parameter: Any, neurons: list[Value]) -> Value:
+    return join([each_neuron(parameter, neuron, None) for neuron in neurons])
+
+
+def _leap(a: Arguments, state: State, idles: list[Value]) -> State:
     """The state after so many steps without input, from one table for whole thousands and one for the rest."""
+    if a.leaps is None:  # The records have been replayed.
+        return state
     size, decaying = 1 << LEAP_BITS, [name for name in state if name not in ("v", "wait")]
-    for line in (idle & (size - 1), minimum(idle >> LEAP_BITS, size - 1) + size):
-        place, later = line * (1 + 2 * len(decaying)), dict(state)
-        later["v"] = state["v"] + a.leaps[place] * (a.rest - state["v"])
-        for k, name in enumerate(decaying):
-            later["v"] = later["v"] + a.leaps[place + 1 + 2 * k] * state[name]
-            later[name] = a.leaps[place + 2 + 2 * k] * state[name]
+    fields = 1 + 2 * len(decaying)
+    for lines in ([n & (size - 1) for n in idles], [minimum(n >> LEAP_BITS, size - 1) + size for n in idles]):
+        share, *effects = read_records(a.leaps, [line * record_width(fields) for line in lines], fields)
+        later = state | {"v": state["v"] + share * (a.rest - state["v"])}
+        for name, rise, left in zip(decaying, effects[::2], effects[1::2], strict=True):
+            later["v"], later[name] = later["v"] + rise * state[name], left * state[name]
         state = later
     return state
 
 
-def _caught_up(a: Arguments, t: Any, neuron: Any) -> State:
-    record = neuron * a.width
-    return _leap(a, _read(a, a.records, record), t + NOW - abs(a.records[record]).astype(np.int64))
+def _caught_up(a: Arguments, t: Any, neurons: list[Value]) -> tuple[State, State]:
+    """The state before step `t`, and the inputs."""
+    origins, inputs = [neuron * a.width for neuron in neurons], a.form.inputs
+    fields = read_records(a.records, origins, 1 + len(a.form.state) + len(inputs))
+    idles = [t + NOW - abs(a.records[origin]).astype(np.int64) for origin in origins]
+    sums = (field.astype(a.rest.dtype) for field in fields[1 + len(a.form.state) :])
+    return _leap(a, _state(a, fields), idles), dict(zip(inputs, sums, strict=True))
 
 
-def _keep(a: Arguments, since: Any, neuron: Any, state: State) -> Value:
-    """Write a record, and return 1 if the neuron must stay awake: it is refractory, or could reach threshold."""
+def _keep(a: Arguments, since: Any, neurons: list[Value], state: State) -> Value:
+    """Write records, and return which neurons stay awake: those that are refractory, or could reach threshold."""
     highest = maximum(state["v"], a.rest)
     for name, peak in a.peaks.items():
         highest = highest + maximum(peak * state[name], 0)
-    restless = ~(highest < each_neuron(a.safe, neuron, None))
+    restless = ~(highest < _of(a.safe, neurons))
     if "wait" in state:
         restless = restless | (state["wait"] > 0)
-    record, stamp = neuron * a.width, (since + NOW).astype(np.float64)
-    a.records[record] = where(restless, -stamp, stamp)
-    for k, value in enumerate([*state.values(), *[0] * len(a.form.inputs)]):
-        a.records[record + 1 + k] = value
-    return restless.astype(np.int64)
+    stamp, zero = (since + NOW).astype(np.float64), join([a.tracer.lift(0, a.records.dtype)] * len(neurons))
+    fields = [where(restless, -stamp, stamp), *state.values(), *[zero] * len(a.form.inputs)]
+    write_records(a.records, [neuron * a.width for neuron in neurons], fields)
+    return restless
 
 
 @traced
-def _step(a: Arguments, t: Any, neuron: Any) -> tuple[Value, Value]:
-    neuron = a.tracer.index(neuron)
-    origin = neuron * a.width + 1 + len(a.form.state)
-    sent, state = step(
-        a.form,
-        {name: each_neuron(value, neuron, None) for name, value in a.coefficients.items()},
-        {name: x if name == "wait" else flush(x) for name, x in _caught_up(a, t, neuron).items()},
-        {name: a.records[origin + k] for k, name in enumerate(a.form.inputs)},
+def _step(a: Arguments, t: Any, first: Any, count: Any, kept: Any, fired: Any) -> tuple[Any, Any]:
+    # Lanes past the end of the list repeat its last neuron, and write the same record again.
+    listed = [a.awake[minimum(a.tracer.index(first) + k, count - 1)] for k in range(LANES)]
+    neurons, real = (
+        [a.tracer.index(one) for one in listed],
+        a.tracer.ramp(LANES) < (count - first).astype(np.int32),
     )
-    return differs(sent, 0), _keep(a, t + 1, neuron, state)
+    coefficients = {name: _of(value, neurons) for name, value in a.coefficients.items()}
+    sent, state = step(a.form, coefficients, *_caught_up(a, t, neurons))
+    return (
+        append(_keep(a, t + 1, neurons, state) & real, kept, (a.awake, join(listed))),
+        append(differs(sent, 0) & real, fired, (a.fired, join(listed))),
+    )
 
 
 def step_awake(a: Arguments, t: int, stop: int) -> None:
     """Step the awake neurons. Their spikes are sorted by way of a bit for each neuron, and one for each word."""
-    kept, fired = 0, False
-    for listed in range(a.count[0]):
-        neuron = a.awake[listed]
-        fires, restless = _step(a, t, neuron)
-        a.awake[kept] = neuron
-        kept += restless
-        if fires:
-            fired = True
-            a.marks[neuron >> 6] |= 1 << (neuron & 63)
-            a.pages[neuron >> 12] |= 1 << (neuron >> 6 & 63)
+    count, kept, fired = a.count[0], 0, 0
+    for first in range(0, count, LANES):
+        kept, fired = _step(a, t, first, count, kept, fired)
     a.count[0] = kept
+    for listed in range(fired):
+        neuron = a.fired[listed]
+        a.marks[neuron >> 6] |= 1 << (neuron & 63)
+        a.pages[neuron >> 12] |= 1 << (neuron >> 6 & 63)
     end = row(a.queue, t)
     for page in range(a.low >> 12, (a.high + 4095) >> 12 if fired else 0):
         while a.pages[page]:
@@ -105,20 +118,20 @@ def step_awake(a: Arguments, t: int, stop: int) -> None:
 
 
 @traced
-def _defer(a: Arguments, t: Any, neuron: Any) -> Value:
+def _defer(a: Arguments, t: Any, neuron: Any) -> Any:
     state = {name: rows.data[row(rows, t) + neuron] for name, rows in a.state.items()}
-    if a.saved is not None:
-        origin = _saved_at(a, neuron)
-        idle, earlier = a.saved[origin].astype(np.int64), _read(a, a.saved, origin)
+    if a.saved is not None and a.leaps is not None:
+        fields = read_records(a.saved, [_saved_at(a, neuron)], 1 + len(state))
+        idle, earlier = fields[0].astype(np.int64), _state(a, fields)
         # A user may have changed the variables, which then count.
         agrees = idle >= 0
-        for name, value in _leap(a, earlier, maximum(idle, 0)).items():
+        for name, value in _leap(a, earlier, [maximum(idle, 0)]).items():
             agrees = agrees & equal(value, state[name])
         t, state = (
             where(agrees, t - idle, t),
             {name: where(agrees, earlier[name], state[name]) for name in state},
         )
-    return _keep(a, t, neuron, state)
+    return _keep(a, t, [neuron], state).astype(np.int64)
 
 
 def defer(a: Arguments, t: int, stop: int) -> None:
@@ -133,7 +146,7 @@ def defer(a: Arguments, t: int, stop: int) -> None:
 @traced
 def _expose(a: Arguments, t: Any, k: Any) -> None:
     neuron = k if a.chosen is None else a.chosen[k]
-    for name, value in _caught_up(a, t, neuron).items():
+    for name, value in _caught_up(a, t, [neuron])[0].items():
         a.state[name].data[row(a.state[name], t) + neuron] = value
     if a.saved is not None:
         record, origin = neuron * a.width, _saved_at(a, neuron)
@@ -144,7 +157,7 @@ def _expose(a: Arguments, t: Any, k: Any) -> None:
 
 def expose(a: Arguments, start: int, stop: int) -> None:
     """While quiet, write the state before step `stop` to its rows, and perhaps save the records as they are."""
-    if a.pace[QUIET] and (stop - 1 - a.phase) % a.every == 0:
+    if a.pace[QUIET] and (stop - a.phase) % a.every == 0:
         for k in range(a.low, a.high):
             _expose(a, stop, k)
 

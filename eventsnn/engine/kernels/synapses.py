@@ -71,6 +71,13 @@ def deliver_sparse(a: Arguments, start: int, stop: int) -> None:
                             line = a.empty_line
                     a.lines[k] = line
                     if a.far:
+                        prefetch(a.firsts, line)
+                        prefetch(a.lasts, line)
+                        if a.one_weight:
+                            prefetch(a.weights, line)
+                if a.far:
+                    for k in range(count):
+                        line = a.lines[k]
                         low = a.firsts[line]
                         for synapse in range(low, min(a.lasts[line] + 15, low + _AHEAD), 16):
                             prefetch(a.targets, synapse)
