@@ -23,6 +23,8 @@ class Evaluation:
         Each sample's class, or -1.
     confusion
         ``[true class, predicted class]``, over the samples that have an answer.
+    support
+        The number of samples of each class, with or without an answer.
     spikes
         The mean number of spikes in a sample, for each spiking population.
     """
@@ -33,6 +35,7 @@ class Evaluation:
     silent: int
     predictions: Array
     confusion: Array
+    support: Array
     spikes: dict[str, float]
 
     @property
@@ -80,5 +83,6 @@ def evaluate(
         silent=silent,
         predictions=predictions,
         confusion=confusion,
+        support=np.bincount(labels, minlength=outputs),
         spikes={name: total / labels.size for name, total in found.spikes.items()},
     )

@@ -1,0 +1,32 @@
+"""Precision, recall, specificity and F1 of each class."""
+
+from typing import Any
+
+import numpy as np
+
+from eventsnn.analysis.evaluation import Evaluation
+from eventsnn.checks import Array
+
+METRICS = ("precision", "recall", "specificity", "f1")
+
+
+def class_metrics(evaluation: Evaluation) -> dict[str, Any]:
+    """Return each of `METRICS` and ``"support"`` as an array by class, and ``"macro"``, the metrics' means.
+
+    A sample without an answer counts against its class's recall. A ratio of nothing to nothing is 0, and the
+    means leave out a class that neither occurs nor is predicted.
+    """
+    support, right = evaluation.support, np.diag(evaluation.confusion)
+    predicted, others = evaluation.confusion.sum(axis=0), evaluation.samples - support
+    metrics = {
+        "precision": _ratio(right, predicted),
+        "recall": _ratio(right, support),
+        "specificity": _ratio(others - (predicted - right), others),
+        "f1": _ratio(2 * right, support + predicted),
+    }
+    macro = {name: float(values[support + predicted > 0].mean()) for name, values in metrics.items()}
+    return {**metrics, "support": support, "macro": macro}
+
+
+def _ratio(part: Array, whole: Array) -> Array:
+    return np.asarray(part / np.maximum(whole, 1))
