@@ -20,6 +20,7 @@ from eventsnn.export import FORMATS
 from eventsnn.model import LIF, Arithmetic, Encoder, feedforward
 from eventsnn.model.part import Part
 from eventsnn.quantization.convert import TARGETS
+from eventsnn.report import Options
 from eventsnn.training import Settings
 
 VERSION = 1
@@ -134,6 +135,16 @@ class Export(Table):
     samples: Count = 1000
 
 
+class Figures(Table):
+    def build(self) -> Options:
+        return Options(**self.model_dump())
+
+    @pydantic.model_validator(mode="after")
+    def _possible(self) -> Self:
+        self.build()
+        return self
+
+
 def _encoders() -> dict[str, type[Encoder]]:
     kinds = Part.kinds.items()
     return {name.lower(): kind for name, kind in kinds if issubclass(kind, Encoder) and kind is not Encoder}
@@ -153,7 +164,9 @@ def _encoding(given: Any) -> Any:
 
 if TYPE_CHECKING:
     DataTable = Source
+    ReportTable = Figures
 else:
+    ReportTable = _with_fields_of(Options, Figures)
     DataTable = _with_fields_of(TableOptions, Source)
 NetworkTable = _with_keywords_of(
     feedforward, _with_fields_of(LIF, Layers, without=["size"]), without=["encoder", "classes", "seed"]
@@ -176,6 +189,7 @@ class Scenario(Table):
     validation: Validate = Field(Validate(), alias="validate")
     quantize: Quantize = Quantize()
     export: Export = Export()
+    report: ReportTable = ReportTable()
 
     @classmethod
     def from_tables(cls, tables: Mapping[str, Any], origin: str = "Scenario") -> Self:

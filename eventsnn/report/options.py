@@ -1,0 +1,81 @@
+"""Which figures a report shows, and of what. A scenario's ``[report]`` table has the same keys."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eventsnn.checks import one_of, whole_number
+from eventsnn.errors import SettingError
+
+FIGURES = (
+    "accuracy",
+    "loss",
+    "error",
+    "gradients",
+    "confusion",
+    "metrics",
+    "input",
+    "activity",
+    "weights",
+    "receptive-fields",
+    "hinton",
+    "matrix",
+    "mapping",
+    "dendrogram",
+    "circuit",
+)
+MAX_CASES = 1000
+MAX_SNAPSHOTS = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """
+    Attributes
+    ----------
+    part
+        Where `sample` and `cases` come from. If the data lacks it, the training part.
+    sample
+        The place in that part of the sample that ``input`` and ``activity`` show.
+    cases
+        For ``mapping`` and ``dendrogram``: a number of distinct samples, spread over the classes, or their places.
+    layers
+        The populations whose activity, or incoming weights, are shown. By default all but the input.
+    snapshots
+        How many unfinished networks ``hinton`` and ``matrix`` show, of those that ``train.snapshot_every`` kept.
+    distance, labels
+        For ``dendrogram``.
+    """
+
+    figures: Sequence[str] = ("accuracy", "loss", "confusion", "metrics", "input", "activity")
+    part: str = "test"
+    sample: int = 0
+    cases: int | Sequence[int] = 32
+    layers: Sequence[str] | None = None
+    snapshots: int = 2
+    distance: str = "euclidean"
+    labels: str = "class"
+
+    def __post_init__(self) -> None:
+        for name in ("figures", "layers"):
+            if (names := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _names(name, names))
+        for figure in self.figures:
+            one_of("A figure", figure, FIGURES, SettingError)
+        one_of("part", self.part, ("train", "validation", "test"), SettingError)
+        one_of("distance", self.distance, ("euclidean", "manhattan"), SettingError)
+        one_of("labels", self.labels, ("class", "pattern"), SettingError)
+        whole_number("sample", self.sample, 0, error=SettingError)
+        whole_number("snapshots", self.snapshots, 0, MAX_SNAPSHOTS, SettingError)
+        places = self.cases if isinstance(self.cases, list | tuple) else None
+        count = self.cases if places is None else len(places)
+        whole_number("The number of cases", count, 1, MAX_CASES, SettingError)
+        for place in places or ():
+            whole_number("A place in cases", place, 0, error=SettingError)
+
+
+def _names(what: str, names: Any) -> tuple[str, ...]:
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise SettingError(f"{what} is {names!r}. Give a list of names.")
+    return tuple(dict.fromkeys(names))
