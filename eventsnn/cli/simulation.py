@@ -1,20 +1,14 @@
 """What ``eventsnn simulate`` finds and writes."""
 
-import csv
-import io
-import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 import eventsnn as es
 from eventsnn.checks import one_of
 from eventsnn.cli.inputs import Given
 from eventsnn.data.arrays import write_events
+from eventsnn.data.predictions import class_names, write_columns
 from eventsnn.errors import SettingError
-from eventsnn.files import write_atomically
 from eventsnn.model import Network
 
 SHOWN_PREDICTIONS = 20
@@ -44,26 +38,12 @@ def simulated(
         found = es.evaluate(network, given.data, threads=threads)
         facts |= {field: getattr(found, field) for field in ("spikes", "ties", "silent", "predictions")}
         facts |= {"classes": network.classes, "accuracy": found.accuracy if given.has_labels else None}
-        # A prediction of -1, no answer, picks the last name.
-        names = np.array([*(network.classes or range(network.populations[network.output].size)), ""], str)
-        answers = names[found.predictions].tolist()
+        answers = class_names(network, found.predictions)
         shown = " ".join(answer or "-" for answer in answers[:SHOWN_PREDICTIONS])
         lines += [f"Predictions: {shown}{' ...' * (len(answers) > SHOWN_PREDICTIONS)}"]
         lines += [f"Accuracy: {found.accuracy:.2%}"] * given.has_labels
         lines += [f"No answer: {found.ties:,} tied, {found.silent:,} silent"]
         if output and kind == ".csv":
-            write_atomically(output, _table(given.files, answers))
+            write_columns(output, sample=given.files or range(len(answers)), prediction=answers)
     lines += [f"Spikes a sample in {name}: {mean:,.1f}" for name, mean in facts["spikes"].items()]
     return facts, "\n".join(lines + [f"Saved {output}."] * bool(output))
-
-
-def _table(files: Sequence[str], answers: Sequence[str]) -> str:
-    def inert(name: str) -> str:
-        # A spreadsheet would run it as a formula.
-        formula = name.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-[0-9.]+", name)
-        return "'" * formula + name
-
-    table = io.StringIO()
-    rows = zip(map(inert, files) if files else range(len(answers)), map(inert, answers), strict=True)
-    csv.writer(table).writerows([("sample", "prediction"), *rows])
-    return table.getvalue()

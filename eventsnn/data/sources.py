@@ -13,10 +13,11 @@ import numpy as np
 from eventsnn.data.arrays import SUFFIXES, Samples, read_arrays
 from eventsnn.data.dataset import Dataset, Splits, class_indices
 from eventsnn.data.download import Download, fetch
+from eventsnn.data.generators import GENERATORS, generate
 from eventsnn.data.idx import holds_idx, read_idx_folder
 from eventsnn.data.images import files_under, is_image, read_image_folder
 from eventsnn.data.reading import reading
-from eventsnn.data.splitting import hold_out
+from eventsnn.data.splitting import hold_out, portion
 from eventsnn.data.tables import TableOptions
 from eventsnn.errors import DataError, FileError, SettingError
 from eventsnn.files import PathLike
@@ -39,15 +40,18 @@ CLOTHES = (
     "Bag",
     "Ankle boot",
 )
-BUILT_IN = {"digits": NUMERALS, "optdigits": NUMERALS, "mnist": NUMERALS, "fashion-mnist": CLOTHES}
+BUILT_IN: dict[str, tuple[str, ...] | None] = {
+    **dict.fromkeys(("digits", "optdigits", "optdigits-train", "mnist"), NUMERALS),
+    "fashion-mnist": CLOTHES,
+    **dict.fromkeys(GENERATORS),
+}
+_OPTDIGITS = ("https://archive.ics.uci.edu/ml/machine-learning-databases/optdigits/",)
+_OPTDIGITS_TRAIN = {"optdigits.tra": "md5:268ce7771f3f15afbc54402478b1d454"}
 DOWNLOADS = {
     "optdigits": Download(
-        ("https://archive.ics.uci.edu/ml/machine-learning-databases/optdigits/",),
-        {
-            "optdigits.tra": "md5:268ce7771f3f15afbc54402478b1d454",
-            "optdigits.tes": "md5:a0339c30a8a5312a1b6f9e5c719dcce5",
-        },
+        _OPTDIGITS, _OPTDIGITS_TRAIN | {"optdigits.tes": "md5:a0339c30a8a5312a1b6f9e5c719dcce5"}
     ),
+    "optdigits-train": Download(_OPTDIGITS, _OPTDIGITS_TRAIN),
     "mnist": Download(
         (
             "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -85,6 +89,8 @@ def load_dataset(
     *,
     validation: Share = None,
     test: Share | PathLike = None,
+    fraction: float = 1.0,
+    size: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
     **table: Any,
@@ -102,6 +108,10 @@ def load_dataset(
     test
         The share to hold out first, for data with no test part of its own. By default a fifth. For a table
         or an ``.npz`` file, it may be a second file.
+    fraction
+        The share of the cases to use, taken before any are held out. A test part of the data's own stays whole.
+    size
+        For a generator: the length of a pattern, or the side of a grid.
     seed
         Chooses the samples that are held out. The test part of a built-in set is the same for every seed.
     table
@@ -112,11 +122,13 @@ def load_dataset(
         raise SettingError("The data set's name is empty. Give a built-in set's name or a file.")
     if path is not None and source not in DOWNLOADS:
         raise SettingError(f"A path is for {', '.join(DOWNLOADS)}; {source!r} takes none. Leave it out.")
+    if size is not None and source not in GENERATORS:
+        raise SettingError(f"A size is for {', '.join(GENERATORS)}; {source!r} takes none. Leave it out.")
     options, file = TableOptions.of(table), Path(source).expanduser()
     test_file, share = (
         (Path(test).expanduser(), None) if isinstance(test, str | os.PathLike) else (None, test)
     )
-    divide = partial(_divided, source, validation, share, seed)
+    divide = partial(_divided, source, fraction, validation, share, seed)
 
     if is_table(source):
         from eventsnn.data.tables.loading import load_table
@@ -131,6 +143,8 @@ def load_dataset(
             f"The test part is the file {test_file}, but {source} takes a share. Give a number."
         )
 
+    if source in GENERATORS:
+        return divide(generate(source, size))
     if source in DOWNLOADS:
         file = fetch(source, DOWNLOADS[source], progress) if path is None else Path(path).expanduser()
     data = divide(_images(source, file))
@@ -149,9 +163,10 @@ def is_table(source: str) -> bool:
     return named and not Path(source).expanduser().is_dir()
 
 
-def _divided(source: str, validation: Share, test: Share, seed: int, data: Splits) -> Splits:
+def _divided(source: str, fraction: float, validation: Share, test: Share, seed: int, data: Splits) -> Splits:
     """Hold out the parts that the data does not bring."""
-    rest, parts = data.train, {}
+    test_seed = 0 if source in BUILT_IN else seed
+    rest, parts = portion(data.train, fraction, test_seed), {}
     for name, share in (("test", test), ("validation", validation)):
         if data.parts[name] is not None:
             if share is not None:
@@ -164,7 +179,7 @@ def _divided(source: str, validation: Share, test: Share, seed: int, data: Split
             if name == "test"
             else min(VALIDATION_SHARE, MAX_VALIDATION_SAMPLES / max(len(rest), 1))
         )
-        own_seed = 0 if name == "test" and source in BUILT_IN else seed
+        own_seed = test_seed if name == "test" else seed
         rest, parts[name] = hold_out(rest, usual if share is None else share, own_seed, f"The {name} share")
     return Splits(**data.parts | parts | {"train": rest}, schema=data.schema, notes=data.notes)  # type: ignore[arg-type]
 
@@ -201,9 +216,9 @@ def _images(source: str, folder: Path) -> Splits:
         return Splits(
             _digits(Path(package.origin).parent / "datasets/data/digits.csv.gz"), schema=Pixels(8, 8)
         )
-    if source == "optdigits":
-        train, test = (_digits(folder / name) for name in DOWNLOADS[source].checksums)
-        return Splits(train, test=test, schema=Pixels(8, 8))
+    if source.startswith("optdigits") and source in DOWNLOADS:
+        train, *test = (_digits(folder / name) for name in DOWNLOADS[source].checksums)
+        return Splits(train, test=test[0] if test else None, schema=Pixels(8, 8))
     if source not in BUILT_IN and not holds_idx(folder):
         if not any(map(is_image, files_under(folder))):
             raise FileError(

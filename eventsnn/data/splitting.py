@@ -11,10 +11,20 @@ MAX_SHARE = 0.9
 
 def hold_out(data: Dataset, share: float, seed: int, what: str) -> tuple[Dataset, Dataset | None]:
     """Return the rest, and a `share` of each class. Both keep their order; each class stays in the rest."""
-    count = round(real_number(what, share, 0, MAX_SHARE, SettingError) * len(data))
-    random = np.random.default_rng(whole_number("The split's seed", seed, 0, 2**32 - 1, SettingError))
-    held = _stratified_choice(data.y if data.labelled else np.zeros(len(data), int), count, random)
+    held = _drawn(data, real_number(what, share, 0, MAX_SHARE, SettingError), seed)
     return (data.take(~held), data.take(held)) if held.any() else (data, None)
+
+
+def portion(data: Dataset, fraction: float, seed: int) -> Dataset:
+    """Return a `fraction` of each class, and at least one sample of it."""
+    fraction = real_number("The fraction of the data", fraction, 0, 1, SettingError, above=True)
+    return data if fraction == 1 else data.take(~_drawn(data, 1 - fraction, seed))
+
+
+def _drawn(data: Dataset, share: float, seed: int) -> Array:
+    random = np.random.default_rng(whole_number("The split's seed", seed, 0, 2**32 - 1, SettingError))
+    labels = data.y if data.labelled else np.zeros(len(data), int)
+    return _stratified_choice(labels, round(share * len(data)), random)
 
 
 def spread(data: Dataset, count: int) -> Dataset:

@@ -3,6 +3,7 @@ import io
 import re
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -62,8 +63,7 @@ FORMS = {
     "accounts.csv": lambda: re.sub(r",-([0-9.]+)", r",($\1)", CLEAN),
     "spaces.txt": lambda: " " + re.sub(r"(light blue|thé vert)", r'"\1"', CLEAN).replace(",", " \t "),
     "windows.CSV": lambda: CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "ansi.csv": lambda: CLEAN.encode("cp1252"),
-    "unicode.txt": lambda: CLEAN.replace(",", "\t").encode("utf-16"),
+    "minus-signs.csv": lambda: CLEAN.replace(",-", ",\u2212"),
     "empty-rows.csv": lambda: CLEAN.replace("water\n", "water\n\n,,,,,,\n  \n"),
     "title.csv": lambda: "Drinks, 2024\n\n" + CLEAN + "# the end\n",
     "padded-title.csv": lambda: "Drinks,,,,,,\n" + CLEAN,
@@ -112,12 +112,23 @@ def test_no_header_is_taken_for_a_sample_nor_a_sample_for_a_header(load, header)
         ("1\n2\n3\n", "fewer than two columns"),
         ("5,a\n5,b\n" * 9, "No column is left"),
         (b"\0\1\2" * 9, "not text"),
+        ((NUMBERS + "1,2,café").encode("cp1252"), "Line 31 is not UTF-8.*CSV UTF-8"),
+        (NUMBERS.encode("utf-16"), "Line 1 is not UTF-8"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_what_is_wrong_or_ambiguous_is_named(load, content, message):
     with pytest.raises(es.DataError, match=message):
         load(content)
+
+
+@pytest.mark.parametrize("stray", ["XFD1600", "XFD1048576"])
+def test_a_stray_cell_far_out_in_a_workbook_is_refused(load, stray):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active[stray] = 1
+
+    with pytest.raises(es.DataError, match="Delete any stray cell"):
+        load(stored(book.save), "far.xlsx")
 
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.csv.gz"])

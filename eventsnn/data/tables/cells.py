@@ -25,6 +25,12 @@ HEAD_ROWS = 100
 HEAD_BYTES = 2**20
 MAX_COLUMNS = 100_000
 MAX_UNEVEN_ROWS = 100_000
+MAX_SHEET_CELLS = 25_000_000
+TRIM_SHEET = (
+    f"The limit is {MAX_SHEET_CELLS:,} cells, empty ones included. "
+    "Delete any stray cell far from the table, or save the table as CSV."
+)
+SAVE_AS_UTF8 = 'Save the table as "CSV UTF-8", or as a workbook.'
 
 
 @dataclass
@@ -126,40 +132,52 @@ def _workbook(path: Path, sheet: str | None) -> Cells:
                 if sheet is None
                 else [one_of("sheet", sheet, book.sheet_names, SettingError)]
             )
-            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+            sheets = [_within_limit(book.get_sheet_by_name(name, load_merged_cells=False)) for name in names]
             chosen = max(sheets, key=lambda one: one.height * one.width)
-            rows = chosen.to_python()
+            numbered = enumerate(chosen.to_python(), (chosen.start or (0, 0))[0] + 1)
+            rows = {line: row for line, row in numbered if row.count("") < len(row)}
     except CalamineError as error:
+        if str(error).startswith("Cell limit"):
+            raise DataError(f"A sheet spans too many cells. {TRIM_SHEET}") from error
         raise ValueError(str(error)) from error
-    columns = [pa.chunked_array([list(map(text, column))], pa.string()) for column in zip(*rows, strict=True)]
-    cells = Cells(columns, np.arange(len(rows)) + (chosen.start or (0, 0))[0] + 1)
+    columns = [
+        pa.chunked_array([list(map(text, column))], pa.string())
+        for column in zip(*rows.values(), strict=True)
+    ]
+    cells = Cells(columns, np.array(list(rows), np.int64))
     if sum(one.height > 0 for one in sheets) > 1:
         cells.notes.append(f"Read the largest sheet, {chosen.name!r}. data.sheet chooses another.")
     return _tidy(cells)
 
 
-def _text(path: Path) -> Cells:
-    import charset_normalizer
+def _within_limit(sheet: Any) -> Any:
+    if sheet.height * sheet.width > MAX_SHEET_CELLS:
+        row, column = sheet.end
+        raise DataError(
+            f"Sheet {sheet.name!r} reaches row {row + 1:,} and column {column + 1:,}. {TRIM_SHEET}"
+        )
+    return sheet
 
+
+def _text(path: Path) -> Cells:
     content = bytearray()
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         while chunk := file.read(HEAD_BYTES):
             content += chunk
             require_size(path, len(content))
-    decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
-    ).best()
-    if decoded is None or "\0" in (text := str(decoded)):
-        raise DataError("It is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
-    notes = ["Read the text as Windows-1252, since it is not UTF-8."] * (decoded.encoding == "cp1252")
-    del content, decoded
-    text = text.removeprefix("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DataError(f"Line {line:,} is not UTF-8. {SAVE_AS_UTF8}") from None
+    if "\0" in text:
+        raise DataError(f"It holds zero bytes, so it is not text in UTF-8. {SAVE_AS_UTF8}")
+    del content
+    text = text.removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
     separator, width = _layout(text[: text.rfind("\n", 0, HEAD_BYTES) if len(text) > HEAD_BYTES else None])
     encoded = (_prepared(text, separator) + "\n").encode()
     del text
-    cells = _delimited(encoded, separator, width)
-    cells.notes += notes
-    return cells
+    return _delimited(encoded, separator, width)
 
 
 def _prepared(text: str, separator: str) -> str:

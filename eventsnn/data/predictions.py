@@ -1,0 +1,32 @@
+"""Predictions as a CSV file."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.files import PathLike, write_atomically
+from eventsnn.model import Network
+
+
+def class_names(network: Network, outputs: Array) -> list[str]:
+    """The name of each output neuron's class. -1, no answer, picks the empty name at the end."""
+    names = np.array([*(network.classes or range(network.populations[network.output].size)), ""], str)
+    return list(names[outputs].tolist())
+
+
+def write_columns(path: PathLike, **columns: Sequence[Any]) -> None:
+    table = io.StringIO()
+    rows = zip(*(map(_inert, map(str, column)) for column in columns.values()), strict=True)
+    csv.writer(table).writerows([list(columns), *rows])
+    write_atomically(path, table.getvalue())
+
+
+def _inert(cell: str) -> str:
+    # A spreadsheet would run it as a formula.
+    formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-[0-9.]+", cell)
+    return "'" * formula + cell
