@@ -42,6 +42,7 @@ def feedforward(
     recurrent: bool | Sequence[bool] = False,
     density: float | Sequence[float] = 1.0,
     delay: float | Sequence[float] = 0.0,
+    inhibition: float = 0.0,
     weight_std: float | None = None,
     weight_range: Sequence[float] | None = None,
     **neuron: Any,
@@ -64,10 +65,13 @@ def feedforward(
         `activation`, each is one value or a list with one for each hidden layer.
     delay
         In ms: one number, or ``[shortest, longest]`` to draw one for each synapse.
+    inhibition
+        How far a spike of an output neuron at once lowers the voltage of every other one.
     weight_std, weight_range
         Draw all weights from a normal or a uniform distribution. By default each layer gets its own scale.
     neuron
-        Arguments of `LIF`, for every layer of them but the pooling ones.
+        Arguments of `LIF`, for every layer of them but the pooling ones. Each receptor of a tuple `tau_syn`
+        gets projections of its own.
     """
     layers, dt = layers_of(sizes), real_number("feedforward dt", dt, 0, above=True)
     keywords = [*(feedforward.__kwdefaults__ or ()), *(field.name for field in fields(LIF)[1:])]
@@ -104,22 +108,36 @@ def feedforward(
     for source, target in pairwise(populations):
         sender, receiver = populations[source], populations[target]
         gain = 1.0 if target == "output" else _gain_after(sender)
-        scale = 1 / input_gain(receiver, 0, dt)
         share = real_number(f"The density of {target!r}", densities.get(target, 1), 0, 1, above=True)
-        if shapes[target].conv is None:
-            projections.append(
-                draw.connect(source, target, (sender.size, receiver.size), share, gain * scale)
-            )
-        else:
-            projections.append(draw.convolve(source, target, shapes[target], receiver, gain * scale))
         if not isinstance(loop := loops.get(target, False), bool | np.bool_):
             raise ModelError(
                 f"feedforward recurrent is {recurrent!r}. Give true or false, or a list of them."
             )
-        if loop:
-            square = receiver.size, receiver.size
-            projections.append(draw.connect(target, target, square, share, _RECURRENT_GAIN * scale))
+        receptors = [receptor for receptor in receiver.receptors if receptor != "v"]
+        for receptor in receptors:
+            scale = 1 / input_gain(receiver, receptor, dt) / math.sqrt(len(receptors))
+            if shapes[target].conv is None:
+                made = [draw.connect(source, target, (sender.size, receiver.size), share, gain * scale)]
+            else:
+                made = [draw.convolve(source, target, shapes[target], receiver, gain * scale)]
+            if loop:
+                square = receiver.size, receiver.size
+                made.append(draw.connect(target, target, square, share, _RECURRENT_GAIN * scale))
+            projections += [one.replace(receptor=receptor) if receptor else one for one in made]
+    if inhibition := real_number("feedforward inhibition", inhibition, 0, 1e30):
+        projections.append(_lateral(populations["output"], inhibition))
     return Network(populations, projections, dt=dt, encoder=encoder, readout=readout, classes=classes)
+
+
+def _lateral(output: Population, inhibition: float) -> Projection:
+    if not output.spiking:
+        raise ModelError(
+            f"feedforward inhibition is {inhibition:g}, but the output does not fire. "
+            "Give it 'lif' neurons and readout='count'."
+        )
+    whole_number("The number of inhibitory weights", output.size**2, 1, MAX_WEIGHTS)
+    weights = np.float32(inhibition) * (np.eye(output.size, dtype=np.float32) - 1)
+    return Projection("output", "output", weights, receptor="v")
 
 
 def _each_hidden(what: str, value: Any, hidden: list[str]) -> dict[str, Any]:
