@@ -22,6 +22,7 @@ app = typer.Typer(
 for command in (
     scenarios.run,
     scenarios.train,
+    scenarios.init,
     models.simulate,
     models.validate,
     models.quantize,
@@ -29,6 +30,7 @@ for command in (
     models.inspect,
 ):
     app.command()(command)
+app.command("list")(scenarios.list_scenarios)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

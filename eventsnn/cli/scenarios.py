@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from eventsnn.cli.common import AsJson, Threads, finish
+from eventsnn.errors import SettingError
 
 
 def _command(name: str, description: str) -> Callable[..., None]:
@@ -53,3 +54,31 @@ def _command(name: str, description: str) -> Callable[..., None]:
 
 run = _command("run", "Train, validate, quantise, export, verify and report.")
 train = _command("train", "Train a scenario's network and save it.")
+
+
+def init(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A built-in scenario.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default NAME.toml.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write out a built-in scenario, to start from."""
+    from eventsnn.checks import one_of
+    from eventsnn.files import write_atomically
+    from eventsnn.scenario import built_in
+
+    source = built_in()[one_of("The scenario", name.lower(), built_in(), SettingError)]
+    output = output or Path(source.name)
+    if output.suffix.lower() != ".toml" or output.exists():
+        fault = "exists" if output.exists() else "does not end in .toml"
+        raise SettingError(f"{output} {fault}. Choose another name with -o.")
+    write_atomically(output, source.read_text("utf-8"))
+    finish({"file": str(output)}, f"Saved {output}. Edit it, and then: eventsnn run {output}", as_json)
+
+
+def list_scenarios(as_json: AsJson = False) -> None:
+    """Name the built-in scenarios."""
+    from eventsnn.scenario.loading import described
+
+    scenarios = described()
+    width = max(map(len, scenarios))
+    finish(scenarios, "\n".join(f"{name:<{width}}  {text}" for name, text in scenarios.items()), as_json)

@@ -6,14 +6,9 @@ from typing import Any
 import numpy as np
 
 from eventsnn.data import Dataset, Splits
-from eventsnn.data.splitting import evenly
 from eventsnn.errors import DataError, SettingError
 from eventsnn.model import Columns, Network, Pixels, Scaling, Spikes, feedforward
 from eventsnn.scenario.schema import Scenario
-
-TAIL = 0.01
-MARGIN = 0.25
-SCALING_SAMPLES = 20_000
 
 
 def build(scenario: Scenario, data: Splits) -> tuple[Network, Splits]:
@@ -86,16 +81,9 @@ def training_keywords(scenario: Scenario, data: Splits) -> dict[str, Any]:
 
 def _scaling(data: Splits) -> Scaling | None:
     """Map each feature's range in the training part to 0..1, unless all lie there already."""
-    x = data.train.x.reshape(-1, data.train.x.shape[-1])
-    low, high = x.min(axis=0).astype(float), x.max(axis=0).astype(float)
-    if low.min() >= 0 and high.max() <= 1 and not isinstance(data.schema, Columns):
+    x = data.train.x
+    if x.min() >= 0 and x.max() <= 1 and not isinstance(data.schema, Columns):
         # Without a scaling, later samples on another scale, such as pixels up to 255, are refused, not clipped.
         strays = any(part and (part.x.min() < 0 or part.x.max() > 1) for part in (data.validation, data.test))
         return Scaling(0, 1) if strays else None
-    # One wild value would press all others together, so the range ends a little beyond the bulk of them.
-    ordered = np.sort(x[evenly(len(x), SCALING_SAMPLES)], axis=0)
-    tail = math.ceil(TAIL * (len(ordered) - 1))
-    first, last = ordered[tail].astype(float), ordered[-1 - tail].astype(float)
-    reach = np.where(last > first, MARGIN * (last - first), np.inf)
-    low, high = np.maximum(low, first - reach), np.minimum(high, last + reach)
-    return Scaling(low, np.divide(1, high - low, out=np.zeros_like(low), where=high > low))
+    return Scaling.spanning(x)

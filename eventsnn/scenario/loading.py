@@ -26,6 +26,14 @@ def built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted((Path(__file__).parent / "builtin").glob("*.toml"))}
 
 
+def described() -> dict[str, str]:
+    """What each built-in scenario is: the first line of its file."""
+    return {
+        name: path.read_text("utf-8").partition("\n")[0].removeprefix("# ").partition(". ")[0].rstrip(".")
+        for name, path in built_in().items()
+    }
+
+
 def load_scenario(
     source: PathLike, changes: Mapping[str, Any] | None = None, *, data: PathLike | None = None
 ) -> Scenario:
@@ -106,7 +114,10 @@ def _fill_in(tables: dict[str, Any], defaults: Mapping[str, dict[str, Any]]) -> 
 
 
 def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
-    """Make the data's paths absolute, so that they mean the same from every working folder."""
+    """Make the paths absolute, so that they mean the same from every working folder."""
+    train = tables.get("train")
+    if isinstance(train, dict) and isinstance(value := train.get("checkpoint"), str) and value.strip():
+        train["checkpoint"] = str((folder / Path(value).expanduser()).absolute())
     data = tables.get("data")
     if not isinstance(data, dict):
         return

@@ -14,11 +14,15 @@ from typing import Any
 import tomli_w
 
 import eventsnn as es
+from eventsnn.analysis.evaluation import Evaluation
+from eventsnn.analysis.metrics import class_metrics
 from eventsnn.data import Dataset, Splits, load_dataset
 from eventsnn.data.arrays import write_events
+from eventsnn.data.predictions import class_names, write_columns
 from eventsnn.data.splitting import spread
 from eventsnn.files import PathLike, write_atomically
 from eventsnn.model import Network
+from eventsnn.quantization.calibration import refuse_what_has_no_integer_form
 from eventsnn.report import write_report
 from eventsnn.report.text import to_json
 from eventsnn.scenario import folder as result_folder
@@ -26,7 +30,7 @@ from eventsnn.scenario.building import build, training_keywords
 from eventsnn.scenario.schema import Scenario
 
 SUMMARY_VERSION = 1
-TRAINED = (result_folder.SUMMARY, "model.esnn", "scenario.resolved.toml")
+TRAINED = (result_folder.SUMMARY, "model.esnn", "scenario.resolved.toml", "predictions.csv")
 PROVEN = ("model.int.esnn", "report.html", "sample.npz")
 LIBRARIES = ("numpy", "scipy", "numba", "brian2", "onnx", "onnxruntime")
 
@@ -61,7 +65,10 @@ def run(
         if not train_only:
             job.prove(network, data)
         job.finish(network, data, report=not train_only)
-        return Result(result_folder.publish(job.folder, folder, job.summary["passed"]), job.summary)
+        result = Result(result_folder.publish(job.folder, folder, job.summary["passed"]), job.summary)
+    if checkpoint := scenario.train.checkpoint:  # type: ignore[attr-defined]
+        Path(checkpoint).unlink(missing_ok=True)
+    return result
 
 
 @dataclasses.dataclass
@@ -81,6 +88,7 @@ class _Job:
             "accuracy": dict.fromkeys(("train", "validation", "float", "integer")),
             "seconds": {},
             "evaluation": {},
+            "skipped": {},
         }
 
     @contextmanager
@@ -114,47 +122,91 @@ class _Job:
                 progress=self.progress,
                 **keywords,
             )
+        self.summary["training"] = {"stopped": fit.stopped, "problems": fit.problems}
         self.summary["history"] = [dataclasses.asdict(record) for record in fit.history]
         with self.stage("evaluate", "Evaluating"):
             for name, part in (("train", data.train), ("validation", data.validation), ("float", data.test)):
-                self.evaluate(name, fit.network, part)
+                found = self.evaluate(name, fit.network, part)
+            if found and data.test:
+                write_columns(
+                    self.folder / "predictions.csv",
+                    sample=range(len(data.test)),
+                    label=class_names(network, data.test.y),
+                    prediction=class_names(network, found.predictions),
+                )
             self.require_answers("float", fit.network, data)
         fit.network.save(self.folder / "model.esnn")
         return fit.network, data
 
     def prove(self, network: Network, data: Splits) -> None:
-        scenario = self.scenario
-        samples = spread(data.test or data.train, scenario.validation.samples)
-        with self.stage("validate", f"Comparing with Brian2 on {len(samples):,} samples"):
-            try:
-                validation = es.validate(network, samples, threads=self.threads, progress=self.progress)
-            except es.UnsupportedError as error:
-                self.summary["brian2"] = {"passed": None, "spikes": 0, "skipped": str(error)}
-            else:
-                self.summary["brian2"] = validation.summary()
-                self.summary["passed"] &= validation.passed
+        self.validate(network, data)
+        self.export_all(network, self.quantize(network, data), data)
 
-        with self.stage("quantize", f"Quantising to {scenario.quantize.bits} bits"):
-            chip = es.quantize(network, data.train, **scenario.quantize.model_dump())
+    def skip(self, stage: str, reason: str | None = None) -> None:
+        self.summary["skipped"][stage] = reason = reason or f"{stage}.enabled is false."
+        self.announce(f"Skipping {stage}: {reason}")
+
+    def no_check(self, stage: str) -> dict[str, Any]:
+        return {"passed": None, "spikes": 0, "skipped": self.summary["skipped"][stage]}
+
+    def validate(self, network: Network, data: Splits) -> None:
+        if self.scenario.validation.enabled:
+            samples = spread(data.test or data.train, self.scenario.validation.samples)
+            with self.stage("validate", f"Comparing with Brian2 on {len(samples):,} samples"):
+                try:
+                    validation = es.validate(network, samples, threads=self.threads, progress=self.progress)
+                except es.UnsupportedError as error:
+                    self.skip("validate", str(error))
+                else:
+                    self.summary["brian2"] = validation.summary()
+                    self.summary["passed"] &= validation.passed
+                    return
+        else:
+            self.skip("validate")
+        self.summary["brian2"] = self.no_check("validate")
+
+    def quantize(self, network: Network, data: Splits) -> Network | None:
+        settings = self.scenario.quantize
+        if not settings.enabled:
+            self.skip("quantize")
+            return None
+        try:
+            refuse_what_has_no_integer_form(network)
+        except es.UnsupportedError as error:
+            self.skip("quantize", str(error))
+            return None
+        with self.stage("quantize", f"Quantising to {settings.bits} bits"):
+            chip = es.quantize(network, data.train, **settings.model_dump(exclude={"enabled"}))
             self.evaluate("integer", chip, data.test)
             self.require_answers("integer", chip, data)
             chip.save(self.folder / "model.int.esnn")
+        return chip
 
-        samples = spread(data.test or data.train, scenario.export.samples)
+    def export_all(self, network: Network, chip: Network | None, data: Splits) -> None:
+        settings, self.summary["exports"] = self.scenario.export, {}
+        if not settings.enabled:
+            self.skip("export")
+            self.summary["exports"] = dict.fromkeys(settings.formats, self.no_check("export"))
+            return
+        samples = spread(data.test or data.train, settings.samples)
         with self.stage("export", f"Exporting, and verifying on {len(samples):,} samples"):
-            self.summary["exports"] = {}
-            self.export(chip, "export", samples, scenario.export.formats, "")
-            if "onnx" in scenario.export.formats:
-                self.export(
-                    network, "export/float", spread(samples, scenario.validation.samples), ["onnx"], "_float"
-                )
+            if chip is None:
+                self.summary["exports"] = dict.fromkeys(settings.formats, self.no_check("quantize"))
+            else:
+                self.export(chip, "export", samples, settings.formats, "")
+            if "onnx" in settings.formats:
+                samples = spread(samples, self.scenario.validation.samples)
+                self.export(network, "export/float", samples, ["onnx"], "_float")
 
-    def evaluate(self, name: str, network: Network, part: Dataset | None) -> None:
-        if part:
-            evaluation = es.evaluate(network, part, threads=self.threads)
-            self.summary["accuracy"][name] = evaluation.accuracy
-            fields = ("samples", "correct", "ties", "silent", "spikes", "confusion")
-            self.summary["evaluation"][name] = {field: getattr(evaluation, field) for field in fields}
+    def evaluate(self, name: str, network: Network, part: Dataset | None) -> Evaluation | None:
+        if not part:
+            return None
+        evaluation = es.evaluate(network, part, threads=self.threads)
+        self.summary["accuracy"][name] = evaluation.accuracy
+        fields = ("samples", "correct", "ties", "silent", "spikes", "confusion")
+        self.summary["evaluation"][name] = {field: getattr(evaluation, field) for field in fields}
+        self.summary["evaluation"][name]["metrics"] = class_metrics(evaluation)
+        return evaluation
 
     def require_answers(self, kind: str, network: Network, data: Splits) -> None:
         """Files that agree with a network that says nothing are of no use, however exact."""

@@ -21,7 +21,7 @@ from eventsnn.model import LIF, Arithmetic, Encoder, feedforward
 from eventsnn.model.part import Part
 from eventsnn.quantization.convert import TARGETS
 from eventsnn.report import Options
-from eventsnn.training import Settings
+from eventsnn.training import Settings, train
 
 VERSION = 1
 
@@ -50,13 +50,17 @@ class Table(BaseModel):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
-        keys = [field.alias or name for name, field in cls.model_fields.items()]
+        keys = {field.alias or name: field for name, field in cls.model_fields.items()}
         for key in given if isinstance(given, Mapping) else ():
             if key == "seed" and key not in keys:
                 raise SettingError(
                     "One seed serves the whole job. Set seed at the top level, as in --set seed=1."
                 )
             one_of("A key", key, keys, SettingError)
+            if given[key] is None and keys[key].default is not None:
+                raise SettingError(
+                    f"{key} is None, which TOML cannot record. Give a value; inf lifts a limit."
+                )
         return given
 
 
@@ -78,6 +82,8 @@ class Source(Table):
     path: Place | None = None
     validation: float | None = None
     test: Annotated[Any, BeforeValidator(_not_blank)] = None
+    fraction: float = 1.0
+    size: int | None = None
 
 
 def _layer(value: Any, count: pydantic.ValidatorFunctionWrapHandler) -> Any:
@@ -111,11 +117,19 @@ class Encoding(Table):
         return None if self.kind == "none" else _encoders()[self.kind](**self.model_dump(exclude={"kind"}))
 
 
-class Validate(Table):
+class Training(Table):
+    checkpoint: Place | None = None
+
+
+class Stage(Table):
+    enabled: bool = True
+
+
+class Validate(Stage):
     samples: Count = 100
 
 
-class Quantize(Table):
+class Quantize(Stage):
     """The arguments of `quantize`."""
 
     target: Annotated[str, _among("The target", TARGETS)] = "generic"
@@ -127,7 +141,7 @@ class Quantize(Table):
         return self
 
 
-class Export(Table):
+class Export(Stage):
     formats: Annotated[list[Annotated[str, _among("A format", FORMATS)]], Field(min_length=1), OneOrMore] = [
         "params",
         "onnx",
@@ -171,7 +185,11 @@ else:
 NetworkTable = _with_keywords_of(
     feedforward, _with_fields_of(LIF, Layers, without=["size"]), without=["encoder", "classes", "seed"]
 )
-TrainTable = _with_fields_of(Settings, Table, without=["seed"])
+TrainTable = _with_keywords_of(
+    train,
+    _with_fields_of(Settings, Training, without=["seed"]),
+    without=["callbacks", "checkpoint", "threads", "progress"],
+)
 
 
 class Scenario(Table):
