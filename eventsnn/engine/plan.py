@@ -1,6 +1,7 @@
 """A network made ready to run: all that does not depend on the input, and that threads share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,11 +15,14 @@ from eventsnn.engine.layouts import lay_out, weights_in
 from eventsnn.engine.lowering import lower
 from eventsnn.engine.resting import Resting, resting
 from eventsnn.engine.schedule import stages
+from eventsnn.engine.step import Form
 from eventsnn.engine.synapses import Sparse, padded
 from eventsnn.errors import DataError, ModelError, SettingError
 from eventsnn.model import Conv, IntegerLIF, Network, Projection
 from eventsnn.model.integer import INT32_MAX
 
+# From so many neurons on, a population is worth kernels of its own.
+LARGE = 1024
 _MAX_BLOCK_STEPS = 128
 _BLOCK_BYTES = 2**18
 
@@ -65,6 +69,13 @@ class Plan:
         return {
             name: found for name in names if (found := resting(self.cells[name], self.coefficients[name]))
         }
+
+    def swept_form(self, name: str) -> Form:
+        """The population's form, less any work that its shared coefficients make needless."""
+        cell, c = self.cells[name], self.coefficients[name]["c"]
+        if cell.size < LARGE or self.dtype.kind == "i" or np.ndim(c):
+            return cell.form
+        return replace(cell.form, offset=bool(abs(c) > 2.0**-60))
 
     def width(self, name: str) -> int:
         return padded(self.populations[name].size, self.dtype)

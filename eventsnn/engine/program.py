@@ -10,7 +10,7 @@ from eventsnn.checks import Array
 from eventsnn.engine.jit import Call, Fixed, Table, aligned, lanes_of
 from eventsnn.engine.kernels import control, neurons, observers
 from eventsnn.engine.kernels.buffers import FIRST, ORIGIN, Queue, Rows
-from eventsnn.engine.plan import Plan
+from eventsnn.engine.plan import LARGE, Plan
 from eventsnn.engine.quiet import Deferral
 from eventsnn.engine.schedule import Stage
 from eventsnn.engine.seats import Seat
@@ -20,8 +20,8 @@ from eventsnn.memory import require_memory
 from eventsnn.model import Network
 from eventsnn.model.timing import MAX_DELAY_STEPS
 
-# A recurrent population of so many neurons fires in few of its vectors at each step.
-_SELDOM_FROM = 1024
+# From so many bytes a variable on, a population's state has outgrown the second cache.
+_TURNS_FROM = 2**17
 
 Buffer = TypeVar("Buffer")
 
@@ -181,14 +181,15 @@ class Program:
         outbox = self.seat.board.outboxes(name, queue.graded)[self.seat.member] if self.seat else queue
         sweep = Call(
             neurons.sweep,
-            **self.operands(name),
+            **self.operands(name) | {"form": self.plan.swept_form(name)},
             low=own.start,
             high=own.stop,
             queue=outbox,
             refills={} if self.tape else self.plan.biases[name],
             sends=not late,
             commits=late or name not in stage.late,
-            seldom=stage.stride < MAX_DELAY_STEPS and self.plan.cells[name].size >= _SELDOM_FROM,
+            turns=len(own) * self.plan.dtype.itemsize >= _TURNS_FROM,
+            seldom=stage.stride < MAX_DELAY_STEPS and self.plan.cells[name].size >= LARGE,
         )
         calls = [*self._deliveries(stage, name, late, self.sums[name].__getitem__), sweep]
         if deferral := self.deferrals.get(name):

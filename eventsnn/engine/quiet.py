@@ -35,7 +35,9 @@ class Deferral:
             "awake": aligned(len(neurons) + LANES, np.int32),
             "count": aligned(1, np.int64),
         }
-        self.common = self.lists | vars(resting) | {"form": cell.form, "state": program.state[name]}
+        self.common = (
+            self.lists | vars(resting) | {"form": plan.swept_form(name), "state": program.state[name]}
+        )
         self.common |= {"cursor": program.cursor, "size": cell.size}
 
     def sums(self, key: str) -> dict[str, Any]:

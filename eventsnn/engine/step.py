@@ -30,6 +30,7 @@ class Form:
     refractory: bool = False
     adaptive: bool = False
     floored: bool = False
+    offset: bool = False  # whether `c` is so large that adding it leaves no tiny voltage to flush
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -115,7 +116,7 @@ def step(form: Form, coefficients: Values, state: Values, inputs: Values) -> tup
         kept = maths.decay(old[f"i{k}"], p[f"a{k}"]) if k in form.currents else None
         new[f"i{k}"], rise = maths.gains(x[f"x{k}"], kept, p[f"g{k}"])
         v = v + rise
-    v = maths.settle(v + p["c"])
+    v = v + p["c"] if form.offset else maths.settle(v + p["c"])
     if form.floored:
         v = maximum(v, p["v_min"])
     if form.refractory:

@@ -15,7 +15,8 @@ from eventsnn.engine.seats import Board
 from eventsnn.engine.synapses import Dense, Sparse
 from eventsnn.engine.threads import Crew, cores, next_reach
 
-_NANOSECONDS_WORTH_A_MEETING = 700
+# Between cores that share no cache, a meeting and its merges take about 2 microseconds.
+_NANOSECONDS_WORTH_A_MEETING = 2500
 # A slice in which a member lost this much shows that the cores are taken. The team then runs on one thread for
 # a multiple of the lost time, which doubles for as long as they stay taken.
 _LOST_SHARE, _LOST_SECONDS, _MOST_PATIENCE = 0.3, 1e-3, 32

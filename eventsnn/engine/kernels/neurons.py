@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.core import cgutils
 
 from eventsnn.engine.jit import Arguments, lanes_of, traced
 from eventsnn.engine.kernels.buffers import SAMPLE, bucket, close, each_neuron, row, send, value_of
@@ -43,20 +44,37 @@ def _send(a: Arguments, first: Any, end: Any, sent: Any) -> Any:
     return send(a.queue, end, differs(sent, 0) & (neurons < a.size.astype(np.int32)), neurons, sent)
 
 
+@traced
+def _reverse(queue: Arguments, first: Any, last: Any) -> None:
+    with cgutils.for_range(queue.tracer.builder, ((last - first) >> 1).ref) as loop:
+        k = Value(queue.tracer, loop.index, np.int64)
+        for span in (queue.neurons, *[queue.values] * queue.graded):
+            span[first + k], span[last - 1 - k] = span[last - 1 - k], span[first + k]
+
+
 def sweep(a: Arguments, start: int, stop: int) -> None:
     """Step every neuron from `low` to `high`.
 
     Where spikes reach receptor "v" round a cycle without delay, a step takes two sweeps: one that `sends`,
     and after the delivery one that `commits`. A commit sets the inputs named in `refills` back to their bias.
-    If neurons `seldom` fire, it pays to test for a spike before listing any.
+    If neurons `seldom` fire, it pays to test for a spike before listing any. A sweep that `turns` takes
+    every other step backward, starting with what is still in the cache.
     """
+    vectors = (a.high - a.low + a.lanes - 1) // a.lanes
     for t in range(start, stop):
-        end = row(a.queue, t)
-        for first in range(a.low, a.high, a.lanes):
+        begin = end = row(a.queue, t)
+        backward = a.turns and t & 1 == 1
+        first, stride = (a.low + (vectors - 1) * a.lanes, -a.lanes) if backward else (a.low, a.lanes)
+        for _ in range(vectors):
             sent = _advance(a, t, first)
             if a.sends and (not a.seldom or _any(sent)):
-                end = _send(a, first, end, sent)
+                end, before = _send(a, first, end, sent), end
+                if backward:
+                    _reverse(a.queue, before, end)
+            first += stride
         if a.sends:
+            if backward:
+                _reverse(a.queue, begin, end)
             close(a.queue, t, end)
 
 

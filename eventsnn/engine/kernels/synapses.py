@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from eventsnn.engine.jit import Arguments, traced
+from eventsnn.engine.jit import Arguments, lanes_of, traced
 from eventsnn.engine.jit.machine import prefetch
 from eventsnn.engine.kernels.buffers import bucket, load, row, store
 from eventsnn.engine.kernels.inputs import add_input, expect, scattered
 
 BATCH = 16
-_AHEAD = 256  # synapses of a line, after which the processor's own prefetcher has caught on
+_AHEAD = 1024  # synapses of a line, after which the processor's own prefetcher has caught on
 
 
 @traced
@@ -33,6 +33,11 @@ def deliver_dense(a: Arguments, start: int, stop: int) -> None:
             for event in range(first, last):
                 total += weighted(queue, event, a.weights, origin + queue.neurons[event] * a.width, a.width)
             store(sums.data, place, total)
+
+
+@traced
+def _in_line(span: Any) -> int:
+    return lanes_of(span.dtype)
 
 
 @traced
@@ -79,11 +84,12 @@ def deliver_sparse(a: Arguments, start: int, stop: int) -> None:
                     for k in range(count):
                         line = a.lines[k]
                         low = a.firsts[line]
-                        for synapse in range(low, min(a.lasts[line] + 15, low + _AHEAD), 16):
+                        high = min(a.lasts[line], low + _AHEAD)
+                        for synapse in range(low, high + _in_line(a.targets) - 1, _in_line(a.targets)):
                             prefetch(a.targets, synapse)
-                            if not a.one_weight:
+                        if not a.one_weight:
+                            for synapse in range(low, high + _in_line(a.weights) - 1, _in_line(a.weights)):
                                 prefetch(a.weights, synapse)
-                                prefetch(a.weights, synapse + 8)
                 if scattered(sums):
                     for k in range(count):
                         for synapse in range(a.firsts[a.lines[k]], a.lasts[a.lines[k]]):
