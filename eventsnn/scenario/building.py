@@ -5,10 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.data import Dataset, Splits
+from eventsnn.data import Dataset, Splits, load_dataset
 from eventsnn.errors import DataError, SettingError
 from eventsnn.model import Columns, Network, Pixels, Scaling, Spikes, feedforward
 from eventsnn.scenario.schema import Scenario
+
+
+def load_data(scenario: Scenario, progress: bool | None = None) -> Splits:
+    options = scenario.data.model_dump(exclude={"source"}, exclude_defaults=True)
+    return load_dataset(scenario.data.source, **options, seed=scenario.seed, progress=progress)
 
 
 def build(scenario: Scenario, data: Splits) -> tuple[Network, Splits]:

@@ -322,3 +322,14 @@ def test_a_stopped_run_leaves_the_earlier_result(out, name):
 
     assert process.returncode == {"SIGINT": 130, "SIGTERM": 143, "SIGKILL": -9}[name]
     assert contents(out) == before
+
+
+def test_init_writes_a_listed_scenario_and_replaces_nothing(eventsnn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    assert "8-3-8" in eventsnn("list --json")["autoencoder"]
+    eventsnn("init Autoencoder")
+
+    assert load_scenario("autoencoder.toml") == load_scenario("autoencoder")
+    assert "exists" in eventsnn("init lines -o autoencoder.toml", status=2)
+    assert "Did you mean 'symmetry'" in eventsnn("init symetry", status=2)

@@ -91,3 +91,20 @@ def test_ten_hidden_layers_fire_and_learn_with_the_defaults(hidden):
 def test_a_slip_is_refused_by_name(sizes, keywords, message):
     with pytest.raises(es.Error, match=message):
         es.feedforward(sizes, **keywords)
+
+
+def test_every_receptor_is_fed():
+    network = es.feedforward([6, 5, 3], tau_syn=(2, 5), recurrent=True)
+
+    edges = [("input", "hidden1"), ("hidden1", "hidden1"), ("hidden1", "output")]
+    found = [(part.source, part.target, part.receptor) for part in network.projections]
+    assert sorted(found) == sorted((*edge, receptor) for edge in edges for receptor in (0, 1))
+
+
+def test_inhibition_lowers_every_other_output_neuron():
+    lateral = es.feedforward([6, 3], readout="count", inhibition=5).projections[-1]
+
+    assert (lateral.source, lateral.target, lateral.receptor) == ("output", "output", "v")
+    assert_array_equal(lateral.weights, [[0, -5, -5], [-5, 0, -5], [-5, -5, 0]])
+    with pytest.raises(es.ModelError, match="does not fire"):
+        es.feedforward([6, 3], inhibition=5)
