@@ -18,17 +18,19 @@ def _(primals, tangents):
     return spike(*primals), tangents[0] / (1 + (math.pi * primals[0]) ** 2)
 
 
-def lif_layer(currents, recurrent=None, unroll=1):
+def lif_layer(currents, recurrent=None, unroll=1, sent=jnp.float32):
     """Only the recurrent product, which needs the step before, is inside the scan."""
 
     def step(carry, current):
         v, fired = carry
         v = DECAY * v + (current if recurrent is None else current + fired @ recurrent)
-        fired = spike(v - 1)
+        fired = spike(v - 1).astype(sent)
         return (jnp.where(v > 1, 0, v), None if recurrent is None else fired), fired
 
     rest = jnp.zeros_like(currents[0])
-    return jax.lax.scan(step, (rest, None if recurrent is None else rest), currents, unroll=unroll)[1]
+    return jax.lax.scan(
+        step, (rest, None if recurrent is None else rest.astype(sent)), currents, unroll=unroll
+    )[1]
 
 
 def leaky_mean(currents, unroll=1):

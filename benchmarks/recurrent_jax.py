@@ -19,12 +19,13 @@ from timing import machine, print_table, race
 
 import eventsnn as es
 
-STEPS, BATCH, BATCHES = 250, 128, 6
+STEPS, BATCH, BATCHES = 250, 128, 8
 MEMORY = """
 import numpy as np, eventsnn as es
 random = np.random.default_rng(0)
 x = np.stack([random.random((10_000, 700), np.float32) < 0.05 for _ in range(8)])[np.arange(128) % 8]
-fit = es.train(es.feedforward([700, 256, 20], recurrent=True), es.Dataset(x, np.arange(128) % 20), batches=1, batch_size=128)
+network = es.feedforward([700, 256, 20], recurrent=True)
+fit = es.train(network, es.Dataset(x, np.arange(128) % 20), batches=1, batch_size=128)
 print(fit.seconds, next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
 """
 
@@ -96,7 +97,7 @@ def main():
             [sys.executable, "-c", MEMORY], capture_output=True, check=True
         ).stdout.split()
         print(
-            f"\n10,000 steps at batch 128: {float(seconds):.1f} s, {int(peak) / 1024:.0f} MB, of which 854 MB are the input"
+            f"\n10,000 steps, batch 128: {float(seconds):.1f} s, {int(peak) / 1024:.0f} MB with 854 MB of input"
         )
 
 

@@ -8,6 +8,9 @@ from .analysis.comparison import Comparison as Comparison
 from .analysis.comparison import compare as compare
 from .analysis.evaluation import Evaluation as Evaluation
 from .analysis.evaluation import evaluate as evaluate
+from .analysis.operations import Operations as Operations
+from .analysis.operations import count_operations as count_operations
+from .analysis.responses import responses as responses
 from .data import Dataset as Dataset
 from .data import Splits as Splits
 from .data import load_dataset as load_dataset
@@ -19,6 +22,7 @@ from .engine.simulation import Run as Run
 from .engine.simulation import simulate as simulate
 from .engine.state import State as State
 from .errors import DataError as DataError
+from .errors import DeviceError as DeviceError
 from .errors import Error as Error
 from .errors import FileError as FileError
 from .errors import ModelError as ModelError

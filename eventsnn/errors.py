@@ -35,3 +35,7 @@ class TrainingError(Error):
 
 class TrainingWarning(UserWarning):
     """A layer went silent or saturated. Training goes on, since it may recover."""
+
+
+class DeviceError(Error):
+    """The GPU, its driver or its libraries are missing, or it has too little memory."""

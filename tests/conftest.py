@@ -1,7 +1,11 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+
+# Numba reads this once, when it is first imported.
+os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "0" if shutil.which("nvidia-smi") else "1")
 
 
 @pytest.fixture(scope="session")

@@ -67,11 +67,11 @@ def class_labels(network: Network, dataset: Any) -> Array:
 
 
 def evaluate(
-    network: Network, dataset: Dataset, *, dtype: Any = None, threads: int | None = None
+    network: Network, dataset: Dataset, *, dtype: Any = None, threads: int | None = None, device: str = "cpu"
 ) -> Evaluation:
     """Classify the raw samples of a data set, and compare with its labels."""
     labels = class_labels(network, dataset)
-    found = infer(network, dataset.x, dtype, threads)
+    found = infer(network, dataset.x, dtype, threads, device)
     predictions, outputs = decide(found.scores), found.scores.shape[1]
     answered, silent = predictions != NO_ANSWER, int((~found.scores.any(axis=1)).sum())
     confusion = np.zeros((outputs, outputs), np.int64)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,21 @@ class Samples:
             found[name] = self.source(batch if size == self.size else _columns(batch, first, size), keys)
             first += size
         return found
+
+    def chosen(self, numbers: Array, keys: Array) -> dict[str, Source]:
+        """The `feeds` of some samples, without a copy of them where the kernels can read them as they are."""
+        if self._in_place is None:
+            return self.feeds(self.raw(numbers), keys)
+        return {name: source.select(numbers) for name, source in self._in_place.items()}
+
+    @cached_property
+    def _in_place(self) -> dict[str, Source] | None:
+        network, data = self.network, self.data
+        readable = isinstance(data, Spikes) or (
+            data.flags.c_contiguous and data.dtype in (bool, np.uint8, np.float32, self.dtype)
+        )
+        plain = network.encoder is None and network.scaling is None and len(network.inputs) == 1
+        return self.feeds(data) if plain and readable else None
 
     def source(self, batch: Any, keys: Array | None = None) -> Source:
         """Encode what `raw` returned. `keys` gives each sample random draws of its own."""

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array
+from eventsnn.engine.devices import on_gpu
 from eventsnn.engine.encoding import Samples
 from eventsnn.engine.plan import Plan, plan_for, resolve_dtype
 from eventsnn.engine.program import Program
 from eventsnn.engine.recording import EventLog
+from eventsnn.engine.sources import Source
 from eventsnn.engine.threads import Crew, thread_count
 from eventsnn.errors import DataError
 from eventsnn.model import Input, Network, Spikes
@@ -23,12 +25,34 @@ class Inference:
     spikes: dict[str, int]  # of each spiking population, over all samples
 
 
-def infer(network: Network, samples: Any, dtype: Any = None, threads: int | None = None) -> Inference:
+def infer(
+    network: Network, samples: Any, dtype: Any = None, threads: int | None = None, device: str = "cpu"
+) -> Inference:
     plan = plan_for(network, dtype)
     checked = Samples(network, samples, plan.dtype)
+    if on_gpu(device):
+        from eventsnn.engine.cuda import running
+
+        found = Inference(*running.infer(network, checked, _feeds(checked, plan, slice(None))))
+    else:
+        found = _infer(checked, plan, threads)
+    if not np.isfinite(found.scores).all():
+        raise DataError(f"The output overflowed {plan.dtype}. Lower the weights or the input.")
+    return found
+
+
+def _feeds(samples: Samples, plan: Plan, chosen: slice) -> dict[str, Source]:
+    feeds, arithmetic = samples.feeds(samples.raw(chosen)), samples.network.arithmetic
+    if arithmetic is not None:
+        plan.check_sums({name: feed.peak for name, feed in feeds.items()}, arithmetic.state_bits)
+    return feeds
+
+
+def _infer(checked: Samples, plan: Plan, threads: int | None) -> Inference:
+    network = checked.network
     found = np.zeros((checked.count, network.populations[network.output].size))
     spiking = [name for name, population in network.populations.items() if population.spiking]
-    feeds = checked.feeds(checked.raw(slice(checked.chunk)))
+    feeds = _feeds(checked, plan, slice(checked.chunk))
     source = next(iter(feeds.values()))
     size = thread_count(threads, checked.count, plan.work * checked.count * source.steps)
     programs = [Program(plan, feeds) for _ in range(size)]
@@ -39,29 +63,27 @@ def infer(network: Network, samples: Any, dtype: Any = None, threads: int | None
     with Crew(size) as crew:
         for first in range(0, checked.count, checked.chunk):
             chosen = slice(first, first + checked.chunk)
-            feeds = checked.feeds(checked.raw(chosen)) if first else feeds
+            feeds = _feeds(checked, plan, chosen) if first else feeds
             source = next(iter(feeds.values()))
-            if network.arithmetic is not None:
-                plan.check_sums(
-                    {name: feed.peak for name, feed in feeds.items()}, network.arithmetic.state_bits
-                )
             for program, readout in zip(programs, readouts, strict=True):
                 readout.rebind(scores=found[chosen])
                 program.load(feeds, source.lengths, source.steps)
             crew.walk(programs, len(source.lengths), source.steps)
-    if not np.isfinite(found).all():
-        raise DataError(f"The output overflowed {plan.dtype}. Lower the weights or the input.")
     return Inference(found, {name: int(np.sum(totals)) for name, totals in counters.items()})
 
 
-def scores(network: Network, samples: Any, *, dtype: Any = None, threads: int | None = None) -> Array:
+def scores(
+    network: Network, samples: Any, *, dtype: Any = None, threads: int | None = None, device: str = "cpu"
+) -> Array:
     """Return the network's readout of raw samples, as float64 ``[samples, outputs]``."""
-    return infer(network, samples, dtype, threads).scores
+    return infer(network, samples, dtype, threads, device).scores
 
 
-def predict(network: Network, samples: Any, *, dtype: Any = None, threads: int | None = None) -> Array:
+def predict(
+    network: Network, samples: Any, *, dtype: Any = None, threads: int | None = None, device: str = "cpu"
+) -> Array:
     """Return the index of each raw sample's class, or -1 where the top scores tie or the output is silent."""
-    return decide(scores(network, samples, dtype=dtype, threads=threads))
+    return decide(scores(network, samples, dtype=dtype, threads=threads, device=device))
 
 
 def decide(scores: Array) -> Array:

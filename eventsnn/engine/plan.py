@@ -101,11 +101,13 @@ class Plan:
 
     @cached_property
     def _reach(self) -> list[Array]:
-        """For each projection, the sum of each target's absolute weights."""
-        matrices = (
-            p.weights.to_sparse() if isinstance(p.weights, Conv) else p.weights for p in self.projections
-        )
-        return [np.asarray(abs(matrix.astype(float)).sum(axis=0)) for matrix in matrices]
+        """For each projection, the sum of each target's absolute weights, or a bound on it."""
+        return [
+            np.resize(abs(p.values.astype(float)).sum(axis=(0, 1, 2)), p.weights.shape[1])
+            if isinstance(p.weights, Conv)
+            else np.asarray(abs(p.weights.astype(float)).sum(axis=0))
+            for p in self.projections
+        ]
 
     def check_sums(self, peaks: dict[str, float], state_bits: int) -> None:
         """Refuse integer input so large, by `peaks`, that a 32-bit sum could overflow."""

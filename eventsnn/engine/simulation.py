@@ -1,6 +1,6 @@
 """Running a network on encoded input."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,24 +8,16 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array, numbers, one_of, whole_number
-from eventsnn.engine import sources
-from eventsnn.engine.jit import Call
-from eventsnn.engine.kernels import observers
-from eventsnn.engine.kernels.quiet import QUIET
+from eventsnn.engine import running, sources
+from eventsnn.engine.devices import on_gpu
+from eventsnn.engine.job import Job
 from eventsnn.engine.plan import Plan, plan_for
-from eventsnn.engine.program import Program
-from eventsnn.engine.recording import EventLog, Trace, resolve_probes
-from eventsnn.engine.seats import Board, Seat
+from eventsnn.engine.recording import Probe, Trace, resolve_probes
 from eventsnn.engine.sources import Source
 from eventsnn.engine.state import State
-from eventsnn.engine.team import Team, team_size
-from eventsnn.engine.threads import Crew, thread_count
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
 from eventsnn.model import Network, Spikes
-from eventsnn.progress import progress_bar
-
-_NANOSECONDS_WORTH_A_BAR = 1e9
 
 
 class NotRecordedError(SettingError, KeyError):
@@ -49,6 +41,10 @@ class Run:
         Each recorded variable at the end of each step, ``[batch, steps, neurons]``.
     counts
         The spikes of each neuron of every spiking population, ``[batch, neurons]``, recorded or not.
+    lengths
+        The steps of each sample.
+    probes
+        What was recorded, by name.
     """
 
     network: Network
@@ -57,6 +53,8 @@ class Run:
     traces: Mapping[str, Array]
     counts: Mapping[str, Array]
     state: State
+    lengths: Array
+    probes: Mapping[str, Probe]
 
     @property
     def dt(self) -> float:
@@ -85,6 +83,7 @@ def simulate(
     record: Any = None,
     dtype: Any = None,
     threads: int | None = None,
+    device: str = "cpu",
     seed: int = 0,
     progress: bool | None = None,
 ) -> Run:
@@ -104,6 +103,8 @@ def simulate(
         population and the output send. The output is also added to any list that is not empty.
     dtype
         ``"float32"`` or ``"float64"``. By default that of the `state`, or else of the weights.
+    device
+        ``"cpu"`` or ``"cuda"``.
     seed
         For the network's `Background` input.
     """
@@ -140,9 +141,7 @@ def simulate(
     require_memory(
         f"The state of {samples:,} samples", 8 * samples * sizes, "Run fewer at a time, or use predict."
     )
-    logs = {probe.name: EventLog(plan, probe.name, probe.neurons) for probe in probes if not probe.variable}
     traces = {probe.name: Trace(plan, probe, samples, steps, origin) for probe in probes if probe.variable}
-    tails = {name: EventLog(plan, name, tail=tail) for name, tail in plan.history.items() if tail}
     counts = {name: np.zeros((samples, plan.cells[name].size), np.int64) for name in spiking}
     finals = {
         (name, key): np.zeros((samples, cell.size), initial.dtype)
@@ -150,95 +149,31 @@ def simulate(
         for key, initial in cell.initial.items()
     }
 
-    shapes = {
-        name: (samples, plan.cells[name].size, 1 + len(plan.cells[name].initial)) for name in plan.resting
-    }
-    resumed = {
-        name: state.deferred_of(name, shape) if state else (None, None) for name, shape in shapes.items()
-    }
-    deferred = {name: (np.zeros((samples, 2)), np.zeros(shape)) for name, shape in shapes.items()}
+    leading, axis = ((steps,), 0) if batch is None else ((batch, steps), slice(None))
+    job = Job(
+        network, plan, feeds, lengths, leading, seed, state, variables, flying, probes, traces, counts, finals
+    )
+    if on_gpu(device):
+        from eventsnn.engine.cuda.running import simulate as simulate_on_gpu
 
-    def build(seat: Seat | None) -> Program:
-        traced = [(probe.population, probe.variable) for probe in probes]
-        program = Program(plan, feeds, traced=traced, seed=seed, origin=origin, seat=seat, defers=True)
-        program.start_from(variables, flying)
-        program.begin += [deferral.start(*resumed[name]) for name, deferral in program.deferrals.items()]
-        if seat:
-            # The leader reads what the others write, before the first step and after each.
-            program.begin.append(seat.meeting(program.cursor))
-            program.body += [seat.meeting(program.cursor)] * bool(traces)
-        if program.leads:
-            observe(program)
-        return program
-
-    def observe(program: Program) -> None:
-        for name, deferral in program.deferrals.items():
-            program.end += deferral.finish(*deferred[name])
-        for log in (*logs.values(), *tails.values()):
-            log.attach(program)
-        for trace in traces.values():
-            trace.attach(program)
-        for name, totals in counts.items():
-            queue, stride = program.queues[name], totals.shape[1]
-            program.body.append(
-                Call(observers.tally, queue=queue, cursor=program.cursor, totals=totals, stride=stride)
-            )
-        for (name, key), values in finals.items():
-            rows, size = program.state[name][key], values.shape[1]
-            program.end.append(
-                Call(observers.keep_variable, rows=rows, cursor=program.cursor, values=values, size=size)
-            )
-
-    work = plan.work * samples * steps
-    progress = False if progress is None and work < _NANOSECONDS_WORTH_A_BAR else progress
-    members = team_size(plan, thread_count(threads, 1024, work)) if samples == 1 else 1
-    if members > 1:
-        board = Board(plan, members)
-        programs = [build(seat) for seat in board.seats]
-        walk = Team(board, programs, lengths, steps).walk
+        simulate_on_gpu(job)
     else:
-        programs = [build(None) for _ in range(thread_count(threads, samples, work))]
-        for program in programs:
-            program.load({}, lengths, steps)
-
-        def walk(crew: Crew, after_slice: Callable[[int, int, int], None]) -> None:
-            crew.walk(programs, samples, steps, after_slice)
-
-    with (
-        progress_bar("Simulating", samples * max(steps, 1), progress) as advance,
-        Crew(len(programs)) as crew,
-    ):
-
-        def collect(thread: int, start: int, stop: int) -> None:
-            for log in (*logs.values(), *tails.values()):
-                log.drain(thread, start)
-            advance(stop - start)
-
-        walk(crew, collect)
+        running.simulate(job, threads, progress)
 
     for (name, key), values in finals.items():
         values.flags.writeable = False
         if not np.isfinite(values).all():
             raise DataError(f"{name}.{key} overflowed {plan.dtype}. Lower the weights or the input.")
-    kept: dict[str, Array] = {}
-    for name, (paces, records) in deferred.items():
-        records.flags.writeable = False
-        kept |= {f"{name}.paces": paces} | ({f"{name}.records": records} if paces[:, QUIET].any() else {})
-    leading, axis = ((steps,), 0) if batch is None else ((batch, steps), slice(None))
+    ends = {f"{name}.{key}": values for (name, key), values in finals.items()}
     return Run(
         network,
         steps,
-        Recorded({name: log.spikes(leading, lengths) for name, log in logs.items()}),
+        Recorded(job.spikes),
         Recorded({name: trace.values[axis] for name, trace in traces.items()}),
         {name: totals[axis] for name, totals in counts.items()},
-        State(
-            origin + steps,
-            batch,
-            plan.dtype.name,
-            {f"{name}.{key}": values for (name, key), values in finals.items()},
-            {name: log.spikes((samples, log.tail)) for name, log in tails.items()},
-            kept,
-        ),
+        State(origin + steps, batch, plan.dtype.name, ends, job.in_flight, job.deferred),
+        lengths[axis],
+        {probe.name: probe for probe in probes},
     )
 
 

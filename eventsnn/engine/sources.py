@@ -1,6 +1,6 @@
 """Checked input for one Input population, with the kernel that feeds it to the queue."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,11 @@ class Source:
     graded: bool = False
     peak: float = 1
     scratch: dict[str, int] = field(default_factory=dict)
+
+    def select(self, chosen: Array) -> "Source":
+        """Some samples of events or frames, which stay where they are."""
+        arguments = self.arguments | {"rows": self.arguments["rows"][chosen]}
+        return replace(self, arguments=arguments, lengths=self.lengths[chosen])
 
     def call(self, queue: Queue, cursor: Array) -> Call:
         scratch = {name: aligned(size, np.int32) for name, size in self.scratch.items()}
@@ -58,6 +63,7 @@ def from_events(what: str, spikes: Spikes, dtype: np.dtype[Any], shift: int = 0)
         "neurons": spikes.neuron,
         "values": spikes.count.astype(dtype, copy=False),
         "shift": shift,
+        "rows": np.arange(spikes.batch),
     }
     lengths = (
         np.full(spikes.batch, spikes.steps) if spikes.lengths is None else spikes.lengths.astype(np.int64)
@@ -76,6 +82,7 @@ def from_frames(what: str, frames: Array, dtype: np.dtype[Any], hold: int | None
     arguments = {
         "values": frames,
         "size": size,
+        "rows": np.arange(batch),
         "sample_stride": steps * size,
         "step_stride": 0 if hold else size,
         "lanes": Fixed(lanes_of(dtype)),

@@ -18,10 +18,14 @@ MANY_SYNAPSES = 2**16
 
 
 def tiling(neurons: int, dtype: Any) -> tuple[int, int]:
-    """Return the number and the width of equal tiles that cover a population with the least padding."""
+    """Return the number and the width of equal tiles that cover a population at the least cost.
+
+    Widths are powers of two, because LLVM takes a running sum of any other width apart into scalars.
+    """
     lines = -(-neurons // lanes_of(dtype))
-    tiles = -(-lines // TILE_LINES)
-    return tiles, -(-lines // tiles) * lanes_of(dtype)
+    # A tile costs about as much as one more line would.
+    width = min((TILE_LINES, 2, 1), key=lambda width: -(-lines // width) * (width + 1))
+    return -(-lines // width), width * lanes_of(dtype)
 
 
 def padded(neurons: int, dtype: Any) -> int:

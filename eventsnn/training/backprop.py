@@ -200,8 +200,8 @@ class Backprop:
                 parameters.view(one, parameters.gradient)[...] = (
                     found * self._weights(number) if field == "delay" else found
                 )
-        for name, offsets in self.shards.coefficients.items():
+        for name, places in self.shards.coefficients.items():
             size = self.plan.cells[name].size
             self.learned[name].chain(
-                {key: self.total[offset : offset + size] for key, offset in offsets.items()}
+                {key: self.total[offset : offset + size] for key, offset in places.items()}
             )

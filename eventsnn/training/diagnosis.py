@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from eventsnn.checks import Array
 from eventsnn.model import LIF, Network, Rate
 from eventsnn.model.timing import refractory_steps
 from eventsnn.training.history import Tally
@@ -9,15 +10,22 @@ from eventsnn.training.parameters import Parameters
 
 SAMPLES = 32  # fewer may all be blank by chance
 _SATURATED = 0.95
+_EXPLODED = 1e6  # times the loss
 
 
 def layers(network: Network) -> list[str]:
     return [name for name in network.populations if name not in network.inputs]
 
 
-def ailments(network: Network, tally: Tally) -> dict[str, str]:
-    """What is wrong with each layer that is silent or saturated, and a remedy."""
-    found = {}
+def ailments(parameters: Parameters, tally: Tally) -> dict[str, str]:
+    """What is wrong with each layer that is silent, saturated or unstable, and a remedy."""
+    network, found = parameters.network, {}
+    for name in _layers_with(
+        parameters, tally.norms > _EXPLODED * tally.batches * (1 + abs(tally.loss) / tally.samples)
+    ):
+        found[name] = (
+            f"{name!r} is unstable: its gradient explodes. Lower learning_rate, steepness or the recurrent weights."
+        )
     for name, events in zip(layers(network), tally.events if tally.steps else (), strict=False):
         cells = network.populations[name]
         if not events and (cells.spiking or (isinstance(cells, Rate) and cells.activation == "relu")):
@@ -39,14 +47,17 @@ def ailments(network: Network, tally: Tally) -> dict[str, str]:
 def divergence(parameters: Parameters, tally: Tally) -> str:
     """Name the last layer whose gradient is not finite: the earlier ones only inherit it."""
     network = parameters.network
-    broken = {
-        one.owner if isinstance(one.owner, str) else network.projections[one.owner].target
-        for one, norm in zip(parameters.all, tally.norms, strict=True)
-        if not np.isfinite(norm)
-    }
+    broken = _layers_with(parameters, ~np.isfinite(tally.norms))
     layer = next((name for name in reversed(layers(network)) if name in broken), network.output)
     what = "gradient" if np.isfinite(tally.loss) else "loss"
     return (
         f"The {what} is no longer finite, at {layer!r}. Lower learning_rate or, in a recurrent network, "
         "steepness or the recurrent weights; check a loss of your own for a logarithm of 0."
     )
+
+
+def _layers_with(parameters: Parameters, marked: Array) -> list[str]:
+    owners = (one.owner for one, mark in zip(parameters.all, marked, strict=True) if mark)
+    return [
+        owner if isinstance(owner, str) else parameters.network.projections[owner].target for owner in owners
+    ]

@@ -18,6 +18,7 @@ from eventsnn.model.timing import MAX_DELAY_STEPS, delay_steps
 from eventsnn.training.settings import Settings
 
 _LONGEST_TAU = 1e9  # ms
+_SMALL_CYCLE = 64  # inputs a neuron
 _DELAY_RANGE = 25  # steps
 _DELAY_SCALE = 30  # steps: Adam's default rate then moves a delay by up to a tenth of a step a batch
 
@@ -116,8 +117,11 @@ def _feeds_output(network: Network, one: Parameter) -> bool:
 def _of_projection(network: Network, number: int, label: str, settings: Settings) -> Iterator[Parameter]:
     edge = network.projections[number]
     scale = 1 / input_gain(network.populations[edge.target], edge.receptor, network.dt)
+    cyclic = any({edge.source, edge.target} <= set(stage.populations) for stage in stages(network))
     if not (isinstance(edge.weights, Conv) and edge.weights.fixed):
-        yield Parameter(f"{label}.weights", number, "weights", edge.values, scale)
+        # Many weights that move together soon give a cycle a gain above 1, so they take smaller steps.
+        crowd = max(edge.values.size / edge.weights.shape[1] / _SMALL_CYCLE, 1) if cyclic else 1
+        yield Parameter(f"{label}.weights", number, "weights", edge.values, scale / crowd)
     if edge.bias is not None:
         yield Parameter(
             f"{label}.bias", number, "bias", np.broadcast_to(edge.bias, edge.weights.shape[1]), scale
@@ -125,7 +129,6 @@ def _of_projection(network: Network, number: int, label: str, settings: Settings
     if "delay" in settings.learn and not isinstance(edge.weights, Conv) and edge.values.size:
         steps = np.broadcast_to(delay_steps(edge.delays, network.dt), edge.values.shape)
         # What delays a cycle must go on doing so.
-        cyclic = any({edge.source, edge.target} <= set(stage.populations) for stage in stages(network))
         longest = (
             max(steps.max(), _DELAY_RANGE) if settings.max_delay is None else settings.max_delay / network.dt
         )

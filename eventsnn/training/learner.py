@@ -1,9 +1,9 @@
-"""Taking one batch's step, on the CPU. The loop drives any device through the same four methods."""
+"""Taking one batch's step, on the CPU. The loop drives any device through the same methods."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -46,6 +46,9 @@ class Learner(Protocol):
 
     def restore(self, state: Arrays) -> None: ...
 
+    def as_run(self, values: Array) -> Array:
+        """Parameters' values with any rounding that the forward pass gives them."""
+
     def close(self) -> None: ...
 
 
@@ -68,8 +71,7 @@ class CpuLearner:
         return [self.task.parameters.natural(one) for one in self._learned_delays]
 
     def _lay_out(self) -> None:
-        task, numbers = self.task, np.arange(1)
-        example = Batch(task.samples.feeds(task.samples.raw(numbers)), numbers, numbers)
+        task, example = self.task, self._batch(np.arange(1), np.zeros(1, np.uint32))
         self.backprop = Backprop(
             task.parameters, task.objective, task.settings, task.size, example, self.threads
         )
@@ -84,9 +86,10 @@ class CpuLearner:
 
     def _batch(self, numbers: Array, keys: Array) -> Batch:
         samples, settings = self.task.samples, self.task.settings
-        raw: Any = samples.raw(numbers)
-        raw = augmentation.augment(raw, keys, settings, self.shape) if settings.augments else raw
-        return Batch(samples.feeds(raw, keys), keys, numbers)
+        if self.shape is None:
+            return Batch(samples.chosen(numbers, keys), keys, numbers)
+        changed = augmentation.augment(samples.raw(numbers), keys, settings, self.shape)
+        return Batch(samples.feeds(changed, keys), keys, numbers)
 
     def learn(self, first: int, order: Array, keys: Array) -> Tally:
         task, tally = self.task, Tally()
@@ -111,6 +114,9 @@ class CpuLearner:
         for name, values in state.items():
             self.arrays[name][:] = values
         self._load()
+
+    def as_run(self, values: Array) -> Array:
+        return values
 
     def close(self) -> None:
         self.backprop.crew.__exit__(None, None, None)

@@ -12,6 +12,7 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.data import Dataset, Splits
+from eventsnn.engine.devices import on_gpu
 from eventsnn.engine.encoding import Samples
 from eventsnn.engine.plan import resolve_dtype
 from eventsnn.engine.randomness import branch, mix
@@ -37,6 +38,7 @@ def train(
     callbacks: Callback | Sequence[Callback] = (),
     checkpoint: PathLike | None = None,
     dtype: Any = "float32",
+    device: str = "cpu",
     threads: int | None = None,
     progress: bool | None = None,
     **keywords: Any,
@@ -56,7 +58,7 @@ def train(
     if getattr(network, "arithmetic", None) is not None:
         raise UnsupportedError("The network is already quantised. Train the float one, then quantise that.")
     dtype = resolve_dtype(network, dtype)
-    callbacks = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
+    callbacks = [callbacks] if callable(callbacks) or not isinstance(callbacks, Sequence) else callbacks
     if not all(map(callable, callbacks)):
         raise SettingError("callbacks must be functions of (record, network).")
     splits = data if isinstance(data, Splits) else Splits(data)
@@ -69,10 +71,10 @@ def train(
         point = resume(checkpoint, fingerprint(network, splits, settings, dtype), task.parameters.values.size)
 
     with (
-        closing(CpuLearner(task, threads)) as learner,
+        closing(_learner(task, device, threads)) as learner,
         progress_bar("Training", task.total, progress) as advance,
     ):
-        course = _Course(task, learner, point, splits.validation, threads)
+        course = _Course(task, learner, point, splits.validation, {"threads": threads, "device": device})
         advance(point.done)
         while course.point.done < task.total and not course.point.stopped:
             tally = course.learn()
@@ -95,6 +97,14 @@ def train(
         return course.fit(began)
 
 
+def _learner(task: Task, device: str, threads: int | None) -> Learner:
+    if not on_gpu(device):
+        return CpuLearner(task, threads)
+    from eventsnn.training.cuda.learner import CudaLearner
+
+    return CudaLearner(task)
+
+
 def _task(network: Network, splits: Splits, settings: Settings, dtype: np.dtype[Any]) -> Task:
     classes = splits.train.classes
     if network.classes is None and len(classes or ()) == network.populations[network.output].size:
@@ -106,7 +116,7 @@ def _task(network: Network, splits: Splits, settings: Settings, dtype: np.dtype[
         raise DataError("The training set has no samples.")
     objective = Objective(network, splits.train, settings)
     if splits.validation:
-        objective.held_out(network, splits.validation.take(slice(1)), 1)  # A misfit should show now.
+        objective.held_out(network, splits.validation.take(slice(1)))  # A misfit should show now.
     total, size = settings.course(samples.count)
     return Task(settings, samples, objective, Parameters(network, settings, dtype), size, total)
 
@@ -115,9 +125,14 @@ class _Course:
     """Moves a `Checkpoint` forward."""
 
     def __init__(
-        self, task: Task, learner: Learner, point: Checkpoint, validation: Dataset | None, threads: int | None
+        self,
+        task: Task,
+        learner: Learner,
+        point: Checkpoint,
+        validation: Dataset | None,
+        where: dict[str, Any],
     ) -> None:
-        self.task, self.learner, self.validation, self.threads = task, learner, validation, threads
+        self.task, self.learner, self.validation, self.where = task, learner, validation, where
         self.settings, self.parameters = task.settings, task.parameters
         self.an_epoch = math.ceil(task.samples.count / task.size)
         self.validate_every = self.settings.validate_every or self.an_epoch
@@ -136,8 +151,8 @@ class _Course:
             kept={**self.point.kept, name: self._values() if values is None else values}
         )
 
-    def network(self) -> Network:
-        return self.parameters.to_network(self._values())
+    def network(self, values: Array | None = None) -> Network:
+        return self.parameters.to_network(self.learner.as_run(self._values() if values is None else values))
 
     def _shuffle(self, epoch: int) -> tuple[Array, Array]:
         """The order of an epoch's samples, and the random key of each."""
@@ -160,7 +175,7 @@ class _Course:
 
         done, changes = point.done + batches, dict[str, Any]()
         if tally.samples >= min(diagnosis.SAMPLES, task.samples.count):
-            ailments = diagnosis.ailments(self.parameters.network, tally)
+            ailments = diagnosis.ailments(self.parameters, tally)
             fresh = [
                 text
                 for name, text in ailments.items()
@@ -204,7 +219,7 @@ class _Course:
         ):
             stopped = "stop_error"
         if self.validation and (validates or stopped):
-            held_out = self.task.objective.held_out(self.network(), self.validation, self.threads)  # type: ignore[assignment]
+            held_out = self.task.objective.held_out(self.network(), self.validation, **self.where)  # type: ignore[assignment]
         record = Record(
             point.done // self.an_epoch if point.done % self.an_epoch == 0 else point.done / self.an_epoch,
             point.done,
@@ -246,8 +261,6 @@ class _Course:
                     )
                 )
         values = point.kept.get("best", values)
-        snapshots = {
-            int(name): self.parameters.to_network(flat) for name, flat in point.kept.items() if name.isdigit()
-        }
-        network, seconds = self.parameters.to_network(values), time.perf_counter() - began
+        snapshots = {int(name): self.network(flat) for name, flat in point.kept.items() if name.isdigit()}
+        network, seconds = self.network(values), time.perf_counter() - began
         return Fit(network, list(point.history), seconds, point.stopped or "finished", snapshots, problems)

@@ -110,9 +110,7 @@ class Objective:
             )
         return float(found[0]), numbers("The loss function's gradient", found[1], SettingError)
 
-    def held_out(
-        self, network: Network, data: Dataset, threads: int | None, **device: Any
-    ) -> tuple[float, float | None]:
+    def held_out(self, network: Network, data: Dataset, **where: Any) -> tuple[float, float | None]:
         """The loss, without the rate penalty, and the accuracy on samples that are not learned from."""
         y = self._checked_targets(network, data, self._steps(network, data))
         if self.function:
@@ -120,18 +118,16 @@ class Objective:
             for first in range(0, len(data), _SAMPLES_AT_ONCE):
                 part = data.take(slice(first, first + _SAMPLES_AT_ONCE))
                 spikes = encode(network, part.x)
-                output = simulate(
-                    network, _by_input(network, spikes), record=network.output, threads=threads
-                ).output
+                output = simulate(network, _by_input(network, spikes), record=network.output, **where).output
                 lengths = np.full(len(part), spikes.steps) if spikes.lengths is None else spikes.lengths
                 loss += (
                     self.evaluate(output.astype(network.dtype), y[first : first + len(part)], lengths)[0]
                     * len(part)
                     / len(data)
                 )
-            found = scores(network, data.x, threads=threads) if self.labelled else np.zeros(0)
+            found = scores(network, data.x, **where) if self.labelled else np.zeros(0)
         else:
-            found, (targets, weights) = scores(network, data.x, threads=threads, **device), self.targets(y)
+            found, (targets, weights) = scores(network, data.x, **where), self.targets(y)
             if self.settings.loss == "cross-entropy":
                 losses = (targets * (np.logaddexp.reduce(found, axis=1, keepdims=True) - found)).sum(axis=1)
             else:

@@ -15,12 +15,8 @@ from eventsnn.training.kernels import synapses as kernels
 
 
 def _widest(columns: int, lines: int, dtype: Any) -> int:
-    """The widest vector of at most so many cache lines that divides a padded row."""
-    return max(
-        width
-        for width in range(lanes_of(dtype), lines * lanes_of(dtype) + 1, lanes_of(dtype))
-        if columns % width == 0
-    )
+    """The widest vector of at most so many cache lines that divides a padded row, and is a power of two."""
+    return min(columns & -columns, lines * lanes_of(dtype))
 
 
 class _Shuffled:

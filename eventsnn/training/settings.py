@@ -37,7 +37,8 @@ _POSITIVE = (
     "final_rate",
     "max_delay",
 )
-_NOT_NEGATIVE = ("weight_decay", "rate_penalty", "target_rate", "stop_loss", "shift", "rotation", "elastic", "time_shift", "jitter")  # fmt: skip
+_AUGMENTING = ("shift", "rotation", "elastic", "time_shift", "jitter")
+_NOT_NEGATIVE = ("weight_decay", "rate_penalty", "target_rate", "stop_loss", *_AUGMENTING)
 _FRACTIONS = ("momentum", "dropout", "label_smoothing", "stop_error", "warmup", "epoch_shrink", "zoom")
 _ENOUGH_BATCHES = 2000
 
@@ -86,6 +87,7 @@ class Settings:
     surrogate: str = "arctan"
     steepness: float | None = None
     normalize: bool = True
+    mixed_precision: bool = True
 
     dropout: float = 0.0
     shift: float = 0.0
@@ -121,9 +123,7 @@ class Settings:
 
     @property
     def augments(self) -> bool:
-        return any(
-            (self.shift, self.rotation, self.zoom, self.elastic, self.flip, self.time_shift, self.jitter)
-        )
+        return any(getattr(self, name) for name in (*_AUGMENTING, "zoom", "flip"))
 
     def course(self, samples: int) -> tuple[int, int]:
         """The number and the size of the batches. By default a small data set gets smaller ones, and more epochs."""
@@ -153,7 +153,7 @@ def _checked(name: str, value: Any) -> Any:
         return real_number(
             name, value, 0, 0.999 if name in _FRACTIONS else 1e30, SettingError, above=name in _POSITIVE
         )
-    if name in ("normalize", "flip") and not isinstance(value, bool):
+    if name in ("normalize", "mixed_precision", "flip") and not isinstance(value, bool):
         raise SettingError(f"{name} is {value!r}. It must be true or false.")
     if name in ("learn", "freeze") or (name == "keep_signs" and not isinstance(value, bool)):
         if not isinstance(value, str | list | tuple | set):

@@ -13,7 +13,7 @@ from eventsnn.engine.trace import differs, equal
 
 def replay_events(a: Arguments, start: int, stop: int) -> None:
     """Copy sorted events. Those of step ``t + shift`` go to bucket t."""
-    queue, sample = a.queue, a.cursor[SAMPLE]
+    queue, sample = a.queue, a.rows[a.cursor[SAMPLE]]
     event, last = a.offsets[sample], a.offsets[sample + 1]
     high = last
     while event < high:
@@ -44,7 +44,7 @@ def scan_frames(a: Arguments, start: int, stop: int) -> None:
     """List what is not zero in dense frames. With a `step_stride` of 0, one frame serves every step."""
     queue, whole = a.queue, a.size - a.size % a.lanes
     for t in range(start, stop):
-        origin, end = a.cursor[SAMPLE] * a.sample_stride + t * a.step_stride, row(queue, t)
+        origin, end = a.rows[a.cursor[SAMPLE]] * a.sample_stride + t * a.step_stride, row(queue, t)
         for first in range(0, whole, a.lanes):
             end = _scan(a, origin, first, end)
         for j in range(whole, a.size):

@@ -1,0 +1,165 @@
+"""The GPU against the CPU."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from random_networks import random_input, random_network
+
+import eventsnn as es
+
+real = pytest.mark.real_gpu
+SIZES = [(2, 7), pytest.param((37, 300), marks=real)]  # samples, steps
+RANDOM = np.random.default_rng(0)
+
+
+def covered(seed, **switches):
+    """The first random network from this seed on that has nothing which the GPU refuses."""
+    from eventsnn.engine.schedule import stages
+
+    for attempt in range(seed * 100, seed * 100 + 100):
+        network = random_network(attempt, **switches)
+        softmax = any(getattr(cells, "activation", "") == "softmax" for cells in network.populations.values())
+        if not softmax and not any(stage.late for stage in stages(network)):
+            return network
+    raise AssertionError
+
+
+def assert_same_runs(gpu, cpu):
+    assert cpu.counts["layer0"].any()
+    assert (gpu.spikes, gpu.state.in_flight) == (cpu.spikes, cpu.state.in_flight)
+    for part in ("traces", "counts"):
+        np.testing.assert_equal(dict(getattr(gpu, part)), dict(getattr(cpu, part)))
+    np.testing.assert_equal(gpu.state.variables, cpu.state.variables)
+
+
+def learned(network):
+    biases = [np.ravel(cells.bias) for cells in network.populations.values() if hasattr(cells, "bias")]
+    biases += [np.ravel(edge.bias) for edge in network.projections if edge.bias is not None]
+    return np.concatenate([*(edge.values.ravel() for edge in network.projections), *biases])
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize(("seed", "dtype"), [(0, "float64"), (1, "float32"), (2, "float64")])
+def test_a_float_network_gives_the_cpus_bits_and_goes_on_from_its_state(seed, dtype, size):
+    network = covered(seed, rate=False)
+    inputs, later = (random_input(network, k, batch=size[0], steps=size[1]) for k in (0, 1))
+    record = [*network.populations, es.Probe("layer0.v", [2, 0], every=3)]
+    start = es.simulate(network, later, dtype=dtype).state
+    gpu, cpu = (es.simulate(network, inputs, state=start, record=record, device=d) for d in ("cuda", "cpu"))
+    assert_same_runs(gpu, cpu)
+    assert_same_runs(*(es.simulate(network, later, state=run.state) for run in (gpu, cpu)))
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("seed", range(3))
+def test_an_integer_network_gives_the_cpus_bits(seed, size):
+    network = covered(seed + 10, rate=False, real_input=False, integrators=False, several_inputs=False)
+    chip = es.quantize(network, random_input(network, seed))
+    inputs = es.Spikes.from_dense(random_input(network, seed, batch=size[0], steps=size[1]))
+    assert_same_runs(*(es.simulate(chip, inputs, device=device) for device in ("cuda", "cpu")))
+
+
+def test_a_network_without_input_runs():
+    network = es.Network({"layer0": es.LIF(3, bias=[0.2, 0.5, 2], refractory=2)})
+    assert_same_runs(*(es.simulate(network, steps=12, device=device) for device in ("cuda", "cpu")))
+
+
+@pytest.mark.parametrize(
+    ("encoder", "readout"),
+    [(es.Poisson(7, 0.8, 3), "mean"), (es.Latency(6), "peak"), (es.Constant(4), "count")],
+)
+def test_each_encoder_and_readout_gives_the_cpus_scores(encoder, readout):
+    network, x = (
+        es.feedforward([9, 6, 3], encoder=encoder, readout=readout, weight_std=0.8),
+        RANDOM.random((3, 9)),
+    )
+    assert es.scores(network, x).any()
+    assert_array_equal(es.scores(network, x, device="cuda"), es.scores(network, x))
+    gpu, cpu = (es.evaluate(network, es.Dataset(x, [0, 1, 2]), device=device) for device in ("cuda", "cpu"))
+    assert (gpu.spikes, gpu.correct) == (cpu.spikes, cpu.correct)
+
+
+@pytest.mark.parametrize("size", [(3, 14), pytest.param((50, 43), marks=real)])
+@pytest.mark.parametrize(
+    ("seed", "readout", "settings"),
+    [
+        (3, "mean", {"optimizer": "sgd"}),
+        (4, "peak", {"optimizer": "sgd", "dropout": 0.3, "rate_penalty": 2, "target_rate": 0.1}),
+        (5, "final", {"loss": "squared-error", "keep_signs": True, "weight_decay": 0.1}),
+        (6, "count", {"optimizer": "rmsprop", "class_weights": "balanced", "surrogate": "sigmoid"}),
+    ],
+)
+def test_float64_training_takes_the_cpus_steps(seed, readout, settings, size):
+    network = covered(seed, several_inputs=False).replace(readout=readout)
+    inputs = random_input(network, seed, batch=size[0], steps=size[1])
+    data = es.Dataset([inputs[0, :4], *inputs[1:]], np.arange(size[0]) % 2)
+    options = {"epochs": 1, "batch_size": size[0] // 3 + 1, "dtype": "float64", **settings}
+    gpu, cpu = (es.train(network, data, device=device, **options) for device in ("cuda", "cpu"))
+    for field, expected in vars(cpu.history[0]).items():
+        assert getattr(gpu.history[0], field) == (expected and pytest.approx(expected, rel=1e-10)), field
+    assert cpu.history[0].gradient_norms["layer0.bias"] > 0
+    assert_allclose(learned(gpu.network), learned(cpu.network), rtol=0, atol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "samples", "steps"), [([9, 7, 3], 4, 5), pytest.param([700, 1024, 20], 256, 50, marks=real)]
+)
+def test_mixed_precision_returns_the_network_that_its_forward_pass_ran(sizes, samples, steps):
+    network = es.feedforward(sizes, recurrent=True, encoder=None)
+    data = es.Dataset(RANDOM.random((samples, steps, sizes[0])) < 0.3, np.arange(samples) % 3)
+    options = {"epochs": 3, "batch_size": samples, "optimizer": "sgd", "snapshot_every": 1}
+    fit = es.train(network, data, device="cuda", **options)
+    for record in fit.history:
+        cpu = es.train(fit.snapshots[record.batch - 1], data, **options | {"epochs": 1}).history[0]
+        assert record.rates == cpu.rates != {"hidden1": 0}
+        assert record.loss == pytest.approx(cpu.loss, rel=1e-12)
+        assert record.gradient_norms == pytest.approx(cpu.gradient_norms, rel=0.03)
+
+
+@real
+def test_a_seed_gives_the_same_weights_twice_and_they_classify():
+    digits, network = es.load_dataset("digits"), es.feedforward([64, 200, 10], encoder=es.Poisson(25))
+    first, second = (es.train(network, digits, epochs=20, device="cuda") for _ in range(2))
+    assert_array_equal(learned(first.network), learned(second.network))
+    assert (
+        first.history[-1].validation_accuracy == es.evaluate(first.network, digits.validation).accuracy > 0.94
+    )
+
+
+@real
+def test_too_little_memory_is_named():
+    data = es.Dataset(np.ones((4096, 4)), np.zeros(4096, int))
+    with pytest.raises(es.DeviceError, match=r"too little memory.*batch_size"):
+        es.train(
+            es.feedforward([4, 8192, 2], encoder=es.Poisson(10_000)), data, batch_size=4096, device="cuda"
+        )
+
+
+@pytest.mark.parametrize(
+    ("network", "settings", "named"),
+    [
+        ({"output_activation": "softmax"}, {}, "softmax of 'output'"),
+        ({}, {"learn": "tau_mem"}, "hidden1.tau_mem"),
+        ({}, {"shift": 1}, "augmentation"),
+        ({"readout": "count"}, {"rule": "perceptron"}, "perceptron"),
+    ],
+)
+def test_what_it_does_not_cover_is_refused_by_name(network, settings, named):
+    with pytest.raises(es.UnsupportedError, match=named):
+        es.train(
+            es.feedforward([4, 3, 2], encoder=es.Poisson(), **network),
+            es.Dataset(np.eye(4), [0, 1, 0, 1]),
+            device="cuda",
+            **settings,
+        )
+
+
+def test_without_a_gpu_it_says_so_and_does_not_fall_back():
+    script = "import eventsnn as es; es.simulate(es.feedforward([2, 2]), steps=1, device='cuda')"
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "0", "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert "DeviceError: device='cuda' finds no NVIDIA driver or no GPU" in done.stderr
