@@ -53,6 +53,9 @@ class Crew:
 
     def each(self, job: Callable[[int], None]) -> None:
         """Run ``job(k)`` on every thread k, and wait for all."""
+        if self.size == 1:
+            job(0)
+            return
         others = [self._pool.submit(job, k) for k in range(1, self.size)]
         job(0)
         for other in wait(others).done:

@@ -188,7 +188,7 @@ NetworkTable = _with_keywords_of(
 TrainTable = _with_keywords_of(
     train,
     _with_fields_of(Settings, Training, without=["seed"]),
-    without=["callbacks", "checkpoint", "threads", "progress"],
+    without=["callbacks", "checkpoint", "device", "threads", "progress"],
 )
 
 

@@ -1,8 +1,7 @@
 """Backpropagation through time: the gradient of a batch, found by the engine's own forward pass."""
 
 import itertools
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,11 +26,13 @@ _WEIGHTS_WORTH_SHARING = 2**14  # fewer stay in the first cache
 _SMALL_TAPE_BYTES = 2**24
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
+    """Of a batch: the sum of its losses and of its steps, and each thread's count of each population's events."""
+
     loss: float
     scores: Array
-    events: Array
+    steps: int
+    events: list[list[int]]
 
 
 class Backprop:
@@ -188,8 +189,11 @@ class Backprop:
         self.crew.share(self._reduce, self.total.size, lanes_of(self.dtype))
         with np.errstate(all="ignore"):  # The loop looks for what is not finite, and names it.
             self._distribute()
-        events = np.sum([worker.events for worker in self.workers], axis=0)
-        return Outcome(extra + float(bench.losses[:count].sum()) / count, bench.scores[:count], events)
+        loss, events = (
+            extra * count + sum(bench.losses[:count].tolist()),
+            [worker.events for worker in self.workers],
+        )
+        return Outcome(loss, bench.scores[:count].copy(), sum(batch.source.lengths.tolist()), events)
 
     def _distribute(self) -> None:
         parameters = self.parameters
@@ -202,6 +206,7 @@ class Backprop:
                 )
         for name, places in self.shards.coefficients.items():
             size = self.plan.cells[name].size
-            self.learned[name].chain(
-                {key: self.total[offset : offset + size] for key, offset in places.items()}
-            )
+            if places:
+                self.learned[name].chain(
+                    {key: self.total[offset : offset + size] for key, offset in places.items()}
+                )

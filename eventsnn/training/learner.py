@@ -78,7 +78,7 @@ class CpuLearner:
         self._laid_out = self._delays()
 
     def _load(self) -> None:
-        if all(map(np.array_equal, self._delays(), self._laid_out)):
+        if not self._laid_out or all(map(np.array_equal, self._delays(), self._laid_out)):
             self.backprop.load()
         else:
             self.close()
@@ -92,20 +92,27 @@ class CpuLearner:
         return Batch(samples.feeds(changed, keys), keys, numbers)
 
     def learn(self, first: int, order: Array, keys: Array) -> Tally:
-        task, tally = self.task, Tally()
+        task, outcomes, norms = self.task, [], []
         for number, start in enumerate(range(0, len(order), task.size), first):
             chosen = slice(start, start + task.size)
-            batch = self._batch(order[chosen], keys[chosen])
-            outcome, norms, count = self.backprop.gradient(batch), self.optimizer.norms(), len(batch.numbers)
-            labels = task.objective.y[batch.numbers]
-            correct = np.count_nonzero(decide(outcome.scores) == labels) if task.objective.labelled else 0
-            steps = int(batch.source.lengths.sum())
-            tally += Tally(1, count, steps, outcome.loss * count, int(correct), outcome.events, norms)
-            if not tally.finite:
+            outcomes.append(self.backprop.gradient(self._batch(order[chosen], keys[chosen])))
+            norms.append(self.optimizer.norms())
+            if not math.isfinite(outcomes[-1].loss + (norm := math.hypot(*norms[-1]))):
                 break
-            self.optimizer.step(number + 1, task.settings.rate_at(number, task.total), math.hypot(*norms))
+            self.optimizer.step(number + 1, task.settings.rate_at(number, task.total), norm)
             self._load()
-        return tally
+        losses, scores, steps, events = zip(*outcomes, strict=True)
+        answers = decide(np.concatenate(scores))
+        correct = np.sum(answers == task.objective.y[order[: answers.size]]) if task.objective.labelled else 0
+        return Tally(
+            len(outcomes),
+            answers.size,
+            sum(steps),
+            sum(losses),
+            int(correct),
+            np.sum(events, axis=(0, 1)),
+            np.sum(norms, axis=0),
+        )
 
     def state(self, names: Sequence[str] = ("values", "mean", "square")) -> Arrays:
         return {name: self.arrays[name].copy() for name in names}

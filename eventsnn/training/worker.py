@@ -1,6 +1,7 @@
 """One thread's part of backpropagation: forward onto a tape, the loss, and back."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class Batch:
     keys: Array
     numbers: Array
 
-    @property
+    @cached_property
     def source(self) -> Source:
         """Any of the feeds, which agree in their lengths."""
         return next(iter(self.feeds.values()))

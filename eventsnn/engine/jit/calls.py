@@ -89,25 +89,36 @@ class Call:
     def __init__(self, kernel: Kernel, /, **arguments: Any) -> None:
         self.kernel, self.arguments = kernel, arguments
         words: list[int] = []
-        self._layout = _pack(arguments, words)
-        self._words = np.array(words, np.int64)
-        key = kernel, self._layout
+        layout = _pack(arguments, words)
+        self._places = {entry[0]: entry for entry in layout}
+        self._words = (ctypes.c_int64 * len(words))(*words)
+        key = kernel, layout
         if key not in _compiled:
             with _compiling:
                 if key not in _compiled:
                     _compiled[key] = _compile(*key)
-        self.entry: tuple[int, int] = _compiled[key].address, self._words.ctypes.data
+        self.entry: tuple[int, int] = _compiled[key].address, ctypes.addressof(self._words)
+        self._function = _Entry(self.entry[0])
 
     def rebind(self, **changes: Any) -> None:
         """Replace arguments by others of the same types. The tables that hold this call see the change."""
-        self.arguments |= changes
-        words: list[int] = []
-        if _pack(self.arguments, words) != self._layout:
-            raise TypeError(f"The arguments of {self.kernel.__name__} changed their types.")
-        self._words[:] = words
+        for name, value in changes.items():
+            old, first = self.arguments[name], self._places[name][3]
+            if (
+                type(value) is type(old) is np.ndarray
+                and value.dtype == old.dtype
+                and value.flags.c_contiguous
+            ):
+                self._words[first : first + 2] = value.ctypes.data, value.size
+            elif value is not old and not (type(value) is type(old) and np.isscalar(value) and value == old):
+                words: list[int] = []
+                if _pack({name: value}, words)[0][:3] != self._places[name][:3]:
+                    raise TypeError(f"The argument {name} of {self.kernel.__name__} changed its type.")
+                self._words[first : first + len(words)] = words
+            self.arguments[name] = value
 
     def __call__(self, start: int = 0, stop: int = 0) -> None:
-        _Entry(self.entry[0])(self.entry[1], start, stop)
+        self._function(self.entry[1], start, stop)
 
 
 class Table(dict[str, Array | int]):
