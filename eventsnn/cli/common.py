@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Device = Annotated[str, typer.Option(help="Where to train and simulate: cpu, or cuda for an NVIDIA GPU.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="How many cores to use. By default all.")]
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import eventsnn as es
-from eventsnn.cli.common import AsJson, Threads, finish
+from eventsnn.cli.common import AsJson, Device, Threads, finish
 
 if TYPE_CHECKING:
     from eventsnn.cli.inputs import Given
@@ -37,6 +37,7 @@ def simulate(
     data: Data = None,
     steps: Steps = None,
     samples: Samples = None,
+    device: Device = "cpu",
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
@@ -47,7 +48,7 @@ def simulate(
     if output and source and output.exists() and Path(source).exists() and output.samefile(source):
         raise es.SettingError(f"-o {output} would replace the input. Choose another name.")
     given = _given(network, source, data, samples, steps)
-    finish(*simulated(network, given, steps or DEFAULT_STEPS, threads, output), as_json)
+    finish(*simulated(network, given, steps or DEFAULT_STEPS, device, threads, output), as_json)
 
 
 def validate(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from eventsnn.cli.common import AsJson, Threads, finish
+from eventsnn.cli.common import AsJson, Device, Threads, finish
 from eventsnn.errors import SettingError
 
 
@@ -26,6 +26,7 @@ def _command(name: str, description: str) -> Callable[..., None]:
             list[str] | None,
             typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in train.epochs=3."),
         ] = None,
+        device: Device = "cpu",
         threads: Threads = None,
         as_json: AsJson = False,
     ) -> None:
@@ -37,6 +38,7 @@ def _command(name: str, description: str) -> Callable[..., None]:
             load_scenario(scenario, dict(map(parse_change, changes or ())), data=data),
             output,
             train_only=name == "train",
+            device=device,
             threads=threads,
             announce=lambda news: typer.echo(news, err=True),
         )
