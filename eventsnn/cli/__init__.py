@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from eventsnn.cli import models, scenarios
+from eventsnn.cli import models, report, scenarios
 from eventsnn.errors import Error
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for command in (
     scenarios.run,
     scenarios.train,
     scenarios.init,
+    report.report,
     models.simulate,
     models.validate,
     models.quantize,

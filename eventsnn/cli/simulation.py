@@ -4,18 +4,21 @@ from pathlib import Path
 from typing import Any
 
 import eventsnn as es
+from eventsnn.analysis.operations import SAMPLES_TO_COUNT
 from eventsnn.checks import one_of
 from eventsnn.cli.inputs import Given
 from eventsnn.data.arrays import write_events
 from eventsnn.data.predictions import class_names, write_columns
+from eventsnn.data.splitting import spread
 from eventsnn.errors import SettingError
 from eventsnn.model import Network
+from eventsnn.report import text
 
 SHOWN_PREDICTIONS = 20
 
 
 def simulated(
-    network: Network, given: Given | None, steps: int, threads: int | None, output: Path | None
+    network: Network, given: Given | None, steps: int, device: str, threads: int | None, output: Path | None
 ) -> tuple[dict[str, Any], str]:
     """Return the facts and their text. `steps` is for a run with nothing `given`."""
     kind = output and one_of(f"The ending of {output}", output.suffix.lower(), (".csv", ".npz"), SettingError)
@@ -27,15 +30,14 @@ def simulated(
     facts: dict[str, Any] = {"samples": len(given.data) if given else 1}
     if given is None or kind == ".npz":
         inputs, length = (es.encode(network, given.data.x), None) if given else (None, steps)
-        run = es.simulate(
-            network, inputs, steps=length, record=[network.output] * bool(kind), threads=threads
-        )
+        record = [network.output] * bool(kind) + ([] if given else es.Operations.record(network))
+        run = es.simulate(network, inputs, steps=length, record=record, device=device, threads=threads)
         facts["spikes"] = {name: int(counts.sum()) / facts["samples"] for name, counts in run.counts.items()}
         if output:
             write_events(output, run.spikes[network.output])
     lines = [f"{facts['samples']:,} samples" if given else f"{steps:,} steps of {network.dt:g} ms"]
     if given:
-        found = es.evaluate(network, given.data, threads=threads)
+        found = es.evaluate(network, given.data, device=device, threads=threads)
         facts |= {field: getattr(found, field) for field in ("spikes", "ties", "silent", "predictions")}
         facts |= {"classes": network.classes, "accuracy": found.accuracy if given.has_labels else None}
         answers = class_names(network, found.predictions)
@@ -46,4 +48,8 @@ def simulated(
         if output and kind == ".csv":
             write_columns(output, sample=given.files or range(len(answers)), prediction=answers)
     lines += [f"Spikes a sample in {name}: {mean:,.1f}" for name, mean in facts["spikes"].items()]
+    if given:
+        work = es.count_operations(network, spread(given.data, SAMPLES_TO_COUNT).x, threads=threads)
+    facts["operations"] = (work if given else es.Operations.of(run)).summary()
+    lines += ["{}: {} ({})".format(*text.operations(facts["operations"]))]
     return facts, "\n".join(lines + [f"Saved {output}."] * bool(output))

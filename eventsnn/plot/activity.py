@@ -13,7 +13,7 @@ from eventsnn.engine.recording import Probe
 from eventsnn.engine.simulation import Run
 from eventsnn.errors import SettingError
 from eventsnn.model import Spikes
-from eventsnn.plot.axes import BLUE, labelled_axes
+from eventsnn.plot.axes import BLUE, GREY, SIGNED, colour_bar, labelled_axes, plain
 
 MAX_MARKS = 20_000  # more would merge into a solid block
 MAX_POINTS = 4_000
@@ -26,26 +26,39 @@ _IMAGE_ROWS, _IMAGE_COLUMNS = 200, 400
 def raster(
     run: Run, population: str | None = None, *, sample: int = 0, neurons: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """Mark each spike. Past `MAX_MARKS`, shade the rate in cells of a few neurons and steps instead."""
+    """Mark each spike. Past `MAX_MARKS`, shade the rate in cells of a few neurons and steps instead.
+
+    Real values, such as a `Rate` sends, are always shaded, or drawn as bars if they never change.
+    """
     name = population_of(run, population)
     spikes = run.spikes[name]
-    spikes = spikes.take(_checked_sample(sample, spikes.batch))
+    spikes = spikes.take(checked_sample(sample, spikes.batch))
     chosen = neuron_indices(neurons, spikes.neurons)
     if not chosen.size:
         raise SettingError("The raster's neurons are none. Choose at least one.")
     shown = np.bincount(chosen, minlength=spikes.neurons) > 0
     keep, low, high = shown[spikes.neuron], int(chosen.min()), int(chosen.max())
 
-    ax = _time_axes(ax, run, f"neuron of {name}")
-    if np.count_nonzero(keep) > MAX_MARKS:
-        _shade(ax, spikes, keep, shown[low : high + 1], low, run.dt)
+    real = name not in run.counts and (name not in run.network.inputs or bool((spikes.count % 1).any()))
+    if real and _steady(spikes):
+        ax = labelled_axes(ax, xlabel="value", ylabel=f"neuron of {plain(name)}")
+        values = (np.bincount(spikes.neuron, spikes.count, spikes.neurons) * shown / run.steps)[
+            low : high + 1
+        ]
+        ax.stairs(values, np.arange(low, high + 2) - 0.5, orientation="horizontal", fill=True, color=BLUE)
+    elif real or np.count_nonzero(keep) > MAX_MARKS:
+        ax = time_axes(ax, run, f"neuron of {name}")
+        _shade(ax, spikes, keep, shown[low : high + 1], low, run.dt, real)
     else:
+        ax = time_axes(ax, run, f"neuron of {name}")
         height = min(max(170 / (high - low + 1), 1.5), 10)
         width = 1.5 if np.count_nonzero(keep) < MAX_MARKS / 10 else 0.7
         times = spikes.step[keep] * run.dt
         ax.plot(times, spikes.neuron[keep], "|", color=BLUE, markersize=height, markeredgewidth=width)
+    if not keep.any():
+        ax.text(0.5, 0.5, "silent", color=GREY, ha="center", va="center", transform=ax.transAxes)
     ax.set_ylim(low - 1, high + 1)
-    ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
     return ax
 
 
@@ -64,8 +77,8 @@ def rate(
         width = max(round(1 / run.dt), -(-run.steps // DEFAULT_BINS), 1) * run.dt
     time, rates = population_activity(run, name, width=width, neurons=neurons)
     rates = np.atleast_2d(rates)
-    time, values = _outline(time, rates[_checked_sample(sample, len(rates))])
-    ax = _time_axes(ax, run, f"rate of {name} (Hz)")
+    time, values = outline(time, rates[checked_sample(sample, len(rates))])
+    ax = time_axes(ax, run, f"rate of {name} (Hz)")
     edges = np.append(time, run.steps * run.dt)
     ax.step(edges, np.append(values, values[-1:] if values.size else 0), where="post", linewidth=1)
     ax.autoscale(axis="y")
@@ -99,52 +112,62 @@ def voltage(
             f"{probe.name!r} holds {values.shape[1]:,} steps of {values.shape[2]:,} neurons, not "
             f"{steps.size:,} of {recorded.size:,}. Give the es.Probe that recorded it in place of its name."
         )
-    values = values[_checked_sample(sample, len(values))]
+    values = values[checked_sample(sample, len(values))]
     columns = dict(zip(recorded.tolist(), range(recorded.size), strict=True))
     chosen = recorded[:DEFAULT_TRACES] if neurons is None else neuron_indices(neurons, size)
     if (missed := np.setdiff1d(chosen, recorded)).size:
         raise SettingError(f"Neuron {missed[0]} is not in the probe of {probe.name!r}. Choose one that is.")
 
-    ax = _time_axes(ax, run, probe.name)
+    ax = time_axes(ax, run, probe.name)
     for neuron in chosen.tolist():
-        ax.plot(*_outline(steps * run.dt, values[:, columns[neuron]]), linewidth=1, label=str(neuron))
+        ax.plot(*outline(steps * run.dt, values[:, columns[neuron]]), linewidth=1, label=str(neuron))
     if 0 < chosen.size <= MAX_NAMED_TRACES:
         ax.legend(title="neuron", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 
-def _checked_sample(sample: int, batch: int) -> int:
+def checked_sample(sample: int, batch: int) -> int:
     return whole_number("The figure's sample", sample, 0, batch - 1, SettingError)
 
 
-def _time_axes(ax: Axes | None, run: Run, label: str) -> Axes:
+def time_axes(ax: Axes | None, run: Run, label: str) -> Axes:
     ax = labelled_axes(ax, xlabel="time (ms)", xlim=(-run.dt / 2, (max(run.steps, 1) - 0.5) * run.dt))
     ax.set_ylabel(label, parse_math=False)
     return ax
 
 
-def _shade(ax: Axes, spikes: Spikes, keep: Array, shown: Array, low: int, dt: float) -> None:
+def _steady(spikes: Spikes) -> bool:
+    """Whether every step holds the same events."""
+    each, rest = divmod(spikes.step.size, max(spikes.steps, 1))
+    if rest or not each or (np.bincount(spikes.step) != each).any():
+        return False
+    columns = spikes.neuron, spikes.count
+    return all((one.reshape(-1, each) == one[:each]).all() for one in columns)
+
+
+def _shade(ax: Axes, spikes: Spikes, keep: Array, shown: Array, low: int, dt: float, real: bool) -> None:
     # Cells of whole steps and neurons: cells of uneven size would draw stripes that are not in the spikes.
     tall, wide = -(-shown.size // _IMAGE_ROWS), -(-spikes.steps // _IMAGE_COLUMNS)
     members = np.add.reduceat(shown.astype(int), np.arange(0, shown.size, tall))
     steps = np.minimum(spikes.steps - np.arange(0, spikes.steps, wide), wide)
     cell = (spikes.neuron[keep] - low) // tall * steps.size + spikes.step[keep] // wide
     counts = np.bincount(cell, spikes.count[keep], members.size * steps.size).reshape(members.size, -1)
-    rates = counts / np.outer(np.maximum(members, 1), steps * dt / 1000)
+    rates = counts / np.outer(np.maximum(members, 1), steps * (1 if real else dt / 1000))
+    top = np.quantile(abs(rates[rates != 0]), 0.99) if rates.any() else 1
+    signed = (rates < 0).any()
     image = ax.imshow(
         rates,
-        LinearSegmentedColormap.from_list("spikes", ["white", BLUE, "#08213f"]),
-        vmin=0,
-        vmax=np.quantile(abs(rates[rates != 0]), 0.99) if rates.any() else 1,
+        SIGNED if signed else LinearSegmentedColormap.from_list("spikes", ["white", BLUE, "#08213f"]),
+        vmin=-top if signed else 0,
+        vmax=top,
         aspect="auto",
         origin="lower",
         extent=(-dt / 2, (steps.size * wide - 0.5) * dt, low - 0.5, low + members.size * tall - 0.5),
     )
-    # Inset, so that axes which share the time below this one keep its width.
-    ax.figure.colorbar(image, cax=ax.inset_axes((1.02, 0, 0.025, 1)), label="rate (Hz)", extend="max")
+    colour_bar(ax, image, "value" if real else "rate (Hz)", extend="max")
 
 
-def _outline(time: Array, values: Array) -> tuple[Array, Array]:
+def outline(time: Array, values: Array) -> tuple[Array, Array]:
     """Thin a long curve to the lowest and highest point of each stretch, so that no peak is lost."""
     if time.size <= MAX_POINTS:
         return time, values

@@ -1,60 +1,76 @@
-"""Figures of training and of its result."""
+"""Figures of training. Each takes a `Fit.history`."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from eventsnn.plot.axes import BLUE, ORANGE, labelled_axes
+from eventsnn.checks import one_of
+from eventsnn.errors import SettingError
+from eventsnn.plot.axes import BLUE, ORANGE, labelled_axes, plain, side_legend
 
-MAX_NAMED_CLASSES = 20
-MAX_NAME_LENGTH = 16
 
-
-def loss(history: Sequence[Any], *, ax: Axes | None = None) -> Axes:
-    """Draw the training loss of a `Fit.history`."""
-    ax = labelled_axes(ax, xlabel="epoch", ylabel="loss")
-    _curve(ax, history, "loss", color=BLUE)
+def loss(history: Sequence[Any], *, by: str = "epoch", ax: Axes | None = None) -> Axes:
+    """Draw the training and the validation loss, `by` ``"epoch"`` or ``"batch"``."""
+    ax = _both(history, "loss", by, ax, "upper right")
     ax.set_ylim(bottom=0)
     return ax
 
 
-def accuracy(history: Sequence[Any], *, ax: Axes | None = None) -> Axes:
-    """Draw the training and the validation accuracy of a `Fit.history`."""
-    ax = labelled_axes(ax, xlabel="epoch", ylabel="accuracy")
-    _curve(ax, history, "accuracy", color=BLUE, label="training")
-    _curve(ax, history, "validation_accuracy", color=ORANGE, label="validation")
+def accuracy(history: Sequence[Any], *, by: str = "epoch", ax: Axes | None = None) -> Axes:
+    """Draw the training and the validation accuracy, `by` ``"epoch"`` or ``"batch"``."""
+    ax = _both(history, "accuracy", by, ax, "lower right")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+def error(history: Sequence[Any], *, ax: Axes | None = None) -> Axes:
+    """Draw the training loss by batch and, on a second scale, the share of validation samples that are wrong."""
+    ax = labelled_axes(ax, xlabel="batch")
+    _curve(ax, [(record.batch, record.loss) for record in history], color=BLUE)
+    ax.set_ylabel("training loss", color=BLUE)
+    ax.set_ylim(bottom=0)
+    if right := _points(history, "batch", "validation_accuracy"):
+        second: Any = ax.twinx()
+        _curve(second, [(batch, 1 - share) for batch, share in right], color=ORANGE)
+        second.set_ylabel("validation error", color=ORANGE)
+        second.set_ylim(bottom=0)
+        second.yaxis.set_major_formatter(PercentFormatter(1))
+        second.spines["top"].set_visible(False)
+    return ax
+
+
+def gradients(history: Sequence[Any], *, ax: Axes | None = None) -> Axes:
+    """Draw the norm of each layer's weight gradient by batch; if no weights were learned, of all that was."""
+    ax = labelled_axes(ax, xlabel="batch", ylabel="gradient norm")
+    names = list(history[0].gradient_norms) if history else []
+    names = [name for name in names if name.endswith(".weights")] or names
+    for name in names:
+        _curve(ax, [(record.batch, record.gradient_norms[name]) for record in history])
+    if any(record.gradient_norms[name] > 0 for record in history for name in names):
+        ax.set_yscale("log", nonpositive="mask")
+    if names:
+        side_legend(ax, None, [plain(name.removesuffix(".weights").replace("->", "→"), 24) for name in names])
+    return ax
+
+
+def _both(history: Sequence[Any], field: str, by: str, ax: Axes | None, corner: Any) -> Axes:
+    ax = labelled_axes(ax, xlabel=one_of("by", by, ("epoch", "batch"), SettingError), ylabel=field)
+    _curve(ax, _points(history, by, field), color=BLUE, label="training")
+    _curve(ax, _points(history, by, f"validation_{field}"), color=ORANGE, label="validation")
     if ax.lines:
-        ax.legend(frameon=False, loc="lower right")
+        ax.legend(frameon=False, loc=corner)
     return ax
 
 
-def confusion(counts: Any, classes: Sequence[str] | None = None, *, ax: Axes | None = None) -> Axes:
-    """Draw an `Evaluation.confusion`: samples by true class in rows, and by predicted class in columns."""
-    counts = np.asarray(counts)
-    ax = labelled_axes(ax, xlabel="predicted class", ylabel="true class")
-    # The root keeps a few mistakes visible beside a large diagonal.
-    shade = PowerNorm(0.5, 0, max(counts.max(), 1))
-    ax.imshow(counts, cmap="Blues", norm=shade, aspect="auto")
-    if len(counts) > MAX_NAMED_CLASSES:
-        return ax
-    names = [name[:MAX_NAME_LENGTH] for name in classes or map(str, range(len(counts)))]
-    ax.set_xticks(range(len(names)), names, parse_math=False, rotation=90 * (max(map(len, names)) > 2))
-    ax.set_yticks(range(len(names)), names, parse_math=False)
-    for row, column in np.argwhere(counts):
-        count = counts[row, column]
-        colour = "white" if shade(count) > 0.6 else "black"
-        size = min(9, 75 / len(counts))
-        ax.text(column, row, str(count), ha="center", va="center", color=colour, fontsize=size)
-    return ax
+def _points(history: Sequence[Any], by: str, field: str) -> list[tuple[float, float]]:
+    return [
+        (getattr(record, by), value) for record in history if (value := getattr(record, field)) is not None
+    ]
 
 
-def _curve(ax: Axes, history: Sequence[Any], field: str, **style: Any) -> None:
-    points = [(record.epoch, value) for record in history if (value := getattr(record, field)) is not None]
+def _curve(ax: Axes, points: Sequence[tuple[float, float]], **style: Any) -> None:
     if points:
         ax.plot(*zip(*points, strict=True), marker="o" if len(points) <= 20 else "", markersize=4, **style)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))

@@ -38,6 +38,26 @@ def accuracies(summary: Mapping[str, Any]) -> Iterator[Finding]:
             yield Finding(subject, f"{summary['accuracy'][name]:.2%}", detail)
 
 
+def costs(summary: Mapping[str, Any]) -> Iterator[Finding]:
+    """The size and the work of the network that would be deployed."""
+    if size := summary.get("size"):
+        detail = f"{size['weights']:,} weights of {size['weight_bits']} bits; {size['neurons']:,} neurons"
+        count = size["weight_bytes"]
+        yield Finding(
+            "Size of the weights", f"{count / 1000:,.1f} kB" if count >= 1000 else f"{count} B", detail
+        )
+    if "operations" in summary:
+        yield operations(summary["operations"])
+
+
+def operations(counted: Mapping[str, Any]) -> Finding:
+    kinds = {"accumulates": counted["effective_acs"], "multiply-accumulates": counted["effective_macs"]}
+    both = all(kinds.values())
+    named = " and ".join(f"{count:,.0f} " * both + kind for kind, count in kinds.items() if count)
+    detail = f"{named or 'none'}, of {counted['dense']:,.0f} dense; {counted['neuron_updates']:,.0f} neuron updates"
+    return Finding("Synaptic operations a sample", f"{sum(kinds.values()):,.0f}", detail)
+
+
 def checks(summary: Mapping[str, Any]) -> Iterator[Finding]:
     named = {"Brian2": summary["brian2"]} if "brian2" in summary else {}
     named |= {FORMAT_NAMES.get(name, name): check for name, check in summary.get("exports", {}).items()}
@@ -60,6 +80,6 @@ def _detail(check: Mapping[str, Any]) -> str:
 
 def verdict(summary: Mapping[str, Any]) -> str:
     """Return the findings as aligned lines."""
-    findings = [*accuracies(summary), *checks(summary)]
+    findings = [*accuracies(summary), *checks(summary), *costs(summary)]
     width = max(len(finding.subject) for finding in findings)
     return "\n".join(f"{found.subject:<{width}}  {found.value:>7}  {found.detail}" for found in findings)

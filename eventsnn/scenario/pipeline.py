@@ -16,22 +16,25 @@ import tomli_w
 import eventsnn as es
 from eventsnn.analysis.evaluation import Evaluation
 from eventsnn.analysis.metrics import class_metrics
-from eventsnn.data import Dataset, Splits, load_dataset
-from eventsnn.data.arrays import write_events
+from eventsnn.analysis.operations import SAMPLES_TO_COUNT
+from eventsnn.data import Dataset, Splits
 from eventsnn.data.predictions import class_names, write_columns
 from eventsnn.data.splitting import spread
 from eventsnn.files import PathLike, write_atomically
-from eventsnn.model import Network
+from eventsnn.model import Network, file
 from eventsnn.quantization.calibration import refuse_what_has_no_integer_form
 from eventsnn.report import write_report
+from eventsnn.report.material import MATERIAL
+from eventsnn.report.page import SUMMARY_VERSION, deployed
+from eventsnn.report.structure import structure
 from eventsnn.report.text import to_json
 from eventsnn.scenario import folder as result_folder
-from eventsnn.scenario.building import build, training_keywords
+from eventsnn.scenario.building import build, load_data, training_keywords
+from eventsnn.scenario.figures import choose_samples, with_snapshots
 from eventsnn.scenario.schema import Scenario
 
-SUMMARY_VERSION = 1
 TRAINED = (result_folder.SUMMARY, "model.esnn", "scenario.resolved.toml", "predictions.csv")
-PROVEN = ("model.int.esnn", "report.html", "sample.npz")
+PROVEN = ("model.int.esnn", "report.html", MATERIAL)
 LIBRARIES = ("numpy", "scipy", "numba", "brian2", "onnx", "onnxruntime")
 
 
@@ -52,6 +55,7 @@ def run(
     folder: PathLike,
     *,
     train_only: bool = False,
+    device: str = "cpu",
     threads: int | None = None,
     progress: bool | None = None,
     announce: Callable[[str], None] = lambda doing: None,
@@ -60,11 +64,11 @@ def run(
     folder = Path(folder)
     result_folder.require_room(folder, TRAINED if train_only else TRAINED + PROVEN, full=not train_only)
     with tempfile.TemporaryDirectory(prefix="eventsnn-") as scratch:
-        job = _Job(scenario, Path(scratch), threads, progress, announce)
+        job = _Job(scenario, Path(scratch), device, threads, progress, announce)
         network, data = job.train()
         if not train_only:
             job.prove(network, data)
-        job.finish(network, data, report=not train_only)
+        job.finish(data, report=not train_only)
         result = Result(result_folder.publish(job.folder, folder, job.summary["passed"]), job.summary)
     if checkpoint := scenario.train.checkpoint:  # type: ignore[attr-defined]
         Path(checkpoint).unlink(missing_ok=True)
@@ -75,6 +79,7 @@ def run(
 class _Job:
     scenario: Scenario
     folder: Path
+    device: str
     threads: int | None
     progress: bool | None
     announce: Callable[[str], None]
@@ -101,16 +106,13 @@ class _Job:
     def train(self) -> tuple[Network, Splits]:
         scenario = self.scenario
         with self.stage("data", f"Loading {scenario.data.source}"):
-            data = load_dataset(
-                scenario.data.source,
-                **scenario.data.model_dump(exclude={"source"}, exclude_defaults=True),
-                seed=scenario.seed,
-                progress=self.progress,
-            )
+            data = load_data(scenario, self.progress)
             for note in data.notes:
                 self.announce(note)
             keywords = training_keywords(scenario, data)
             network, data = build(scenario, data)
+            options = scenario.report.build()
+            material = choose_samples(options, network, data, keywords["input_shape"])
         self.summary["data"] = {"source": scenario.data.source, "notes": data.notes} | {
             name: len(part or ()) for name, part in data.parts.items()
         }
@@ -118,11 +120,14 @@ class _Job:
             fit = es.train(
                 network,
                 data,
+                device=self.device,
                 threads=self.threads,
                 progress=self.progress,
                 **keywords,
             )
-        self.summary["training"] = {"stopped": fit.stopped, "problems": fit.problems}
+        last = fit.history[-1].batch if fit.history else 0
+        self.material = with_snapshots(material, options, fit.snapshots, last)
+        self.summary["training"] = {"device": self.device, "stopped": fit.stopped, "problems": fit.problems}
         self.summary["history"] = [dataclasses.asdict(record) for record in fit.history]
         with self.stage("evaluate", "Evaluating"):
             for name, part in (("train", data.train), ("validation", data.validation), ("float", data.test)):
@@ -201,7 +206,7 @@ class _Job:
     def evaluate(self, name: str, network: Network, part: Dataset | None) -> Evaluation | None:
         if not part:
             return None
-        evaluation = es.evaluate(network, part, threads=self.threads)
+        evaluation = es.evaluate(network, part, device=self.device, threads=self.threads)
         self.summary["accuracy"][name] = evaluation.accuracy
         fields = ("samples", "correct", "ties", "silent", "spikes", "confusion")
         self.summary["evaluation"][name] = {field: getattr(evaluation, field) for field in fields}
@@ -225,16 +230,23 @@ class _Job:
         self.summary["exports"] |= {name + suffix: check for name, check in checks.summary().items()}
         self.summary["passed"] &= checks.passed
 
-    def finish(self, network: Network, data: Splits, report: bool) -> None:
+    def measure(self, network: Network, data: Splits) -> None:
+        size, samples = structure(network), spread(data.test or data.train, SAMPLES_TO_COUNT)
+        self.summary["size"] = {
+            key: size[key] for key in ("neurons", "weights", "weight_bits", "weight_bytes")
+        }
+        self.summary["operations"] = es.count_operations(network, samples.x, threads=self.threads).summary()
+
+    def finish(self, data: Splits, report: bool) -> None:
         write_atomically(self.folder / "scenario.resolved.toml", tomli_w.dumps(self.scenario.tables()))
         self.summary["libraries"] = {"python": platform.python_version()} | {
             name: version(name) for name in LIBRARIES
         }
         if report:
             with self.stage("report", "Writing the report"):
-                write_events(
-                    self.folder / "sample.npz", es.encode(network, (data.test or data.train).take([0]).x)
-                )
+                self.measure(deployed(self.folder, self.summary), data)
+                self.summary["report"] = dataclasses.asdict(self.scenario.report.build())
+                file.write(self.material, self.folder / MATERIAL)
                 write_report(self.folder, json.loads(to_json(self.summary)))
         self.summary["files"] = [*result_folder.files_in(self.folder), result_folder.SUMMARY]
         self.summary = json.loads(to_json(self.summary))

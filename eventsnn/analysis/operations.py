@@ -1,0 +1,187 @@
+"""The work of an inference, by NeuroBench's definitions, from what each neuron sent and its fan-out."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from eventsnn.checks import Array
+from eventsnn.engine.encoding import Samples
+from eventsnn.engine.inference import encode
+from eventsnn.engine.plan import resolve_dtype
+from eventsnn.engine.simulation import Run, simulate
+from eventsnn.errors import DataError, SettingError
+from eventsnn.model import Conv, Network, Spikes
+
+SAMPLES_TO_COUNT = 200  # what the commands count in
+_EVENTS_AT_ONCE = 2**25
+
+
+@dataclass(frozen=True)
+class Synaptic:
+    """One projection's operations in a sample, on average. Biases count for nothing.
+
+    Attributes
+    ----------
+    acs, macs
+        Pairs of an input and a weight that are both not zero. They are accumulates if all that the source
+        sent is -1, 0 or 1, and multiply-accumulates otherwise.
+    dense
+        All pairs, zeros included: the work of an implementation that skips nothing.
+    """
+
+    source: str
+    target: str
+    acs: float
+    macs: float
+    dense: float
+
+
+@dataclass(frozen=True, repr=False)
+class Operations:
+    """Means over `samples`. `updates` counts every neuron in every step, for each population but the inputs."""
+
+    samples: int
+    projections: tuple[Synaptic, ...]
+    updates: Mapping[str, float]
+
+    @classmethod
+    def of(cls, *runs: Run) -> "Operations":
+        """Count in runs of one network that recorded at least `Operations.record`."""
+        return _count(runs[0].network, runs)
+
+    @staticmethod
+    def record(network: Network) -> list[str]:
+        """The senders whose events must be recorded, because spike counts do not tell their number."""
+        senders = {projection.source for projection in network.projections}
+        return [name for name in network.populations if name in senders and not _fires_once(network, name)]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "samples": self.samples,
+            "effective_acs": self.acs,
+            "effective_macs": self.macs,
+            "dense": self.dense,
+            "neuron_updates": self.neuron_updates,
+        }
+
+    @property
+    def acs(self) -> float:
+        return sum(projection.acs for projection in self.projections)
+
+    @property
+    def macs(self) -> float:
+        return sum(projection.macs for projection in self.projections)
+
+    @property
+    def dense(self) -> float:
+        return sum(projection.dense for projection in self.projections)
+
+    @property
+    def neuron_updates(self) -> float:
+        return sum(self.updates.values())
+
+    def __repr__(self) -> str:
+        return (
+            f"Operations({self.acs:,.0f} ACs and {self.macs:,.0f} MACs of {self.dense:,.0f} dense, "
+            f"{self.neuron_updates:,.0f} neuron updates)"
+        )
+
+
+def count_operations(network: Network, samples: Any, *, threads: int | None = None) -> Operations:
+    """Return the mean work of classifying a raw sample."""
+    return _count(network, _runs(network, samples, threads))
+
+
+def fan_out(weights: Any) -> Array:
+    """Return each source neuron's number of synapses whose weight is not zero."""
+    if isinstance(weights, Conv):
+        return _conv_fan_out(weights, weights.kernel != 0)
+    if sparse.issparse(weights):
+        zeros = np.searchsorted(np.flatnonzero(weights.data == 0), weights.indptr)
+        return np.asarray(np.diff(weights.indptr) - np.diff(zeros), np.int64)
+    return np.asarray(np.count_nonzero(weights, axis=1))
+
+
+def _conv_fan_out(conv: Conv, counted: Array) -> Array:
+    reaches = []  # for each axis, [source place, tap]: whether that tap takes it to some target
+    for axis in range(2):
+        start = np.arange(conv.source_shape[axis])[:, None] + conv.padding[axis]
+        target, between = np.divmod(start - np.arange(counted.shape[axis]), conv.stride[axis])
+        reaches.append(((between == 0) & (target >= 0) & (target < conv.target_shape[axis])).astype(np.int64))
+    taps = counted.reshape(*counted.shape[:3], conv.groups, -1).sum(axis=-1)
+    return np.asarray(np.einsum("yi,xj,ijcg->yxgc", *reaches, taps, optimize=True).ravel())
+
+
+def _pairs(weights: Any) -> int:
+    if isinstance(weights, Conv):
+        return int(_conv_fan_out(weights, np.ones(weights.kernel.shape, bool)).sum())
+    return int(weights.shape[0]) * int(weights.shape[1])
+
+
+def _fires_once(network: Network, name: str) -> bool:
+    population = network.populations[name]
+    return population.spiking and getattr(population, "max_spikes", 1) == 1
+
+
+def _runs(network: Network, samples: Any, threads: int | None) -> Iterator[Run]:
+    """Run a few samples at a time, so that the recorded events stay few."""
+    data, record = Samples(network, samples, resolve_dtype(network, None)).data, Operations.record(network)
+    is_events, first, size = isinstance(data, Spikes), 0, 8
+    width = sum(network.populations[name].size for name in {*record, *network.inputs, network.output})
+    while first < data.shape[0]:
+        chosen = slice(first, first + size)
+        spikes = encode(network, data.take(chosen) if is_events else data[chosen])
+        yield simulate(network, _by_input(network, spikes), record=record, threads=threads, progress=False)
+        first, size = first + size, max(_EVENTS_AT_ONCE // max(width * spikes.steps, 1), 1)
+
+
+def _by_input(network: Network, spikes: Spikes) -> dict[str, Spikes]:
+    if len(network.inputs) == 1:
+        return {network.inputs[0]: spikes}
+    parts, first = {}, 0
+    for name in network.inputs:
+        size = network.populations[name].size
+        own = (spikes.neuron >= first) & (spikes.neuron < first + size)
+        events = {field: getattr(spikes, field)[own] for field in ("sample", "step", "count")}
+        parts[name] = spikes.replace(
+            **events, neuron=spikes.neuron[own] - first, shape=(*spikes.shape[:2], size)
+        )
+        first += size
+    return parts
+
+
+def _count(network: Network, runs: Iterable[Run]) -> Operations:
+    populations, recorded = network.populations, Operations.record(network)
+    sent = {edge.source: np.zeros(populations[edge.source].size, np.int64) for edge in network.projections}
+    graded, samples, steps = set(), 0, 0
+    for run in runs:
+        if missing := [name for name in recorded if name not in run.spikes]:
+            raise SettingError(
+                f"The run did not record {missing[0]!r}. Simulate with record=es.Operations.record(network)."
+            )
+        for name, events in sent.items():
+            if name in recorded:
+                events += np.bincount(run.spikes[name].neuron, minlength=events.size)
+                graded |= {name} if (abs(run.spikes[name].count) != 1).any() else set()
+            else:
+                events += run.counts[name].reshape(-1, events.size).sum(axis=0)
+        lengths = next((spikes.lengths for spikes in run.spikes.values()), None)
+        samples += run.state.samples
+        steps += run.state.samples * run.steps if lengths is None else int(lengths.sum())
+    if not samples:
+        raise DataError("There are no samples to count operations in. Give at least one.")
+
+    projections = []
+    for edge in network.projections:
+        effective = int(sent[edge.source] @ fan_out(edge.weights)) / samples
+        acs, macs = (0.0, effective) if edge.source in graded else (effective, 0.0)
+        projections.append(
+            Synaptic(edge.source, edge.target, acs, macs, _pairs(edge.weights) * steps / samples)
+        )
+    updated = [name for name in populations if name not in network.inputs]
+    return Operations(
+        samples, tuple(projections), {name: populations[name].size * steps / samples for name in updated}
+    )
