@@ -60,7 +60,10 @@ def resolve_probes(record: Any, plan: Plan) -> list[Probe]:
             )
         size = plan.populations[probe.population].size
         if isinstance(chosen, slice):
-            chosen = np.arange(size)[chosen]
+            try:
+                chosen = np.arange(size)[chosen]
+            except (TypeError, ValueError) as cause:
+                raise SettingError(f"{what}: neurons is {chosen}, but {cause}.") from None
         if chosen is not None:
             chosen = numbers(f"{what}: neurons", chosen, SettingError).ravel()
             chosen = np.flatnonzero(chosen) if chosen.dtype == bool and chosen.size == size else chosen

@@ -84,7 +84,7 @@ def simulate(
     dtype: Any = None,
     threads: int | None = None,
     device: str = "cpu",
-    seed: int = 0,
+    seed: int | None = None,
     progress: bool | None = None,
 ) -> Run:
     """Run a network on encoded input. The result does not depend on threads, batches or how a run is cut.
@@ -106,7 +106,7 @@ def simulate(
     device
         ``"cpu"`` or ``"cuda"``.
     seed
-        For the network's `Background` input.
+        For the network's `Background` input. By default that of the `state`, or else 0.
     """
     if not isinstance(state, State | None):
         raise DataError(f"state is a {type(state).__name__}. Give the .state of an earlier run.")
@@ -118,7 +118,9 @@ def simulate(
     ):
         dtype = state.dtype
     plan = plan_for(network, dtype)
-    whole_number("seed", seed, 0, 2**32 - 1, SettingError)
+    if seed is None:
+        seed = state.seed if state else 0
+    seed = whole_number("seed", seed, 0, 2**32 - 1, SettingError)
     feeds, batch, steps, lengths = _gather(network, plan, inputs, steps, state)
     samples, origin = len(lengths), state.step if state else 0
 
@@ -171,7 +173,7 @@ def simulate(
         Recorded(job.spikes),
         Recorded({name: trace.values[axis] for name, trace in traces.items()}),
         {name: totals[axis] for name, totals in counts.items()},
-        State(origin + steps, batch, plan.dtype.name, ends, job.in_flight, job.deferred),
+        State(origin + steps, batch, plan.dtype.name, ends, job.in_flight, job.deferred, seed),
         lengths[axis],
         {probe.name: probe for probe in probes},
     )

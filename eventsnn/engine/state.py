@@ -35,6 +35,8 @@ class State(Part):
     deferred
         For a population that the engine may leave alone while it is quiet, what makes the next run round as an
         uncut one would. It yields to any change in `variables`.
+    seed
+        That of the run's `Background` input, which the next run keeps unless it is given another.
     """
 
     step: int
@@ -43,11 +45,18 @@ class State(Part):
     variables: Mapping[str, Array]
     in_flight: Mapping[str, Spikes]
     deferred: Mapping[str, Array] = field(default_factory=dict)
+    seed: int = 0
 
     def __post_init__(self) -> None:
         whole_number("State step", self.step, 0, 2**62, DataError)
+        whole_number("State seed", self.seed, 0, 2**32 - 1, DataError)
         if self.batch is not None:
             whole_number("State batch", self.batch, 0, error=DataError)
+        for part in ("variables", "in_flight", "deferred"):
+            if not isinstance(getattr(self, part), Mapping):
+                raise DataError(
+                    f"State {part} is a {type(getattr(self, part)).__name__}. Give a dictionary by name."
+                )
         for part in ("variables", "deferred"):
             self._set(
                 **{part: {name: frozen(np.asarray(values)) for name, values in getattr(self, part).items()}}
