@@ -22,7 +22,8 @@ class Checkpoint(Part):
     """All that the rest of a training depends on: batches and random draws follow from `done` and the seed.
 
     `kept` holds flat parameter values: the last ``"healthy"`` ones, the ``"best"`` on validation data, and
-    snapshots by the number of their batch.
+    snapshots by the number of their batch. `watched` sums the batches that are still too few for a diagnosis, and
+    ``kept["watched"]`` is from before them.
     """
 
     fingerprint: str = ""
@@ -31,6 +32,7 @@ class Checkpoint(Part):
     kept: Arrays = field(default_factory=dict)
     history: Sequence[Record] = ()
     tally: Tally = field(default_factory=Tally)
+    watched: Tally = field(default_factory=Tally)
     ailing: Sequence[str] = ()
     problems: Sequence[str] = ()
     stopped: str = ""
@@ -73,9 +75,8 @@ def resume(path: PathLike, expected: str, size: int) -> Checkpoint:
     try:
         sound = found.done >= 0 and set(found.state) == {"values", "mean", "square"}
         sound &= all(array.shape == (size,) for array in (*found.state.values(), *found.kept.values()))
-        sound &= all(isinstance(record, Record) for record in found.history) and isinstance(
-            found.tally, Tally
-        )
+        sound &= all(isinstance(record, Record) for record in found.history)
+        sound &= isinstance(found.tally, Tally) and isinstance(found.watched, Tally)
     except (TypeError, AttributeError):
         sound = False
     if not sound:

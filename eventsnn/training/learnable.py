@@ -79,7 +79,11 @@ def learnable(network: Network, settings: Settings) -> list[Parameter]:
         one_of(
             "A name in freeze",
             name,
-            [*labels, *network.populations, *(one.label for one in candidates)],
+            [
+                *labels,
+                *(name for name in network.populations if name not in network.inputs),
+                *(one.label for one in candidates),
+            ],
             SettingError,
         )
     for what in ("weight_bounds", "keep_signs"):

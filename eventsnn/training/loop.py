@@ -1,6 +1,7 @@
 """The training loop: when to learn, look, record, save and stop."""
 
 import math
+import os
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -61,6 +62,8 @@ def train(
     callbacks = [callbacks] if callable(callbacks) or not isinstance(callbacks, Sequence) else callbacks
     if not all(map(callable, callbacks)):
         raise SettingError("callbacks must be functions of (record, network).")
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise SettingError(f"checkpoint is {checkpoint!r}. Give the path of a file.")
     splits = data if isinstance(data, Splits) else Splits(data)
     if settings.patience and not splits.validation:
         raise SettingError("patience needs validation data. Give es.Splits(train, validation).")
@@ -76,6 +79,10 @@ def train(
     ):
         course = _Course(task, learner, point, splits.validation, {"threads": threads, "device": device})
         advance(point.done)
+        if point.stopped == "callback":
+            # These callbacks may be others, or may have stopped for a reason that has passed.
+            course.point = point.replace(stopped="")
+            course.consult(callbacks)
         while course.point.done < task.total and not course.point.stopped:
             tally = course.learn()
             if not tally.finite:
@@ -86,10 +93,8 @@ def train(
                 raise TrainingError(
                     f"{message} The error's .fit holds the last good weights.", course.fit(began)
                 )
-            if record := course.record():
-                reached = course.network() if callbacks else network
-                if any([callback(record, reached) is True for callback in callbacks]):  # noqa: C419 (call all)
-                    course.point = course.point.replace(stopped="callback")
+            if course.record():
+                course.consult(callbacks)
                 if checkpoint is not None:
                     file.write(course.point.replace(state=learner.state()), checkpoint)
             epoch = math.ceil(course.point.done / course.an_epoch)
@@ -173,9 +178,11 @@ class _Course:
             self._keep("healthy", point.kept.get("healthy", before))
             return tally
 
-        done, changes = point.done + batches, dict[str, Any]()
-        if tally.samples >= min(diagnosis.SAMPLES, task.samples.count):
-            ailments = diagnosis.ailments(self.parameters, tally)
+        done, watched, kept = point.done + batches, point.watched + tally, dict(point.kept)
+        before = kept.pop("watched", before)
+        changes: dict[str, Any] = {"watched": watched, "kept": {**kept, "watched": before}}
+        if watched.samples >= min(diagnosis.SAMPLES, task.samples.count):
+            ailments = diagnosis.ailments(self.parameters, watched)
             fresh = [
                 text
                 for name, text in ailments.items()
@@ -184,13 +191,16 @@ class _Course:
             changes = {
                 "ailing": tuple(ailments),
                 "problems": (*point.problems, *(self._warn(done, text) for text in fresh)),
+                "watched": Tally(),
+                "kept": kept if ailments else {**kept, "healthy": before},
             }
-            changes["kept"] = point.kept if ailments else {**point.kept, "healthy": before}
         self.point = point.replace(done=done, tally=point.tally + tally, **changes)
         if settings.epoch_shrink and done % self.an_epoch == 0:
             values = self._values()
             for one in self.parameters.all:
-                values[one.span] *= 1 - settings.epoch_shrink * (one.field == "weights")
+                if one.field == "weights":
+                    weights = self.parameters.view(one, values)
+                    weights[...] = np.clip(weights * (1 - settings.epoch_shrink), one.low, one.high)
             self.learner.restore({"values": values})
         if settings.snapshot_every and done % settings.snapshot_every == 0:
             self._keep(str(done))
@@ -249,6 +259,15 @@ class _Course:
                 self._keep("best")
         self.point = self.point.replace(history=history, tally=Tally(), stopped=stopped)
         return record
+
+    def consult(self, callbacks: Sequence[Callback]) -> None:
+        """Show the last record to every callback, and stop if one of them says so."""
+        if not callbacks:
+            return
+        reached = self.network()
+        answers = [callback(self.point.history[-1], reached) for callback in callbacks]
+        if any(isinstance(answer, bool | np.bool_) and answer for answer in answers):
+            self.point = self.point.replace(stopped=self.point.stopped or "callback")
 
     def fit(self, began: float) -> Fit:
         point, values, problems = self.point, self._values(), list(self.point.problems)

@@ -108,7 +108,8 @@ class Objective:
                 "The loss function must return (value, gradient): one number, and an array of the output's "
                 f"shape {output.shape}."
             )
-        return float(found[0]), numbers("The loss function's gradient", found[1], SettingError)
+        value = numbers("The loss function's value", found[0], SettingError)
+        return float(value), numbers("The loss function's gradient", found[1], SettingError)
 
     def held_out(self, network: Network, data: Dataset, **where: Any) -> tuple[float, float | None]:
         """The loss, without the rate penalty, and the accuracy on samples that are not learned from."""

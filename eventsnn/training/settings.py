@@ -106,14 +106,17 @@ class Settings:
         return cls(**keywords)
 
     def __post_init__(self) -> None:
-        perceptron = self.rule == "perceptron"
+        perceptron = _checked("rule", self.rule) == "perceptron"
         derived = {
-            "optimizer": self.optimizer or ("sgd" if perceptron else "adam"),
-            "loss": self.loss or ("squared-error" if perceptron else "cross-entropy"),
+            "optimizer": "sgd" if perceptron else "adam",
+            "loss": "squared-error" if perceptron else "cross-entropy",
         }
         for field in fields(self):
-            value = derived.get(field.name, getattr(self, field.name))
-            if field.name.startswith("clip") and (value is None or value == math.inf):
+            value = getattr(self, field.name)
+            value = derived.get(field.name) if value is None else value
+            if field.name.startswith("clip") and (
+                value is None or (isinstance(value, float) and value == math.inf)
+            ):
                 value = math.inf
             elif value is not None or field.default is not None:
                 value = _checked(field.name, value)
@@ -155,6 +158,11 @@ def _checked(name: str, value: Any) -> Any:
         )
     if name in ("normalize", "mixed_precision", "flip") and not isinstance(value, bool):
         raise SettingError(f"{name} is {value!r}. It must be true or false.")
+    if name == "input_shape":
+        if not isinstance(value, list | tuple):
+            raise SettingError(f"input_shape is {value!r}. Give a sample's shape, such as (28, 28).")
+        for length in value:
+            whole_number("A length in input_shape", length, 1, error=SettingError)
     if name in ("learn", "freeze") or (name == "keep_signs" and not isinstance(value, bool)):
         if not isinstance(value, str | list | tuple | set):
             raise SettingError(f"{name} is {value!r}. Give a list of names.")
