@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from numbers import Real
 from typing import Any
 
 from eventsnn.checks import Array, one_of, real_number, whole_number
@@ -115,7 +116,7 @@ class Settings:
             value = getattr(self, field.name)
             value = derived.get(field.name) if value is None else value
             if field.name.startswith("clip") and (
-                value is None or (isinstance(value, float) and value == math.inf)
+                value is None or (isinstance(value, Real) and value == math.inf)
             ):
                 value = math.inf
             elif value is not None or field.default is not None:

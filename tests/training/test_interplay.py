@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import eventsnn as es
+from eventsnn.training.settings import Settings
 
 NETWORK = es.feedforward([64, 32, 10], encoder=es.Poisson(10))
 DATA = es.Dataset(np.random.default_rng(0).random((80, 64)), np.arange(80) % 10)
@@ -57,3 +58,7 @@ def test_frequent_records_and_a_resumption_do_not_hide_a_silent_layer(tmp_path):
 def test_a_setting_of_the_wrong_kind_is_refused_by_name(name, value):
     with pytest.raises(es.SettingError, match=name):
         es.train(NETWORK, DATA, batches=1, **{name: value})
+
+
+def test_any_infinity_turns_clipping_off():
+    assert Settings(clip_norm=np.float32("inf")) == Settings(clip_norm=None)
