@@ -91,7 +91,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--annarchy", default=sys.executable, help="a Python that has ANNarchy")
     parser.add_argument(
-        "--cache", type=Path, default=pooch.os_cache("eventsnn") / "peers", help="for 5 GB of builds"
+        "--cache", type=Path, default=pooch.os_cache("eventsnn") / "peers", help="for 10 GB of builds"
     )
     options = parser.parse_args()
     has_annarchy = not subprocess.run(

@@ -104,13 +104,15 @@ class Call:
         """Replace arguments by others of the same types. The tables that hold this call see the change."""
         for name, value in changes.items():
             old, first = self.arguments[name], self._places[name][3]
+            alike = type(value) is type(old)
             if (
-                type(value) is type(old) is np.ndarray
+                alike
+                and isinstance(value, np.ndarray)
                 and value.dtype == old.dtype
                 and value.flags.c_contiguous
             ):
-                self._words[first : first + 2] = value.ctypes.data, value.size
-            elif value is not old and not (type(value) is type(old) and np.isscalar(value) and value == old):
+                self._words[first : first + 2] = [value.ctypes.data, value.size]
+            elif not (alike and isinstance(value, int | np.number) and value == old):
                 words: list[int] = []
                 if _pack({name: value}, words)[0][:3] != self._places[name][:3]:
                     raise TypeError(f"The argument {name} of {self.kernel.__name__} changed its type.")
