@@ -15,6 +15,8 @@ from eventsnn.model import Projection
 TILE_LINES = 4
 # From so many synapses on, lines are far from the processor, and their bytes count.
 MANY_SYNAPSES = 2**16
+# A 16-bit sum pays if it can take so many events.
+_SHORT_SUMS_FROM = 32
 
 
 def tiling(neurons: int, dtype: Any) -> tuple[int, int]:
@@ -62,6 +64,7 @@ class Dense:
         tiles, width = tiling(self.shape[1], dtype)
         self.packed = aligned(tiles * self.shape[0] * width, stored).reshape(tiles, -1, width)
         self.places = coordinates(projection) if sparse.issparse(projection.weights) else None
+        self.safe = np.zeros(1, np.int64)  # how many integer weights a 16-bit sum is sure to hold
 
     def matrix(self, values: Array) -> Array:
         if self.places is None:
@@ -72,12 +75,18 @@ class Dense:
 
     def load(self, values: Array) -> None:
         pack_tiles(self.packed, self.matrix(values))
+        if self.packed.dtype.kind == "i":
+            self.safe[0] = min(
+                (2**15 - 1) // int(self.packed.max(initial=1)), -(2**15) // int(self.packed.min(initial=-1))
+            )
 
     def delivery(self, queue: Queue, sums: Rows, neurons: range | None = None) -> Call:
         _, sources, width = self.packed.shape
         neurons = range(self.shape[1]) if neurons is None else neurons
+        short = self.safe[0] >= _SHORT_SUMS_FROM and not queue.graded
         return Call(
-            kernels.deliver_dense,
+            kernels.deliver_short if short else kernels.deliver_dense,
+            **({"safe": self.safe} if short else {}),
             queue=queue,
             sums=sums,
             weights=self.packed,

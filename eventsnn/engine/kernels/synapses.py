@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from eventsnn.engine.jit import Arguments, lanes_of, traced
 from eventsnn.engine.jit.machine import prefetch
 from eventsnn.engine.kernels.buffers import bucket, load, row, store
@@ -33,6 +35,36 @@ def deliver_dense(a: Arguments, start: int, stop: int) -> None:
             for event in range(first, last):
                 total += weighted(queue, event, a.weights, origin + queue.neurons[event] * a.width, a.width)
             store(sums.data, place, total)
+
+
+@traced
+def _short(weights: Any, offset: Any, count: int) -> Any:
+    return weights.load(offset, count).astype(np.int16)
+
+
+@traced
+def _widened(partial: Any) -> Any:
+    return partial.astype(np.int32)
+
+
+def deliver_short(a: Arguments, start: int, stop: int) -> None:
+    """`deliver_dense` for single spikes and small integers, in 16-bit sums: twice as many fit a register.
+
+    Each covers `safe` events, so few that it cannot overflow.
+    """
+    queue, sums, safe = a.queue, a.sums, a.safe[0]
+    for tile in range(a.first_tile, a.tiles):
+        origin = tile * a.sources * a.width
+        for t in range(start, stop):
+            place = row(sums, t) + tile * a.width
+            first, last = bucket(queue, t - a.delay)
+            while first < last:
+                end = min(first + safe, last)
+                partial = _short(a.weights, origin + queue.neurons[first] * a.width, a.width)
+                for event in range(first + 1, end):
+                    partial += _short(a.weights, origin + queue.neurons[event] * a.width, a.width)
+                store(sums.data, place, load(sums.data, place, a.width) + _widened(partial))
+                first = end
 
 
 @traced
