@@ -1,15 +1,21 @@
 """Where two runs part."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array, real_number
+from eventsnn.analysis.distances import Distances, distances
+from eventsnn.checks import Array, one_of, real_number
+from eventsnn.data.recordings import fitted, read_recording
+from eventsnn.engine.inference import predict
 from eventsnn.engine.schedule import stages
-from eventsnn.engine.simulation import Run
+from eventsnn.engine.simulation import Run, simulate
 from eventsnn.errors import DataError, SettingError
-from eventsnn.model import Spikes
+from eventsnn.model import LIF, Input, Network, Spikes
 
 
 @dataclass(frozen=True)
@@ -38,36 +44,103 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The `first` difference, if any, and the number of `differences` in what was `compared`."""
+    """The `first` difference, if any, and the number of `differences` in what was `compared`.
+
+    Attributes
+    ----------
+    margin
+        How far above its threshold the first run's neuron was at the first difference; below it, if negative.
+    distances, spikes
+        For each population that fires: how far apart the sides are, and the spikes of both.
+    predictions_changed
+        How many of the `samples` get another answer, if the output was compared and has several neurons.
+    """
 
     first: Difference | None
     differences: int
     compared: tuple[str, ...]
+    margin: float | None
+    distances: Mapping[str, Distances]
+    samples: int
+    predictions_changed: int | None
+    spikes: Mapping[str, tuple[Spikes, Spikes]] = field(repr=False)
 
     @property
     def equal(self) -> bool:
         return self.first is None
 
+    def summary(self) -> dict[str, Any]:
+        plain = ("equal", "differences", "compared", "margin", "samples", "predictions_changed")
+        return {name: getattr(self, name) for name in plain} | {
+            "first": self.first and asdict(self.first),
+            "distances": {name: asdict(one) for name, one in self.distances.items()},
+        }
+
     def __str__(self) -> str:
         if self.first is None:
-            return f"The runs are equal in {', '.join(map(repr, self.compared))}."
-        return f"The runs differ in {self.differences:,} values. First, {self.first}."
+            spikes = f" ({sum(one.spikes[0] for one in self.distances.values()):,} spikes)"
+            return (
+                f"The runs are equal in {', '.join(map(repr, self.compared))}{spikes * bool(self.distances)}."
+            )
+        lines = [f"The runs differ in {self.differences:,} values. First, {self.first}."]
+        if self.margin is not None:
+            side = "above" if self.margin > 0 else "below"
+            lines.append(f"In the first run it was {abs(self.margin):.3g} {side} its threshold.")
+        lines += [f"{name}: {one}." for name, one in self.distances.items()]
+        if self.predictions_changed is not None:
+            lines.append(f"{self.predictions_changed:,} of {self.samples:,} predictions changed.")
+        return "\n".join(lines)
 
 
-def compare(run_a: Run, run_b: Run, *, tolerance: float = 0) -> Comparison:
-    """Compare all that both runs recorded. Values that lie within `tolerance` of each other are equal."""
+def compare(
+    run_a: Run,
+    run_b: Any,
+    *,
+    tolerance: float = 0,
+    population: str | None = None,
+    column: str | None = None,
+    inputs: Any = None,
+    window: float | None = None,
+    tau: float | None = None,
+) -> Comparison:
+    """Compare all that both sides recorded. Values that lie within `tolerance` of each other are equal.
+
+    Parameters
+    ----------
+    run_b
+        Another run, or a recording: a CSV, ``.npy`` or ``.npz`` file, an array, `Spikes`, or a dictionary of
+        those by name.
+    population
+        What a recording is of, such as ``"cells"`` or ``"cells.v"``. By default the output.
+    column
+        The column or array to take from a recording's file: its name, or its number from 1.
+    inputs
+        What the first run was given. It is replayed to find the `margin`.
+    window, tau
+        In ms: how near two spikes must be to coincide, by default 2 steps, and the time constant of the van
+        Rossum distance, by default 10 steps.
+    """
     tolerance = real_number("compare tolerance", tolerance, 0, error=SettingError)
-    for name, run in (("run_a", run_a), ("run_b", run_b)):
-        if not isinstance(run, Run):
-            raise DataError(f"compare {name} is a {type(run).__name__}. Give what simulate returns.")
-    if run_a.dt != run_b.dt:
-        raise DataError(f"The runs have dt={run_a.dt:g} and {run_b.dt:g} ms. Compare runs of one time step.")
-    order = [*run_a.network.inputs, *(name for stage in stages(run_a.network) for name in stage.populations)]
-    pairs = {
-        name: (a[name], b[name])
-        for a, b in ((run_a.spikes, run_b.spikes), (run_a.traces, run_b.traces))
-        for name in sorted(a.keys() & b.keys(), key=lambda key: (order.index(key.partition(".")[0]), key))
-    }
+    if not isinstance(run_a, Run):
+        raise DataError(f"compare run_a is a {type(run_a).__name__}. Give what simulate returns.")
+    network, dt = run_a.network, run_a.dt
+    reach = real_number("compare window", 2 * dt if window is None else window, 0, error=SettingError) / dt
+    memory = (
+        real_number("compare tau", 10 * dt if tau is None else tau, 0, error=SettingError, above=True) / dt
+    )
+    if not isinstance(run_b, Run):
+        theirs = foreign(run_a, run_b, population, column)
+    elif dt != run_b.dt:
+        raise DataError(f"The runs have dt={dt:g} and {run_b.dt:g} ms. Compare runs of one time step.")
+    else:
+        theirs = {**run_b.spikes, **run_b.traces}
+    ours: dict[str, Any] = {**run_a.spikes, **run_a.traces}
+    order = [*network.inputs, *(name for stage in stages(network) for name in stage.populations)]
+    shared = {one_of("The population", population, ours, SettingError)} if population else ours.keys()
+    names = sorted(
+        shared & theirs.keys(), key=lambda key: ("." in key, order.index(key.partition(".")[0]), key)
+    )
+    pairs = {name: (ours[name], theirs[name]) for name in names}
     if not pairs:
         raise DataError("The runs recorded nothing in common. Give both the same record=[...].")
     found = []
@@ -75,7 +148,73 @@ def compare(run_a: Run, run_b: Run, *, tolerance: float = 0) -> Comparison:
         if a.shape != b.shape:
             raise DataError(f"{name!r} has shapes {a.shape} and {b.shape} in the runs. They must be equal.")
         found.append(differences(name, a, b, tolerance))
-    return Comparison(earliest(first for first, _ in found), sum(n for _, n in found), tuple(pairs))
+    first = earliest(first for first, _ in found)
+    spikes = {name: pair for name, pair in pairs.items() if name in run_a.counts}
+    return Comparison(
+        first,
+        sum(count for _, count in found),
+        tuple(pairs),
+        _margin(run_a, first, inputs) if first and first.variable == "sent" else None,
+        {name: distances(*pair, int(reach + 1e-6), memory) for name, pair in spikes.items()},
+        np.size(run_a.lengths),
+        _predictions_changed(run_a, *pairs[network.output]) if network.output in pairs else None,
+        spikes,
+    )
+
+
+def foreign(run: Run, recording: Any, population: str | None, column: str | None) -> dict[str, Any]:
+    """Return a recording by name, in the form and shape of what `run` recorded."""
+    ours: dict[str, Any] = {**run.spikes, **run.traces}
+    named = recording if isinstance(recording, Mapping) else {population or run.network.output: recording}
+    found = {}
+    for name, activity in named.items():
+        shape = ours[one_of("The recorded population", name, ours, SettingError)].shape
+        if isinstance(activity, str | os.PathLike):
+            spikes = read_recording(Path(activity), shape[-1], run.dt, shape, column)
+        else:
+            spikes = fitted(f"The recording of {name!r}", activity, shape[-1], shape)
+        if name in run.counts and (odd := spikes.count[(spikes.count % 1 != 0) | (spikes.count < 0)]).size:
+            raise DataError(
+                f"The recording of {name!r} holds {odd[0]:g}, which is no count of spikes. "
+                f"Choose another column, or name {name + '.v'!r} for a voltage."
+            )
+        found[name] = spikes if name in run.spikes else spikes.to_dense()
+    return found
+
+
+def _predictions_changed(run: Run, a: Spikes, b: Spikes) -> int | None:
+    if a.neurons == 1 or a.neurons != run.network.populations[run.network.output].size:
+        return None
+    alone = Network({"output": Input(a.neurons)}, readout=run.network.readout)
+    left, right = (
+        predict(alone, one.take(slice(None)).replace(lengths=np.ravel(run.lengths))) for one in (a, b)
+    )
+    return int((left != right).sum())
+
+
+def _margin(run: Run, first: Difference, inputs: Any) -> float | None:
+    """Replay the sample up to the difference, and take that step without a reset."""
+    network, name, neuron = run.network, first.population, first.neuron
+    cells = network.populations[name]
+    jumps = any(part.receptor == "v" and part.target == name for part in network.projections)
+    replayable = inputs is not None and not network.background and run.state.step == run.steps
+    if not (isinstance(cells, LIF) and cells.spiking and replayable) or jumps:
+        return None
+    named = inputs if isinstance(inputs, Mapping) else {network.inputs[0]: inputs}
+    dense = {
+        key: (one if isinstance(one, Spikes) else Spikes.from_dense(one)).take(first.sample).to_dense()
+        for key, one in named.items()
+    }
+    head, now = (
+        {key: one[:, cut] for key, one in dense.items()} for cut in (slice(first.step), [first.step])
+    )
+    state = simulate(network, head, record=[], dtype=run.state.dtype).state if first.step else None
+    bare = cells.replace(reset="none", v_drop=None, max_spikes=1)
+    record = [f"{name}.v", name, *[f"{name}.w"] * bool(cells.adaptation.any())]
+    unreset = network.replace(populations=dict(network.populations) | {name: bare})
+    last = simulate(unreset, now, state=state, record=record, dtype=run.state.dtype)
+    raised = last.traces.get(f"{name}.w", 0) - last.spikes[name].to_dense() * cells.adaptation
+    return float((last.traces[f"{name}.v"] - cells.v_threshold - raised)[0, 0, neuron])
 
 
 def differences(

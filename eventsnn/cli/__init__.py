@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from eventsnn.cli import models, report, scenarios
+from eventsnn.cli import comparing, models, report, scenarios
 from eventsnn.errors import Error
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for command in (
     report.report,
     models.simulate,
     models.validate,
+    comparing.compare,
     models.quantize,
     models.export,
     models.inspect,

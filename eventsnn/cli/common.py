@@ -7,6 +7,9 @@ import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where to train and simulate: cpu, or cuda for an NVIDIA GPU.")]
+Dt = Annotated[float | None, typer.Option(help="For a NIR graph: the length of a step, in ms.")]
+Method = Annotated[str | None, typer.Option(help="For a NIR graph: exact or euler.")]
+Reset = Annotated[str | None, typer.Option(help="For a NIR graph: value, subtract or none.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="How many cores to use. By default all.")]
 
 

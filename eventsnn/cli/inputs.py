@@ -12,6 +12,7 @@ from eventsnn.data import Dataset, load_dataset
 from eventsnn.data.arrays import SUFFIXES, Samples, read_arrays
 from eventsnn.data.idx import holds_idx
 from eventsnn.data.images import files_under, is_image, read_images
+from eventsnn.data.nmnist import nmnist_files, read_nmnist
 from eventsnn.data.sources import BUILT_IN, is_table, labelled
 from eventsnn.data.splitting import evenly, spread
 from eventsnn.errors import DataError, SettingError
@@ -58,7 +59,10 @@ def read_input(network: Network, source: str, folder: Path | None) -> tuple[Give
     if source not in BUILT_IN and (images := _images_at(path)):
         given = _images(network, path, images)
         return given, given
-    if path.suffix.lower() in SUFFIXES and not path.is_dir():
+    if source not in BUILT_IN and nmnist_files(path):
+        events = read_nmnist(path, dt=network.dt)
+        train, test = Samples(events.x, events.y, encoded=True), None
+    elif path.suffix.lower() in SUFFIXES and not path.is_dir():
         train, test = read_arrays(path)
     else:
         if network.encoder is None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import eventsnn as es
-from eventsnn.cli.common import AsJson, Device, Threads, finish
+from eventsnn.cli.common import AsJson, Device, Dt, Method, Reset, Threads, finish
 
 if TYPE_CHECKING:
     from eventsnn.cli.inputs import Given
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 INPUT = typer.Argument(
     metavar="INPUT", help="A built-in data set's name, a table, an .npy or .npz file, images or IDX files."
 )
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .esnn file.")]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .esnn file or a NIR graph.")]
 Source = Annotated[str | None, INPUT]
 Data = Annotated[Path | None, typer.Option(help="The folder that holds the built-in data set.")]
 Steps = Annotated[int | None, typer.Option(min=1, help="How many steps to run without INPUT.")]
@@ -39,12 +39,15 @@ def simulate(
     samples: Samples = None,
     device: Device = "cpu",
     threads: Threads = None,
+    dt: Dt = None,
+    method: Method = None,
+    reset: Reset = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a network: its spikes and its predictions."""
     from eventsnn.cli.simulation import simulated
 
-    network = es.load(model)
+    network = es.load(model, dt=dt, method=method, reset=reset)
     if output and source and output.exists() and Path(source).exists() and output.samefile(source):
         raise es.SettingError(f"-o {output} would replace the input. Choose another name.")
     given = _given(network, source, data, samples, steps)
@@ -58,12 +61,15 @@ def validate(
     steps: Steps = None,
     samples: Samples = 100,
     threads: Threads = None,
+    dt: Dt = None,
+    method: Method = None,
+    reset: Reset = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare every spike and voltage with Brian2's."""
     from eventsnn.export.probes import stimulus
 
-    network = es.load(model)
+    network = es.load(model, dt=dt, method=method, reset=reset)
     if given := _given(network, source, data, samples, steps):
         validation = es.validate(network, given.inputs, threads=threads)
     elif network.inputs and steps is None:
@@ -82,13 +88,16 @@ def quantize(
     target: Annotated[str, typer.Option(help="The arithmetic to quantise for.")] = "generic",
     bits: Annotated[int, typer.Option(help="The width of a weight.")] = 8,
     data: Data = None,
+    dt: Dt = None,
+    method: Method = None,
+    reset: Reset = None,
     as_json: AsJson = False,
 ) -> None:
     """Turn a float network into integers, and say what that cost."""
     from eventsnn.cli.inputs import read_input
     from eventsnn.quantization import cost
 
-    network, asked = es.load(model), output is not None
+    network, asked = es.load(model, dt=dt, method=method, reset=reset), output is not None
     output = output or model.with_suffix(".int.esnn")
     if output.exists() and not asked:
         raise es.SettingError(
@@ -117,7 +126,7 @@ def export(
     formats: Annotated[
         list[str] | None,
         typer.Option(
-            "--format", help="params or onnx; may be repeated. By default all that suit the network."
+            "--format", help="params, onnx or nir; may be repeated. By default the first two, if they suit."
         ),
     ] = None,
     verify_only: Annotated[
@@ -125,10 +134,13 @@ def export(
     ] = False,
     data: Data = None,
     samples: Samples = 1000,
+    dt: Dt = None,
+    method: Method = None,
+    reset: Reset = None,
     as_json: AsJson = False,
 ) -> None:
     """Write files for a device, read them back, run them and compare."""
-    network = es.load(model)
+    network = es.load(model, dt=dt, method=method, reset=reset)
     given = _given(network, source, data, samples)
     chosen = [name.strip() for names in formats for name in names.split(",")] if formats else None
     checks = (es.export.verify if verify_only else es.export.write)(
@@ -139,11 +151,17 @@ def export(
     finish(facts, f"{checks}{saved}", as_json, checks.passed)
 
 
-def inspect(model: Model, as_json: AsJson = False) -> None:
+def inspect(
+    model: Model,
+    dt: Dt = None,
+    method: Method = None,
+    reset: Reset = None,
+    as_json: AsJson = False,
+) -> None:
     """Show a network's structure and size."""
     from eventsnn.report.structure import structure
 
-    network = es.load(model)
+    network = es.load(model, dt=dt, method=method, reset=reset)
     facts = structure(network)
     size = f"{facts['neurons']:,} neurons, {facts['weights']:,} weights in {facts['weight_bytes']:,} bytes"
     classes = f"\nClasses: {list(network.classes)}" if network.classes else ""

@@ -33,7 +33,7 @@ class Samples:
 def read_arrays(path: Path) -> tuple[Samples, Samples | None]:
     """Return a file's samples, and its test part if it has one."""
     with reading(path, "a NumPy file"):
-        arrays = _named_arrays(path)
+        arrays = named_arrays(path)
         if "x_train" in arrays:
             test = _samples(arrays, "x_test", "y_test") if "x_test" in arrays else None
             return _samples(arrays, "x_train", "y_train"), test
@@ -81,7 +81,7 @@ def _labels(arrays: Mapping[str, Array], name: str, samples: int) -> Array | Non
     return labels.astype(np.int64)
 
 
-def _named_arrays(path: Path) -> dict[str, Array]:
+def named_arrays(path: Path) -> dict[str, Array]:
     if path.suffix.lower() == ".npy":
         with path.open("rb") as file:
             return {"x": _array(file, path.stat().st_size)}

@@ -31,4 +31,8 @@ class Format:
 FORMATS = {
     "params": Format(".params", ".params", takes_floats=False),
     "onnx": Format(".onnx_files", ".onnx_runs", takes_floats=True),
+    "fpga": Format(".fpga", ".fpga", takes_floats=False),
+    # It shares the translation that `validate` runs, so it lives there.
+    "brian2": Format("eventsnn.validation.script", "eventsnn.validation.script", takes_floats=True),
+    "nir": Format(".nir_files", ".nir_files", takes_floats=True),
 }

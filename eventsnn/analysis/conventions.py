@@ -1,0 +1,196 @@
+"""A plain simulator of the ways in which platforms step the same neuron. It runs many of them side by side."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.engine.schedule import stages
+from eventsnn.errors import UnsupportedError
+from eventsnn.model import LIF, Conv, Network, Rate
+from eventsnn.model.coefficients import coefficients, parameters
+from eventsnn.model.timing import delay_steps, refractory_steps
+
+CHOICES: dict[str, dict[str, str]] = {
+    "method": {
+        "exact": "exact integration",
+        "euler": "Euler integration",
+        "exact decay": "exact decay with Euler's input gain",
+        "euler decay": "Euler decay with the exact input gain",
+        "held": "exact integration of each stage with its input held",
+    },
+    "fire": {">": "firing at v > threshold", ">=": "firing at v >= threshold"},
+    "reset": {"value": "reset to v_reset", "subtract": "reset by subtraction", "none": "no reset"},
+    "timing": {
+        "late": "the reset applied after the next step's input",
+        "rechecked": "a neuron still above threshold reset again in the next step, in place of its next reset",
+    },
+    "spikes": {"one": "one spike a step", "several": "several spikes a step"},
+    "latency": {"synapse": "a step of latency in each projection", "report": "spikes reported a step late"},
+    "loop": {"slow": "an extra step in recurrent projections"},
+    "bias": {"delayed": "a projection's bias delayed with its spikes"},
+    "order": {
+        "input first": "input added to the current before it decays",
+        "old current": "the voltage driven by the last step's current",
+    },
+}
+
+Convention = Mapping[str, str]
+"""The entries of `CHOICES` in which a platform departs from what the network itself says."""
+
+
+def upstream(network: Network, population: str) -> list[str]:
+    """The populations that can affect this one, and itself, in firing order."""
+    graph = nx.DiGraph([(part.source, part.target) for part in network.projections])
+    graph.add_node(population)
+    needed = nx.ancestors(graph, population) | {population}
+    return [name for stage in stages(network) for name in stage.populations if name in needed]
+
+
+def own_choices(cells: LIF) -> dict[str, str]:
+    spikes = "one" if cells.max_spikes == 1 else "several"
+    return {"method": cells.method, "fire": cells.fire, "reset": cells.reset, "spikes": spikes}
+
+
+def run(
+    network: Network,
+    inputs: Mapping[str, Array],
+    population: str,
+    conventions: Sequence[Convention],
+    steps: int,
+) -> Iterator[Array]:
+    """Yield ``[conventions, batch, neurons]`` a step, in float64. `inputs` are ``[batch, steps, neurons]``."""
+    names = [name for name in upstream(network, population) if name not in network.inputs]
+    _refuse_what_is_not_simulated(network, names)
+    count, batch = len(conventions), max(map(len, inputs.values()), default=1)
+    cells = {name: network.populations[name] for name in (*network.inputs, *names)}
+    neurons = {
+        name: _Neurons(one, network.dt, conventions) for name, one in cells.items() if isinstance(one, LIF)
+    }
+    latent, reported = _where(conventions, "latency", "synapse"), _where(conventions, "latency", "report")
+    slow, bias_waits = _where(conventions, "loop", "slow"), _where(conventions, "bias", "delayed")
+    paths: dict[str, list[Any]] = {name: [] for name in names}
+    for part in (part for part in network.projections if part.target in paths):
+        delays = delay_steps(part.delays, network.dt)
+        backward = part.source in names and names.index(part.source) >= names.index(part.target)
+        for place, delay in enumerate(np.unique(delays)):
+            weights = part.shaped(part.values * (delays == delay))
+            weights = (weights.to_sparse() if isinstance(weights, Conv) else weights).astype(float)
+            bias = 0 if place or part.bias is None else part.bias
+            paths[part.target].append((part, weights, bias, int(delay), slow if backward else latent))
+    longest = 2 + max((path[3] for group in paths.values() for path in group), default=0)
+    silence = {name: np.zeros((count, batch, one.size)) for name, one in cells.items()}
+    past = {name: deque([silence[name]] * longest, longest) for name in cells}
+
+    for t in range(steps):
+        for name, history in past.items():
+            history.appendleft(inputs[name][None, :, t] if name in inputs else silence[name])
+        for name in names:
+            one = cells[name]
+            x = [silence[name]] * (len(one.tau_syn) if isinstance(one, LIF) else 1)
+            for part, weights, bias, delay, later in paths[name]:
+                sent = np.where(later, past[part.source][delay + 1], past[part.source][delay])
+                arriving = (sent.reshape(-1, sent.shape[2]) @ weights).reshape(count, -1, one.size)
+                x[part.receptor] = (
+                    x[part.receptor] + arriving + np.where(bias_waits & (t < delay + later), 0, bias)
+                )
+            if isinstance(one, Rate):
+                past[name][0] = np.maximum(x[0] + one.bias, 0 if one.activation == "relu" else -np.inf)
+            else:
+                past[name][0] = neurons[name].step(x)
+        yield np.where(reported, past[population][1], past[population][0])
+
+
+def _where(conventions: Sequence[Convention], axis: str, value: str, own: str | None = None) -> Array:
+    return np.array([one.get(axis, own) == value for one in conventions])[:, None, None]
+
+
+class _Neurons:
+    def __init__(self, cells: LIF, dt: float, conventions: Sequence[Convention]) -> None:
+        own, self.cells = own_choices(cells), cells
+        self.has = {
+            value: _where(conventions, axis, value, own.get(axis))
+            for axis in CHOICES
+            for value in CHOICES[axis]
+        }
+        self.most = np.where(self.has["several"], cells.max_spikes if cells.max_spikes > 1 else np.inf, 1)
+        methods = {method: _coefficients(cells, dt, method) for method in CHOICES["method"]}
+        self.p = {
+            key: np.select([self.has[method] for method in methods], [p[key] for p in methods.values()])
+            for key in methods["exact"]
+        }
+        self.v: Any = cells.v_rest if cells.v_init is None else cells.v_init
+        self.currents: list[Any] = [0.0] * len(cells.tau_syn)
+        self.w: Any = 0.0
+        self.wait: Any = 0
+        self.owed: Any = 0.0
+        self.refractory = refractory_steps(cells.refractory, dt)
+
+    def step(self, x: list[Array]) -> Array:
+        cells, has, p, resting = self.cells, self.has, self.p, self.wait > 0
+        v = p["b"] * self.v + p["c"]
+        for k, old in enumerate(self.currents):
+            filtered = cells.tau_syn[k] > 0
+            self.currents[k] = (
+                p[f"a{k}"] * old + np.where(has["input first"] & filtered, p[f"a{k}"], 1) * x[k]
+            )
+            v = v + p[f"g{k}"] * np.where(has["old current"] & filtered, old, self.currents[k])
+        if cells.v_min is not None:
+            v = np.maximum(v, cells.v_min)
+        self.v = v = np.where(resting, self.v, v)
+        if not cells.spiking:
+            return np.asarray(v)
+
+        v = self._reset(v, self.owed)
+        self.w = p["rho"] * self.w
+        excess = v - (cells.v_threshold + self.w)
+        drops = excess / np.where(cells.drop > 0, cells.drop, np.inf)
+        fired = np.where(has[">"], excess > 0, excess >= 0) & np.logical_not(resting)
+        spikes = fired * np.clip(np.where(has[">"], np.ceil(drops), np.floor(drops) + 1), 1, self.most)
+        self.v = self._reset(v, np.where(has["late"], 0, spikes - self.owed))
+        self.owed = np.where(has["late"], spikes, has["rechecked"] & (self.v > cells.v_threshold + self.w))
+        self.w = self.w + spikes * cells.adaptation
+        self.wait = np.where(fired, self.refractory, self.wait) - 1
+        return np.asarray(spikes)
+
+    def _reset(self, v: Array, times: Any) -> Array:
+        lowered = v - self.has["subtract"] * times * self.cells.drop
+        return np.where(self.has["value"] & (times > 0), self.cells.v_reset, lowered)
+
+
+def _coefficients(cells: LIF, dt: float, method: str) -> dict[str, Array]:
+    """The gains are scaled from the network's own, so that this holds without a resistance too."""
+    own = coefficients(parameters(cells), cells.method, dt)
+    unit = parameters(cells) | {"resistance": 1.0}
+    by_method = {name: coefficients(unit, name, dt) for name in ("exact", "euler")}
+    before = by_method[cells.method]
+    decays = by_method["euler" if method.startswith("euler") else "exact"]
+    gains = dict(by_method["euler" if method in ("euler", "exact decay") else "exact"])
+    found = own | {key: decays[key] for key in own if (key[0] in "ab" and key != "adaptation") or key == "rho"}
+    for k, tau in enumerate(cells.tau_syn):
+        if method == "held":
+            gains[f"g{k}"] = (1 - decays["b"]) * np.where(tau > 0, (1 - decays[f"a{k}"]) * tau / dt, 1)
+        found[f"g{k}"] = own[f"g{k}"] * _ratio(gains[f"g{k}"], before[f"g{k}"])
+    driven = (own["c"] - (1 - own["b"]) * cells.v_rest) * _ratio(1 - gains["b"], 1 - before["b"])
+    return found | {"c": (1 - found["b"]) * cells.v_rest + driven}
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    return np.where(bottom == 0, 1, top / np.where(bottom == 0, 1, bottom))
+
+
+def _refuse_what_is_not_simulated(network: Network, names: list[str]) -> None:
+    if network.arithmetic is not None:
+        raise UnsupportedError("Conventions are tried on a float network. Give the one that this came from.")
+    found = [f"{noise.label} is random" for noise in network.background if noise.target in names]
+    found += [
+        f"{p.label} has receptor='v'" for p in network.projections if p.receptor == "v" and p.target in names
+    ]
+    for name in names:
+        if isinstance(one := network.populations[name], Rate) and one.activation not in ("linear", "relu"):
+            found.append(f"Population {name!r} has a {one.activation} activation")
+    if found:
+        raise UnsupportedError(f"{found[0]}, so no other conventions can be tried. Use compare.")

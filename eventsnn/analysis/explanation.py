@@ -1,0 +1,169 @@
+"""Finding the convention under which a network gives another platform's recording."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eventsnn.analysis import conventions
+from eventsnn.analysis.comparison import foreign
+from eventsnn.analysis.conventions import CHOICES, Convention
+from eventsnn.checks import Array
+from eventsnn.engine.simulation import simulate
+from eventsnn.errors import DataError, SettingError
+from eventsnn.memory import require_memory
+from eventsnn.model import LIF, Network, Spikes
+
+FULL_SEARCH_UPDATES = 2 * 10**8  # up to so many neuron updates, every combination is tried
+VALUES_AT_ONCE = 2**15
+KEPT_A_STEP = 0.8  # the filter under which closeness is judged, so that a spike a step late is near
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The closest convention, and of equally close ones that with the fewest `changes` to the network's own.
+
+    Attributes
+    ----------
+    differences, differences_before
+        In how many places the recording differs from that convention's spikes, and from the network's own.
+    alternatives
+        Other changes, as few, that come as close. The recording cannot tell them apart.
+    exhaustive
+        Whether every combination was `tried`. A large job makes one change at a time while that helps.
+    """
+
+    population: str
+    changes: dict[str, str]
+    differences: int
+    differences_before: int
+    spikes: int
+    alternatives: tuple[dict[str, str], ...]
+    tried: int
+    exhaustive: bool
+
+    @property
+    def reproduced(self) -> bool:
+        return not self.differences
+
+    def __str__(self) -> str:
+        what = f"the recording of {self.population!r} ({self.spikes:,} spikes)"
+        if self.reproduced:
+            text = f"Reproduced {what} with {describe(self.changes)}."
+        else:
+            text = (
+                f"None of {self.tried:,} conventions reproduces {what}. The closest is {describe(self.changes)}: "
+                f"{self.differences:,} places differ, against {self.differences_before:,} before."
+            )
+        return text + "".join(f"\nAs close: {describe(other)}." for other in self.alternatives)
+
+
+def describe(changes: Convention) -> str:
+    return (
+        "; ".join(CHOICES[axis][changes[axis]] for axis in CHOICES if axis in changes)
+        or "the network's own rules"
+    )
+
+
+def explain(
+    network: Network, inputs: Any, recording: Any, *, population: str | None = None, column: str | None = None
+) -> Explanation:
+    """Try the known conventions, and say which reproduces a foreign recording of spikes or comes closest.
+
+    `inputs` is what `simulate` takes. The other arguments are as for `compare`.
+    """
+    if not isinstance(network, Network) or not network.inputs:
+        raise DataError("explain takes an es.Network with an Input, then its input and the recording.")
+    population = population or network.output
+    run = simulate(network, inputs, record=[*network.inputs, population])
+    if not network.populations[population].spiking:
+        raise SettingError(f"Population {population!r} does not fire. Choose one whose spikes were recorded.")
+    recorded = foreign(run, recording, population, column)[population]
+    if not recorded.step.size and not run.spikes[population].step.size:
+        raise DataError(
+            f"{population!r} is silent here and in the recording, which shows nothing. Give more input."
+        )
+    size = sum(network.populations[name].size for name in conventions.upstream(network, population))
+    require_memory("Trying conventions", 16 * recorded.batch * run.steps * size, "Give fewer samples.")
+    dense, target = {name: _dense(run.spikes[name]) for name in network.inputs}, _dense(recorded)
+    live = np.arange(run.steps) < np.reshape(run.lengths, (-1, 1))
+    scores: dict[frozenset[tuple[str, str]], tuple[float, int]] = {}
+
+    def score(candidates: Sequence[Convention]) -> None:
+        fresh = [one for one in candidates if frozenset(one.items()) not in scores]
+        share = max(1, VALUES_AT_ONCE // (recorded.batch * size))
+        for group in (fresh[k : k + share] for k in range(0, len(fresh), share)):
+            trace, distance, wrong = np.zeros(1), np.zeros(len(group)), np.zeros(len(group), int)
+            for t, sent in enumerate(conventions.run(network, dense, population, group, run.steps)):
+                error = (sent - target[:, t]) * live[:, t, None]
+                trace = KEPT_A_STEP * trace + error
+                distance += (trace**2).sum((1, 2))
+                wrong += np.count_nonzero(error, (1, 2))
+            for one, far, count in zip(group, distance, wrong, strict=True):
+                scores[frozenset(one.items())] = float(np.nan_to_num(far, nan=np.inf)), int(count)
+
+    def rank(key: frozenset[tuple[str, str]]) -> tuple[float, int]:
+        return scores[key][0], len(key)
+
+    options = _options(network, population)
+    combinations = itertools.product(*([None, *values] for values in options.values()))
+    every = [{axis: value for axis, value in zip(options, one, strict=True) if value} for one in combinations]
+    every = [one for one in every if _has_meaning(one, network.populations[population])]
+    exhaustive = len(every) * size * recorded.batch * run.steps <= FULL_SEARCH_UPDATES
+    score([{}])
+    best, before = frozenset[tuple[str, str]](), None
+    while best != before and scores[best][1]:
+        near = [one for one in every if len({axis for axis, _ in best ^ set(one.items())}) == 1]
+        score(near)
+        if exhaustive and all(wrong for _, wrong in scores.values()):
+            score(every)
+        best, before = min(scores, key=rank), best
+    others = tuple(dict(sorted(key)) for key in scores if key != best and rank(key) == rank(best))
+    return Explanation(
+        population,
+        dict(sorted(best)),
+        scores[best][1],
+        scores[frozenset()][1],
+        int(recorded.count.sum()),
+        others,
+        len(scores),
+        len(scores) == len(every),
+    )
+
+
+def _dense(spikes: Spikes) -> Array:
+    return spikes.to_dense().reshape(spikes.batch, spikes.steps, spikes.neurons)
+
+
+def _options(network: Network, population: str) -> Mapping[str, list[str]]:
+    """The choices that would change something in this network."""
+    names = conventions.upstream(network, population)
+    cells = [one for name in names if isinstance(one := network.populations[name], LIF)]
+    edges = [(part.source, part.target) for part in network.projections if part.target in names]
+    matters = {
+        "method": any(np.isfinite(one.tau_mem).any() for one in cells),
+        "order": any(tau.any() for one in cells for tau in one.tau_syn),
+        "bias": any(part.bias is not None for part in network.projections if part.target in names),
+        "loop": any(names.index(source) >= names.index(target) for source, target in edges),
+    }
+    own = [conventions.own_choices(one) for one in cells]
+    return {
+        axis: [value for value in values if any(one.get(axis) != value for one in own)]
+        for axis, values in CHOICES.items()
+        if matters.get(axis, True)
+    }
+
+
+def _has_meaning(changes: Convention, cells: Any) -> bool:
+    whole = conventions.own_choices(cells) | dict(changes) if isinstance(cells, LIF) else dict(changes)
+    if whole.get("spikes") == "several" and (
+        whole.get("reset") != "subtract" or whole.get("timing") == "rechecked"
+    ):
+        return False
+    return (
+        "timing" not in whole
+        or whole.get("reset") == "subtract"
+        or (whole.get("reset"), whole["timing"]) == ("value", "late")
+    )

@@ -1,0 +1,82 @@
+"""``eventsnn compare``."""
+
+import io
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import eventsnn as es
+from eventsnn.cli.common import AsJson, Dt, Method, Reset, finish
+from eventsnn.cli.models import Model
+
+PICTURES = (".png", ".svg", ".pdf")
+
+
+def compare(
+    model: Model,
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="The spikes that both sides were given.")],
+    other: Annotated[
+        Path, typer.Argument(metavar="OTHER", help="A recording (.csv, .npy, .npz), or a second model.")
+    ],
+    population: Annotated[str | None, typer.Option(help="What was recorded. By default the output.")] = None,
+    column: Annotated[
+        str | None, typer.Option(help="The recording's column: a name, or a number from 1.")
+    ] = None,
+    input_column: Annotated[str | None, typer.Option(help="The same, for INPUT.")] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Find the convention behind the recording.")
+    ] = False,
+    plot: Annotated[Path | None, typer.Option(help="A .png, .svg or .pdf file for the overlay.")] = None,
+    dt: Dt = None,
+    method: Method = None,
+    reset: Reset = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find where a network parts from a recording or from another network, and why."""
+    from eventsnn.checks import one_of
+    from eventsnn.data.recordings import read_recording
+    from eventsnn.interop import is_nir
+
+    if plot:
+        one_of(f"The ending of {plot}", plot.suffix.lower(), PICTURES, es.SettingError)
+    two_models = is_nir(other) or other.suffix.lower() == ".esnn"
+    if two_models and (explain or column):
+        raise es.SettingError(
+            f"--explain and --column are for a recording, and {other} is a model. Leave them out."
+        )
+    paths = [model, other][: 1 + two_models]
+    network, *more = (
+        es.load(path, dt=dt, method=method, reset=reset)
+        if is_nir(path) or not any(map(is_nir, paths))
+        else es.load(path)
+        for path in paths
+    )
+    if len(network.inputs) != 1:
+        raise es.DataError(f"INPUT feeds one Input, and {model} has {len(network.inputs)}. Use es.compare.")
+    inputs = read_recording(
+        source, network.populations[network.inputs[0]].size, network.dt, column=input_column
+    )
+    run, *runs = (es.simulate(one, inputs, record=population and [population]) for one in (network, *more))
+    found = es.compare(run, runs[0] if runs else other, population=population, column=column, inputs=inputs)
+    facts, lines = found.summary(), [str(found)]
+    if explain:
+        why = es.explain(network, inputs, other, population=population, column=column)
+        facts["explanation"] = asdict(why) | {"reproduced": why.reproduced}
+        lines.append(str(why))
+    if plot:
+        _save_overlay(found, (model.name, other.name), plot)
+        lines.append(f"Saved {plot}.")
+    finish(facts, "\n".join(lines), as_json, found.equal)
+
+
+def _save_overlay(found: "es.Comparison", names: tuple[str, str], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from eventsnn.files import write_atomically
+
+    figure, content = Figure((8, 4.5), layout="constrained"), io.BytesIO()
+    es.plot.overlay(found, names=names, ax=figure.subplots())
+    figure.savefig(content, format=path.suffix[1:].lower(), dpi=130)
+    write_atomically(path, content.getvalue())

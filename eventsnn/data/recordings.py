@@ -1,0 +1,110 @@
+"""Activity that another simulator or a chip recorded."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array, finite, one_of
+from eventsnn.data.arrays import SUFFIXES, named_arrays, read_arrays
+from eventsnn.data.reading import reading
+from eventsnn.errors import DataError, SettingError
+from eventsnn.model import Spikes
+
+# What the columns of a list of events are called, in lower case and without punctuation.
+ROLES = {
+    **dict.fromkeys(("step", "steps", "timestep"), "step"),
+    **dict.fromkeys(("neuron", "neurons", "neuronid", "id", "i", "sender", "senders"), "neuron"),
+    **dict.fromkeys(("time", "times", "t"), "time"),
+    **dict.fromkeys(("timems", "timesms", "tms"), "ms"),
+    **dict.fromkeys(("times_", "ts_", "timesec"), "s"),
+    **dict.fromkeys(("sample", "trial"), "sample"),
+    **dict.fromkeys(("count", "value"), "count"),
+}
+TIMES = ("step", "ms", "s", "time")
+
+
+def read_recording(
+    path: Path, neurons: int, dt: float, shape: tuple[int, ...] | None = None, column: str | None = None
+) -> Spikes:
+    """Read a table or a NumPy file that holds a value a step and neuron, or a list of events.
+
+    `shape` is that of the run it belongs to, if known. `column` chooses a table's column, by name or by its
+    number from 1, or an array of an ``.npz`` file.
+    """
+    is_numpy = path.suffix.lower() in SUFFIXES
+    if is_numpy:
+        with reading(path, "a NumPy file"):
+            columns = named_arrays(path)
+        if {"step", "neuron", "shape"} <= columns.keys():
+            return fitted(str(path), read_arrays(path)[0].x, neurons, shape)
+    else:
+        columns = _table(path, column)
+    with reading(path, "a recording"):
+        roles = {_role(name): values for name, values in columns.items()}
+        if "neuron" in roles and roles.keys() & TIMES:
+            return _events(roles, neurons, dt, shape)
+        if is_numpy:
+            name = column.lower() if column else "x" if "x" in columns else next(iter(columns), "")
+            if column is None and name != "x" and len(columns) != 1:
+                raise DataError(f"It holds the arrays {list(columns)[:10]}. Choose one as the column.")
+            dense = columns[one_of("The column", name, columns, SettingError)]
+        else:
+            dense = np.column_stack(list(columns.values()))
+            if dense.shape[1] == neurons + 1 and _role(next(iter(columns))) in TIMES:
+                if (np.diff(dense[:, 0]) <= 0).any():
+                    raise DataError("Its first column does not rise. Give a row a step, in order.")
+                dense = dense[:, 1:]
+        return fitted("It", dense, neurons, shape)
+
+
+def fitted(what: str, activity: Any, neurons: int, shape: tuple[int, ...] | None) -> Spikes:
+    """Return activity as events of `shape`. One sample may be ``[neurons, steps]`` where that is unambiguous."""
+    if not isinstance(activity, Spikes):
+        dense = finite(what, activity, DataError)
+        dense = dense[:, None] if dense.ndim == 1 else dense
+        turned = dense.ndim == 2 and dense.shape[0] == neurons != dense.shape[1]
+        activity = Spikes.from_dense(dense.T if turned else dense)
+    if activity.neurons != neurons or (shape and (1, *activity.shape)[-3:] != (1, *shape)[-3:]):
+        raise DataError(
+            f"{what} has shape {activity.shape}, and {shape or f'(steps, {neurons})'} is needed. Choose the "
+            "population or the column that it belongs to, or head a list of events with step,neuron."
+        )
+    spikes: Spikes = activity.replace(shape=shape) if shape else activity
+    return spikes
+
+
+def _role(name: str) -> str:
+    # Seconds are marked, because "time_s" without its punctuation would be "times".
+    return ROLES.get(
+        re.sub(r"[\W_]", "", name.casefold()) + "_" * bool(re.search(r"[\W_][sS]\W*$", name)), name
+    )
+
+
+def _table(path: Path, column: str | None) -> dict[str, Array]:
+    from eventsnn.data.tables.table import loosely, read_table
+
+    fields = read_table(path).fields
+    if column is not None:
+        known = {str(place): name for place, name in enumerate(fields, 1)} | {loosely(n): n for n in fields}
+        name = known[one_of(f"The column of {path}", loosely(column), known, SettingError)]
+        fields = {name: fields[name]}
+    for name, field in fields.items():
+        if (wrong := ~np.isfinite(field.parsed[0])).any():
+            raise DataError(f"{path}: in {name!r}, {field.first(wrong)}. Every cell must be a number.")
+    return {name: field.parsed[0] for name, field in fields.items()}
+
+
+def _events(roles: dict[str, Array], neurons: int, dt: float, shape: tuple[int, ...] | None) -> Spikes:
+    unit = next(name for name in TIMES if name in roles)
+    if unit == "time":
+        raise DataError("Its times have no unit. Name them step, time_ms or time_s.")
+    step = finite("The time", roles[unit], DataError)
+    if unit != "step":
+        # A time belongs to the step that it falls in. The guard is for the digits that printing lost.
+        step = np.floor(step.astype(float) * (1000 if unit == "s" else 1) / dt + 1e-2)
+    sample = roles.get("sample")
+    batch = () if sample is None else (int(sample.max(initial=0)) + 1,)
+    shape = shape or (*batch, int(step.max(initial=0)) + 1, neurons)
+    return Spikes(step=step, neuron=roles["neuron"], sample=sample, count=roles.get("count"), shape=shape)

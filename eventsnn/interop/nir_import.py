@@ -1,0 +1,317 @@
+"""From a NIR graph to a network.
+
+Neuron nodes become populations. What flows between them is followed as a `Signal`, and becomes projections where
+it reaches one. Weights that follow other weights, as after pooling, get a linear `Rate` population between them.
+"""
+
+import math
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from scipy import sparse
+
+from eventsnn.checks import Array, one_of, real_number, require, whole_number
+from eventsnn.errors import Error, FileError, ModelError, SettingError, UnsupportedError
+from eventsnn.interop.nir_file import MS_PER_SECOND, Graph, ours, places, read_graph
+from eventsnn.interop.nir_neurons import NEURONS, per_neuron, to_lif
+from eventsnn.interop.nir_weights import MAX_SIDE, WEIGHTS, Shape, to_weights, transposition
+from eventsnn.model import Conv, Input, Network, Population, Projection, Rate
+from eventsnn.model.populations import RESETS
+
+KINDS = (*NEURONS, *WEIGHTS, "Input", "Output", "Identity", "Flatten", "Scale", "Delay")
+MAX_TERMS = 64
+MAX_NEURONS = 2**26
+
+
+@dataclass(frozen=True)
+class Term:
+    """What `source` sent `delay` ms ago, times `weights`: none, a `Conv`, or columns in NIR's order."""
+
+    source: str
+    weights: Any = None
+    delay: Any = 0.0
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A sum of terms and a bias, as it leaves the node `name`."""
+
+    name: str
+    shape: Shape
+    terms: tuple[Term, ...]
+    bias: Any = 0.0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def plain(self) -> bool:
+        return all(term.weights is None for term in self.terms) and not np.any(self.bias)
+
+    @property
+    def channels(self) -> int:
+        """The channels of a population that takes it as it is. 1 stands for NIR's own order."""
+        convs = (term.weights for term in self.terms if isinstance(term.weights, Conv))
+        return next((conv.target_shape[2] for conv in convs), 1)
+
+
+def read_nir(path: Path, dt: float | None, method: str | None, reset: str | None) -> Network:
+    graph = read_graph(path)
+    if dt is None and "dt" not in graph.settings:
+        raise SettingError(
+            f"{path} does not say how long a step is, and NIR has no field for it. Give the dt in ms that "
+            "the network was made for, as in dt=0.1 or --dt 0.1, and the method if it was 'euler'."
+        )
+    dt = real_number("dt", graph.settings["dt"] if dt is None else dt, 0, error=SettingError, above=True)
+    chosen = {
+        name: one_of(name, value, allowed, SettingError)
+        for name, value, allowed in (("method", method, ("exact", "euler")), ("reset", reset, RESETS))
+        if value is not None
+    }
+    return Importer(path, graph, dt, chosen).network()
+
+
+class Importer:
+    """`names` gives each node's population, and `channels` each population's order, as for `places`."""
+
+    def __init__(self, path: Path, graph: Graph, dt: float, chosen: dict[str, str]) -> None:
+        self.path, self.graph, self.dt, self.chosen = path, graph, dt, chosen
+        self.populations: dict[str, Population] = {}
+        self.projections: list[Projection] = []
+        self.names: dict[str, str] = {}
+        self.channels: dict[str, int] = {}
+        self.gains: dict[str, Array] = {}
+        self.signals: dict[str, Signal] = {}
+        self.outputs: list[str] = []
+
+    def network(self) -> Network:
+        for name in self._order():
+            with self._blaming(name):
+                self.signals[name] = self._visit(name)
+        for name, gain in self.gains.items():
+            with self._blaming(name):
+                for signal in self._feeding(name, self.signals[name].shape):
+                    self._connect(signal, self.names[name], gain)
+        if not self.outputs:
+            raise FileError(f"{self.path} has no Output node that anything reaches. Export it again.")
+        stored = {key: value for key, value in self.graph.settings.items() if key in ("readout", "classes")}
+        try:
+            return Network(self.populations, self._timed(), dt=self.dt, output=self.outputs[0], **stored)
+        except Error as error:
+            raise type(error)(f"{self.path}: {error}") from error
+
+    @contextmanager
+    def _blaming(self, name: str) -> Iterator[None]:
+        what = f"{self.path}, node {name!r} ({self.graph.nodes[name]['type']})"
+        try:
+            yield
+        except Error as error:
+            raise type(error)(f"{what}: {error}") from error
+        except KeyError as error:
+            raise FileError(f"{what} has no {error}. Export it again.") from error
+        except (ValueError, TypeError, IndexError, AttributeError) as error:
+            raise FileError(f"{what} is damaged ({error}). Export it again.") from error
+
+    def _order(self) -> Iterator[str]:
+        """A linear node follows all that feed it. A neuron follows just one, which tells its shape."""
+        nodes, wiring = self.graph.nodes, self.graph.wiring
+        neurons = [name for name in nodes if nodes[name]["type"] in NEURONS]
+        waiting = dict(wiring.in_degree) | dict.fromkeys(neurons, 1)
+        ready, spare = deque(name for name in nodes if not waiting[name]), iter(neurons)
+        while True:
+            # Neurons that no Input reaches come last.
+            name = ready.popleft() if ready else next((one for one in spare if waiting[one] > 0), None)
+            if name is None:
+                break
+            waiting[name] = 0
+            yield name
+            for after in sorted(wiring.successors(name)):
+                waiting[after] -= 1
+                ready += [after] * (waiting[after] == 0)
+        if stuck := [name for name in nodes if waiting[name] > 0]:
+            raise UnsupportedError(f"{self.path}: {stuck[0]!r} hangs on a loop without a neuron. Add one.")
+
+    def _feeding(self, name: str, shape: Shape | None = None) -> list[Signal]:
+        parts = [self.signals[one] for one in sorted(self.graph.wiring.pred[name]) if one in self.signals]
+        for part in parts:
+            if part.size != math.prod(shape := shape or part.shape):
+                raise ModelError(f"{part.name!r} brings shape {part.shape}, where {shape} is needed.")
+        return parts
+
+    def _arriving(self, name: str) -> Signal | None:
+        if not (parts := self._feeding(name)):
+            return None
+        terms = tuple(term for part in parts for term in part.terms)
+        return replace(parts[0], terms=terms, bias=sum(part.bias for part in parts))
+
+    def _visit(self, name: str) -> Signal:
+        node, signal = self.graph.nodes[name], self._arriving(name)
+        kind = one_of("The type", node["type"], KINDS, UnsupportedError)
+        if kind == "Input":
+            shape = tuple(whole_number("shape", int(n), 1) for n in np.ravel(node["shape"]))
+            return self._add(name, shape, 1, Input(math.prod(shape)))
+        if kind in NEURONS:
+            return self._neurons(name, signal)
+        if signal is None:
+            raise ModelError("Nothing feeds it. Connect it, or remove it.")
+        if len(signal.terms) > MAX_TERMS:
+            signal = self._held(signal, signal.channels)
+        if kind in WEIGHTS:
+            signal = self._weighted(signal, *to_weights(node, signal.shape))
+        elif kind == "Flatten":
+            axes = range(len(signal.shape))
+            first, last = (axes[min(int(node[key]), axes[-1])] for key in ("start_dim", "end_dim"))
+            shape = signal.shape
+            joined = math.prod(shape[first : last + 1])
+            signal = replace(signal, shape=(*shape[:first], joined, *shape[last + 1 :]))
+        elif kind == "Scale" and np.any((scale := per_neuron("scale", node["scale"], signal.shape)) != 1):
+            terms = (replace(term, weights=_scaled(self._matrix(term), scale)) for term in signal.terms)
+            signal = replace(signal, terms=tuple(terms), bias=signal.bias * scale)
+        elif kind == "Delay":
+            signal = self._delayed(signal, per_neuron("delay", node["delay"], signal.shape))
+        signal = replace(signal, name=name)
+        if ours(node).get("population"):
+            signal = self._held(signal, 1 if self._is_output(name) else signal.channels)
+        if kind == "Output":
+            self.outputs.append(self._single(signal, 1).terms[0].source)
+        return signal
+
+    def _is_output(self, name: str) -> bool:
+        nodes = self.graph.nodes
+        passing = nx.subgraph_view(
+            self.graph.wiring, filter_edge=lambda _, b: nodes[b]["type"] in ("Flatten", "Identity", "Output")
+        )
+        return any(nodes[after]["type"] == "Output" for after in nx.descendants(passing, name))
+
+    def _add(self, node: str, shape: Shape, channels: int, population: Population) -> Signal:
+        whole_number("The number of neurons", population.size, 1, MAX_NEURONS)
+        name = re.sub(r"[.\x00-\x1f]", "_", node)
+        while name in self.populations or (name != node and name in self.graph.nodes):
+            name += "_"
+        self.populations[name], self.channels[name] = population, channels
+        self.names.setdefault(node, name)
+        return Signal(node, shape, (Term(name),))
+
+    def _neurons(self, name: str, signal: Signal | None) -> Signal:
+        node = self.graph.nodes[name]
+        own = np.shape(node["threshold" if node["type"] == "Threshold" else "r"]) or (1,)
+        shape = signal.shape if signal else own
+        size = whole_number("The number of neurons", math.prod(shape), 1, MAX_NEURONS)
+        channels = signal.channels if signal and not self._is_output(name) else 1
+        order = np.argsort(places(size, channels))
+        cells, self.gains[name] = to_lif(node, shape, order, self.dt, self.chosen)
+        return self._add(name, shape, channels, cells)
+
+    def _held(self, signal: Signal, channels: int) -> Signal:
+        """Give a signal a population of its own."""
+        held = self._add(signal.name, signal.shape, channels, Rate(signal.size, "linear"))
+        self._connect(signal, held.terms[0].source, np.asarray(1.0))
+        return held
+
+    def _single(self, signal: Signal, channels: int) -> Signal:
+        """Return it as what one population sends, in the order of `channels`."""
+        term, *more = signal.terms
+        fits = _same_order(self.channels[term.source], channels, signal.size)
+        return (
+            signal
+            if signal.plain and fits and not more and not np.any(term.delay)
+            else self._held(signal, channels)
+        )
+
+    def _weighted(self, signal: Signal, weights: Any, bias: Array, shape: Shape) -> Signal:
+        if isinstance(weights, Conv):
+            channels = weights.source_shape[2]
+            fits = all(
+                _same_order(self.channels[term.source], channels, signal.size) and not np.ndim(term.delay)
+                for term in signal.terms
+            )
+            signal = signal if signal.plain and fits else self._held(signal, channels)
+            return Signal("", shape, tuple(replace(term, weights=weights) for term in signal.terms), bias)
+        signal = signal if signal.plain else self._held(signal, signal.channels)
+        terms = (replace(term, weights=weights[self._order_of(term.source)]) for term in signal.terms)
+        return Signal("", shape, tuple(terms), bias)
+
+    def _delayed(self, signal: Signal, seconds: Array) -> Signal:
+        require("delay", seconds, seconds >= 0, "It must be at least 0 s.")
+        if np.any(signal.bias) or (seconds.ndim and not signal.plain):
+            signal = self._held(signal, signal.channels)
+        terms = []
+        for term in signal.terms:
+            own = seconds[self._order_of(term.source)] if seconds.ndim else seconds
+            terms.append(replace(term, delay=term.delay + own * MS_PER_SECOND))
+        return replace(signal, terms=tuple(terms))
+
+    def _order_of(self, name: str) -> Array:
+        """NIR's index of each of a population's neurons."""
+        return np.argsort(places(self.populations[name].size, self.channels[name]))
+
+    def _matrix(self, term: Term) -> Any:
+        """A term's weights as a matrix whose columns are in NIR's order."""
+        weights = term.weights
+        if isinstance(weights, Conv):
+            return weights.to_sparse()[:, places(weights.shape[1], weights.target_shape[2])]
+        if weights is None:
+            order = self._order_of(term.source)
+            return sparse.eye_array(order.size, dtype=np.float32, format="csr")[order]
+        return weights
+
+    def _connect(self, signal: Signal, target: str, gain: Array) -> None:
+        channels, order, size = self.channels[target], self._order_of(target), signal.size
+        bias = np.broadcast_to(signal.bias, size)[order] * gain
+        for place, term in enumerate(signal.terms):
+            weights, delay = term.weights, term.delay
+            turns = self.channels[term.source] == 1 < channels and size // channels <= MAX_SIDE
+            if weights is None and turns and not np.ndim(delay):
+                weights = transposition(size, channels)
+            if (
+                isinstance(weights, Conv)
+                and _same_order(weights.target_shape[2], channels, size)
+                and not gain.ndim
+            ):
+                weights = weights.replace(kernel=_scaled(weights.kernel, gain))
+            else:
+                weights = _scaled(self._matrix(term)[:, order], gain)
+            if np.ndim(delay):
+                delay = (
+                    np.broadcast_to(delay[:, None], weights.shape)
+                    if isinstance(weights, np.ndarray)
+                    else sparse.diags_array(delay) @ (weights != 0)
+                )
+            own = bias if not place and bias.any() else None
+            self.projections.append(Projection(term.source, target, weights, delay=delay, bias=own))
+
+    def _timed(self) -> list[Projection]:
+        """Give one step of delay to each projection that closes a loop which has none."""
+        instant = nx.DiGraph()
+        instant.add_nodes_from(self.populations)
+        pairs = [(part.source, part.target) for part in self.projections if not part.delays.all()]
+        instant.add_edges_from(sorted(pairs))
+        finished = {name: place for place, name in enumerate(nx.dfs_postorder_nodes(instant))}
+        return [
+            part.replace(delay=part.shaped(np.maximum(part.delays, self.dt)) if part.delays.ndim else self.dt)
+            if not part.delays.all() and finished[part.source] <= finished[part.target]
+            else part
+            for part in self.projections
+        ]
+
+
+def _same_order(channels: int, other: int, size: int) -> bool:
+    return channels == other or {channels, other} <= {1, size}
+
+
+def _scaled(weights: Any, gain: Array) -> Any:
+    return (
+        weights
+        if np.all(gain == 1)
+        else (sparse.csr_array if sparse.issparse(weights) else np.asarray)(
+            weights * gain, dtype=weights.dtype
+        )
+    )

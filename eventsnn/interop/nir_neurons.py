@@ -1,0 +1,110 @@
+"""NIR's neurons as `LIF` populations, and back.
+
+A value on an edge lasts one step. So a synapse's current jumps by ``w_in * dt / tau_syn``, and a neuron without a
+leak adds ``r`` times its input.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array, finite, require
+from eventsnn.errors import ModelError, UnsupportedError
+from eventsnn.interop.nir_file import MS_PER_SECOND, Node, ours
+from eventsnn.model import LIF
+from eventsnn.model.coefficients import coefficients, parameters
+
+FIRING = ("IF", "LIF", "CubaLIF")
+NEURONS = (*FIRING, "I", "LI", "CubaLI", "Threshold")
+_RULES, _VOLTAGES = ("method", "reset", "fire", "max_spikes"), ("v_init", "v_min", "v_drop")
+
+
+def per_neuron(what: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """Return one number if all neurons share it, or else one for each, flat and in NIR's order."""
+    values = finite(what, value).astype(float)
+    if values.size not in (1, math.prod(shape)):
+        try:
+            values = np.broadcast_to(values, shape)
+        except ValueError:
+            raise ModelError(f"{what} has shape {values.shape}, but the input has {shape}.") from None
+    return values.ravel() if np.ptp(values) else np.asarray(values.flat[0])
+
+
+def to_lif(
+    node: Node, shape: tuple[int, ...], order: Array, dt: float, chosen: Mapping[str, str]
+) -> tuple[LIF, Array]:
+    """Return the population, whose neuron k is NIR's ``order[k]``, and the gain that its weights must take."""
+    kind, stored = node["type"], ours(node)
+
+    def field(name: str, default: float | None = None) -> Array:
+        values = per_neuron(name, node[name] if default is None else node.get(name, default), shape)
+        return values[order] if values.ndim else values
+
+    def time(name: str) -> Array:
+        tau = field(name)
+        require(name, tau, tau > 0, "A time constant must be above 0 s.")
+        # A time constant of one step must not fall short of it by having been stored as float32.
+        return np.where(abs(tau * MS_PER_SECOND - dt) < 1e-6 * dt, dt, tau * MS_PER_SECOND)
+
+    one = np.asarray(1.0)
+    if kind == "Threshold":
+        return LIF(order.size, tau_mem=dt, method="euler", v_threshold=field("threshold"), reset="none"), one
+    node = node | stored
+    given: dict[str, Any] = {name: stored[name] for name in _RULES if name in stored}
+    given |= {name: field(name) for name in _VOLTAGES if name in stored} | dict(chosen)
+    if given.get("reset") != "subtract":
+        given |= {"max_spikes": 1, "v_drop": None}
+    given |= {"v_threshold": field("v_threshold") if kind in FIRING else None, "v_reset": field("v_reset", 0)}
+    if kind in ("I", "IF"):
+        return LIF(order.size, tau_mem=np.inf, **given), field("r")
+    if kind.startswith("Cuba"):
+        given |= {"tau_mem": time("tau_mem"), "tau_syn": time("tau_syn")}
+        resistance = field("r") * field("w_in", 1) * dt / given["tau_syn"]
+    else:
+        given["tau_mem"], resistance = time("tau"), field("r")
+    cells = LIF(order.size, v_rest=field("v_leak"), resistance=resistance, **given)
+    plain = cells.replace(resistance=None)
+    return plain if np.allclose(resistance, resistance_of(plain, dt), rtol=1e-12, atol=0) else cells, one
+
+
+def resistance_of(cells: LIF, dt: float, receptor: int = 0) -> Array:
+    """The resistance of leaky neurons, also where ``None`` stands for it."""
+    if cells.resistance is not None:
+        return np.asarray(cells.resistance)
+    gain = coefficients(parameters(cells) | {"resistance": 1.0}, cells.method, dt)[f"g{receptor}"]
+    return np.asarray(1 / np.where(gain == 0, 1, gain))
+
+
+def from_lif(name: str, cells: LIF, dt: float) -> tuple[str, dict[str, Array], dict[str, Any], Array]:
+    """Return the node's type, its fields, our metadata, and the bias that its input must bring."""
+    tau_syn, leaky = cells.tau_syn[0], np.isfinite(cells.tau_mem)
+    lacking = {
+        "a refractory period": cells.refractory.any(),
+        "adaptation": cells.adaptation.any(),
+        "several receptors": len(cells.tau_syn) > 1,
+        "a leak in only some neurons": leaky.any() and not leaky.all(),
+        "a tau_syn in only some neurons": tau_syn.any() and not tau_syn.all(),
+        "a tau_syn without a leak": tau_syn.any() and not (leaky.all() and np.isfinite(tau_syn).all()),
+    }
+    for what in filter(lacking.get, lacking):
+        raise UnsupportedError(f"Population {name!r} has {what}, which NIR lacks. Remove it, or export ONNX.")
+    bias, rest = cells.bias, np.asarray(0.0)
+    if not leaky.any():
+        kind, fields = "I", {"r": np.asarray(1.0)}
+    elif not tau_syn.any():
+        kind, rest = "LI", cells.v_rest
+        fields = {"tau": cells.tau_mem / MS_PER_SECOND, "r": resistance_of(cells, dt), "v_leak": rest}
+    else:
+        # A bias does not pass through the synapse, so it moves the resting voltage.
+        steady = resistance_of(cells.replace(tau_syn=0), dt) * bias
+        kind, bias, rest = "CubaLI", np.asarray(0.0), cells.v_rest + steady
+        fields = {"tau_mem": cells.tau_mem / MS_PER_SECOND, "tau_syn": tau_syn / MS_PER_SECOND}
+        fields |= {"r": resistance_of(cells, dt), "w_in": tau_syn / dt, "v_leak": rest}
+    if cells.spiking:
+        kind, fields = f"{kind}F", fields | {"v_threshold": cells.v_threshold, "v_reset": cells.v_reset}
+    start = cells.v_rest if cells.v_init is None else cells.v_init
+    stored = {key: getattr(cells, key) for key in (*_RULES, *_VOLTAGES)}
+    stored["v_init"] = start if np.any(start != rest) else None
+    return kind, fields, {key: value for key, value in stored.items() if value is not None}, bias

@@ -1,0 +1,79 @@
+"""NIR's linear nodes as weights."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array, finite, whole_number
+from eventsnn.errors import ModelError, UnsupportedError
+from eventsnn.interop.nir_file import Node, ours
+from eventsnn.interop.nir_neurons import per_neuron
+from eventsnn.memory import require_memory
+from eventsnn.model import Conv
+
+WEIGHTS = ("Linear", "Affine", "Conv1d", "Conv2d", "SumPool2d", "AvgPool2d")
+MAX_SIDE = 2**15
+
+Shape = tuple[int, ...]
+
+
+def to_weights(node: Node, shape: Shape) -> tuple[Array | Conv, Array, Shape]:
+    """Return the weights for an input of `shape`, then the bias in NIR's order and the output's shape."""
+    kind = node["type"]
+    if kind in ("Linear", "Affine"):
+        matrix = _floats(node["weight"])
+        if matrix.ndim < 2 or math.prod(matrix.shape[:-2]) != 1 or matrix.shape[-1] != math.prod(shape):
+            raise ModelError(f"weight has shape {matrix.shape}, but the input has {shape}. It is [out, in].")
+        result = matrix.shape[-2:-1]
+        return matrix.reshape(matrix.shape[-2:]).T, per_neuron("bias", node.get("bias", 0), result), result
+
+    axes = 1 if kind == "Conv1d" else 2
+    if len(shape) < axes + 1 or math.prod(shape[: -axes - 1]) != 1:
+        raise ModelError(f"The input has shape {shape}. It must have channels and {axes} more axes.")
+    channels, *plane = shape[-axes - 1 :]
+
+    def pair(value: Any, neutral: int) -> tuple[int, ...]:
+        return (neutral, *map(int, np.broadcast_to(value, axes)))[-2:]
+
+    if "Pool" in kind:
+        window = tuple(whole_number("kernel_size", n, 1, MAX_SIDE) for n in pair(node["kernel_size"], 1))
+        weight = 1 if kind == "SumPool2d" else 1 / math.prod(window)
+        dtype = np.float32 if float(np.float32(weight)) == weight else np.float64
+        kernel, groups = np.broadcast_to(dtype(weight), (*window, 1, channels)), channels
+    else:
+        kernel, groups = _floats(node["weight"]), int(node["groups"])
+        kernel = (kernel[:, :, None] if axes == 1 else kernel).transpose(2, 3, 1, 0)
+    gaps = pair(node.get("dilation", 1), 1)
+    span = [
+        (n - 1) * whole_number("dilation", gap, 1) + 1 for n, gap in zip(kernel.shape, gaps, strict=False)
+    ]
+    require_memory("The kernel", 32 * math.prod((*span, *kernel.shape[2:])), "Check its size and dilation.")
+    spread = np.zeros((*span, *kernel.shape[2:]), kernel.dtype)
+    spread[:: gaps[0], :: gaps[1]] = kernel
+
+    padding = node["padding"]
+    if not isinstance(padding, str):
+        padding = pair(padding, 0)
+    elif padding == "valid":
+        padding = 0
+    elif padding == "same" and all(n % 2 for n in span):
+        padding = tuple(n // 2 for n in span)
+    else:
+        raise UnsupportedError(f"padding is {padding!r} for a kernel of {span}. Pad both sides equally.")
+    fixed = "Pool" in kind or bool(ours(node).get("fixed"))
+    conv = Conv(spread, (*pair(plane, 1), channels), pair(node["stride"], 1), padding, groups, fixed)
+    result = (conv.target_shape[2], *conv.target_shape[2 - axes : 2])
+    bias = np.reshape(node.get("bias", 0), (-1, *[1] * axes))
+    return conv, per_neuron("bias", bias, result), result
+
+
+def transposition(size: int, channels: int) -> Conv:
+    """Weights that turn channel-first order into channel-last, and that training leaves alone."""
+    kernel = np.eye(channels, dtype=np.float32)[:, None, None]
+    return Conv(kernel, (channels, size // channels, 1), fixed=True)
+
+
+def _floats(weight: Any) -> Array:
+    array = finite("weight", weight)
+    return array.astype(np.promote_types(array.dtype, np.float32))
