@@ -102,7 +102,7 @@ def load_dataset(
     Parameters
     ----------
     path
-        The folder that holds a built-in set's files. Without it they are downloaded, once.
+        The folder that holds a built-in set's files, or one of those files. Without it they are downloaded, once.
     validation
         The share of the training part to hold out. By default a tenth, and at most 5,000 samples.
     test
@@ -147,6 +147,7 @@ def load_dataset(
         return divide(generate(source, size))
     if source in DOWNLOADS:
         file = fetch(source, DOWNLOADS[source], progress) if path is None else Path(path).expanduser()
+        file = file.parent if is_file_of(source, file) else file
     data = divide(_images(source, file))
 
     # Pixels stay bytes until they are split, so that the large float array is made only once.
@@ -155,6 +156,12 @@ def load_dataset(
         return Dataset(x.reshape(len(x), -1), part.y, BUILT_IN.get(source, part.classes))
 
     return data.map(finish)
+
+
+def is_file_of(source: str, path: Path) -> bool:
+    """Whether `path` is one of the files, gzipped or not, in which the set `source` is published."""
+    names = (name.removesuffix(".gz") for name in DOWNLOADS[source].checksums)
+    return path.name.removesuffix(".gz") in names and not path.is_dir()
 
 
 def is_table(source: str) -> bool:

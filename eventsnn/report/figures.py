@@ -179,6 +179,8 @@ class Figures:
         subjects = {
             "integer": "the integer network on the test samples",
             "float": "the float network on the test samples",
+            "integer_validation": "the integer network on the validation samples",
+            "integer_train": "the integer network on the training samples",
             "validation": "the float network on the validation samples",
             "train": "the float network on the training samples",
         }

@@ -28,7 +28,9 @@ def accuracies(summary: Mapping[str, Any]) -> Iterator[Finding]:
         "float": "Test accuracy, float",
         "integer": "Test accuracy, integer",
         "validation": "Validation accuracy",
+        "integer_validation": "Validation accuracy, integer",
         "train": "Training accuracy",
+        "integer_train": "Training accuracy, integer",
     }
     for name, subject in subjects.items():
         if counts := summary["evaluation"].get(name):
@@ -70,9 +72,10 @@ def checks(summary: Mapping[str, Any]) -> Iterator[Finding]:
 
 
 def _detail(check: Mapping[str, Any]) -> str:
+    unit = "spikes" if check["spiking"] else "values other than 0"
     if not check["spikes"] and not check["mismatches"]:
-        return "no neuron fired, so there was no spike to compare"
-    detail = f"{check['mismatches']:,} mismatches in {check['samples']:,} samples, {check['spikes']:,} spikes"
+        return f"no neuron was active, so there were no {unit} to compare"
+    detail = f"{check['mismatches']:,} mismatches in {check['samples']:,} samples, {check['spikes']:,} {unit}"
     if check.get("roundings"):
         detail += f"; {check['roundings']:,} roundings at threshold"
     return detail + (f"; the first: {check['first_mismatch']}" if check.get("first_mismatch") else "")

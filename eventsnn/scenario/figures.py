@@ -53,7 +53,9 @@ def _places(what: str, places: Sequence[int], part: Dataset) -> list[int]:
 
 def _varied(part: Dataset, count: int) -> Array:
     """The places of `count` distinct samples, taken from each class in turn, and then sorted by class."""
-    order = np.argsort(part.y, kind="stable")
+    # The first samples of sorted data are all alike.
+    shuffled = np.random.default_rng(0).permutation(len(part))
+    order = shuffled[np.argsort(part.y[shuffled], kind="stable")]
     ranks = np.arange(order.size) - np.searchsorted(part.y[order], part.y[order])
     places = order[np.argsort(ranks, kind="stable")[: _CANDIDATES_A_CASE * count]]
     if not isinstance(part.x, Spikes):
@@ -61,4 +63,5 @@ def _varied(part: Dataset, count: int) -> Array:
         for place in places:
             first.setdefault(part.x[place].tobytes(), place)
         places = np.array(list(first.values()))
-    return np.asarray(places[:count][np.argsort(part.y[places[:count]], kind="stable")])
+    places = np.sort(places[:count])
+    return np.asarray(places[np.argsort(part.y[places], kind="stable")])

@@ -8,7 +8,7 @@ from typing import Any
 from eventsnn.data import BUILT_IN
 from eventsnn.data.arrays import SUFFIXES
 from eventsnn.data.reading import reading
-from eventsnn.data.sources import DOWNLOADS, is_table, neither_file_nor_name, spelt_as_built_in
+from eventsnn.data.sources import DOWNLOADS, is_file_of, is_table, neither_file_nor_name, spelt_as_built_in
 from eventsnn.errors import FileError, SettingError
 from eventsnn.files import PathLike
 from eventsnn.scenario.schema import Scenario
@@ -44,15 +44,16 @@ def load_scenario(
     changes
         Values by dotted key, such as ``{"train.epochs": 3}``.
     data
-        The folder that holds the scenario's published data set, or else other data to use in its place.
+        The folder or a file of the scenario's published data set, or else other data to use in its place.
     """
     tables = _tables(str(source))
     for key, value in (changes or {}).items():
         _assign(tables, key, value)
     if data is not None and isinstance(table := tables.setdefault("data", {}), dict):
-        published = str(table.get("source")) in DOWNLOADS and not Path(data).is_file()
+        name, place = str(table.get("source")).lower(), Path(data).expanduser().absolute()
+        published = name in DOWNLOADS and (is_file_of(name, place) or not place.is_file())
         table.pop("path", None)
-        table["path" if published else "source"] = str(Path(data).expanduser().absolute())
+        table["path" if published else "source"] = str(place)
     _anchor_paths(tables, Path.cwd())
     if isinstance(table := tables.get("data"), dict) and is_table(str(table.get("source"))):
         _fill_in(tables, TABLE_DEFAULTS)

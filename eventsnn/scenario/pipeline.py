@@ -75,6 +75,11 @@ def run(
     return result
 
 
+def _compared(network: Network) -> dict[str, bool]:
+    """Where no neuron can fire, a check's ``spikes`` counts the values other than 0."""
+    return {"spiking": any(population.spiking for population in network.populations.values())}
+
+
 @dataclasses.dataclass
 class _Job:
     scenario: Scenario
@@ -163,7 +168,7 @@ class _Job:
                 except es.UnsupportedError as error:
                     self.skip("validate", str(error))
                 else:
-                    self.summary["brian2"] = validation.summary()
+                    self.summary["brian2"] = validation.summary() | _compared(network)
                     self.summary["passed"] &= validation.passed
                     return
         else:
@@ -182,7 +187,9 @@ class _Job:
             return None
         with self.stage("quantize", f"Quantising to {settings.bits} bits"):
             chip = es.quantize(network, data.train, **settings.model_dump(exclude={"enabled"}))
-            self.evaluate("integer", chip, data.test)
+            parts = {"integer": data.test, "integer_validation": data.validation, "integer_train": data.train}
+            name = next(name for name, part in parts.items() if part)
+            self.evaluate(name, chip, parts[name])
             self.require_answers("integer", chip, data)
             chip.save(self.folder / "model.int.esnn")
         return chip
@@ -227,7 +234,8 @@ class _Job:
 
     def export(self, network: Network, place: str, samples: Dataset, formats: list[str], suffix: str) -> None:
         checks = es.export.write(network, self.folder / place, samples, formats=formats)
-        self.summary["exports"] |= {name + suffix: check for name, check in checks.summary().items()}
+        for name, check in checks.summary().items():
+            self.summary["exports"][name + suffix] = check | _compared(network)
         self.summary["passed"] &= checks.passed
 
     def measure(self, network: Network, data: Splits) -> None:

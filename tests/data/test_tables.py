@@ -210,3 +210,11 @@ def test_optdigits_has_its_published_test_set(data_folder):
     data = es.load_dataset("optdigits", data_folder / "uci", validation=0)
 
     assert (data.train.x.shape, data.test.x.shape, data.test.x.max()) == ((3823, 64), (1797, 64), 1)
+
+
+def test_a_last_column_of_dates_is_the_label_only_when_named(load):
+    table = FRAME[["size", "kind"]].assign(day=np.tile(["2024-01-10", "2024-01-11"], ROWS // 2))
+
+    with pytest.raises(es.DataError, match=r"'day', holds dates.*such as 'kind',"):
+        load(table.to_csv(index=False))
+    assert len(load(table.to_csv(index=False), label="day").train.classes) == 2

@@ -136,7 +136,8 @@ def test_cases_are_distinct_and_cover_a_rare_class():
     data = es.Splits(es.Dataset(np.array([5, 5, 5, 5, 6, 7, 8, 9])[:, None], [1] * 7 + [0]))
     material = choose_samples(Options(figures=["mapping"], cases=3), es.feedforward([1, 2]), data, None)
     assert list(material.samples) == ["cases"]
-    assert material.data("cases").x.ravel().tolist() == [9, 5, 6]
+    rare, one, other = material.data("cases").x.ravel()
+    assert one < other < rare == 9
 
 
 @pytest.mark.parametrize(
@@ -152,3 +153,11 @@ def test_a_slip_in_the_table_shows_before_training(tmp_path, monkeypatch, table,
     monkeypatch.setattr(es, "train", None)
     with pytest.raises(es.SettingError, match=message):
         run(Scenario.from_tables({"data": {"source": "digits"}, "report": table}), tmp_path)
+
+
+def test_cases_come_from_all_over_sorted_data():
+    data = es.Splits(es.Dataset(np.arange(1000.0)[:, None], np.arange(1000) % 2))
+
+    material = choose_samples(Options(figures=["mapping"], cases=20), es.feedforward([1, 2]), data, None)
+
+    assert np.ptp(material.data("cases").x) > 500

@@ -1,5 +1,6 @@
 import dataclasses
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,3 +142,21 @@ def test_built_in_names_take_any_case_and_a_set_is_a_scenario_too(tmp_path):
     assert load_scenario("Digits") == load_scenario("digits")
     assert load_scenario(tmp_path / "a.toml").data.source == "mnist"
     assert load_scenario("Fashion-MNIST").data.source == "fashion-mnist"
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [("optdigits-perceptron", "uci/optdigits.tra"), ("mnist", "mnist/t10k-images-idx3-ubyte.gz")],
+)
+def test_a_published_file_stands_for_its_set(data_folder, name, file):
+    scenario = load_scenario(name, data=data_folder / file)
+
+    data = es.load_dataset(scenario.data.source, scenario.data.path, fraction=0.1)
+
+    assert scenario.data.source == load_scenario(name).data.source
+    assert data.schema.shape[0] ** 2 == data.train.x.shape[1] in (64, 784)
+
+
+def test_the_manual_names_every_built_in_scenario():
+    manual = (Path(__file__).parents[2] / "docs/scenarios.md").read_text("utf-8")
+    assert [name for name in built_in() if f"`{name}`" not in manual] == []

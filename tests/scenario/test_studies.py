@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import eventsnn as es
+from eventsnn.report.text import verdict
 from eventsnn.scenario import load_scenario, run
 from eventsnn.training.learner import CpuLearner
 
@@ -48,6 +49,20 @@ def test_a_sigmoid_network_is_exported_in_float_alone(tmp_path):
     assert "validate.enabled" in result.summary["brian2"]["skipped"]
     assert result.summary["exports"]["onnx_float"]["passed"]
     assert not (tmp_path / "model.int.esnn").exists()
+    assert "values other than 0" in verdict(result.summary)
+    assert "spikes" not in verdict(result.summary)
+
+
+@pytest.mark.parametrize(("share", "part"), [(0, "train"), (0.1, "validation")])
+def test_without_a_test_part_the_integer_network_is_judged_on_another(tmp_path, share, part):
+    changes = {"data.test": 0, "data.validation": share, "export.enabled": False, "report.figures": []}
+
+    summary = run(load_scenario("lines", QUICK | changes), tmp_path).summary
+
+    data = es.load_dataset("lines", size=load_scenario("lines").data.size, test=0, validation=share)
+    expected = es.evaluate(es.load(tmp_path / "model.int.esnn"), data.parts[part]).accuracy
+    assert (summary["accuracy"]["integer"], summary["accuracy"][f"integer_{part}"]) == (None, expected)
+    assert "accuracy, integer" in verdict(summary)
 
 
 def test_stages_that_are_off_write_nothing_and_claim_nothing(tmp_path):
@@ -93,3 +108,11 @@ def test_the_resolved_scenario_keeps_a_generator_a_fraction_and_receptors(tmp_pa
 def test_a_setting_that_the_resolved_scenario_would_lose_is_refused():
     with pytest.raises(es.SettingError, match="clip_norm is None"):
         load_scenario("lines", {"train.clip_norm": None})
+
+
+@pytest.mark.parametrize("name", ["bit-count", "autoencoder", "symmetry", "lines"])
+def test_a_pattern_study_shows_every_figure_and_a_network_early_in_training(name):
+    scenario = load_scenario(name)
+
+    assert set(scenario.report.figures) >= {"error", "hinton", "matrix", "mapping", "dendrogram", "circuit"}
+    assert scenario.train.snapshot_every <= 100

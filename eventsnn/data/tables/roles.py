@@ -61,11 +61,11 @@ def choose_label(table: Table, options: TableOptions) -> str:
         raise DataError("It has a single row. Give a table with a sample a row, and several of each class.")
     fault = _unfit(label)
     if fault is None and options.label is None:
-        codes, names = label.categories
-        # More likely a column of remarks, and taking it would leave out most of the rows.
-        fault = "is mostly empty" if np.array([not name for name in names])[codes].mean() > 0.5 else None
+        fault = _unlikely(label)
     if fault:
-        others = [repr(one.name) for one in fields[:1000] if one is not label and not _unfit(one)]
+        others = [
+            repr(one.name) for one in fields[:1000] if not (one is label or _unfit(one) or _unlikely(one))
+        ]
         hint = f", such as {' or '.join(others[:3])}" if others else ""
         raise DataError(
             f"The label column, {label.name!r}, {fault}. Name a column of classes with --set data.label=NAME{hint}"
@@ -86,6 +86,24 @@ def _unfit(field: Field) -> str | None:
     if len(names) < 2:
         return f"has a single class, {min(names.values())!r}" if names else "is empty"
     return None
+
+
+def _unlikely(field: Field) -> str | None:
+    """Why a column that could be the label is not taken for it unasked."""
+    codes, names = field.categories
+    # More likely a column of remarks, and taking it would leave out most of the rows.
+    if np.array([not name for name in names])[codes].mean() > 0.5:
+        return "is mostly empty"
+    return "holds dates or times" if field.parsed[1].any() and _holds_dates(field) else None
+
+
+def _holds_dates(field: Field) -> bool:
+    sample = _filled_sample(field)
+    return 2 * sum(bool(values.is_date(cell)) for cell in sample) > len(sample)
+
+
+def _filled_sample(field: Field) -> list[str]:
+    return [cell for cell in field.sample(200) if cell not in values.NO_NUMBER]
 
 
 def label_names(field: Field) -> tuple[Array, list[str]]:
@@ -131,9 +149,9 @@ def _role(field: Field, kept: bool, first: bool) -> str:
     if not words:
         identifies = not kept and known.any() and _identifies(field.name, numbers[known], first)
         return "an identifier" if identifies else NUMBERS
-    sample = [cell for cell in field.sample(200) if cell not in values.NO_NUMBER]
-    if not kept and 2 * sum(bool(values.is_date(cell)) for cell in sample) > len(sample):
+    if not kept and _holds_dates(field):
         return "dates or times"
+    sample = _filled_sample(field)
     distinct = pc.count_distinct(field.cells).as_py()
     if not kept and _IDENTIFIER.search(field.name) and 2 * distinct > len(text):
         return "an identifier"
