@@ -8,12 +8,15 @@ from .analysis.comparison import Comparison as Comparison
 from .analysis.comparison import compare as compare
 from .analysis.evaluation import Evaluation as Evaluation
 from .analysis.evaluation import evaluate as evaluate
+from .analysis.explanation import Explanation as Explanation
+from .analysis.explanation import explain as explain
 from .analysis.operations import Operations as Operations
 from .analysis.operations import count_operations as count_operations
 from .analysis.responses import responses as responses
 from .data import Dataset as Dataset
 from .data import Splits as Splits
 from .data import load_dataset as load_dataset
+from .data.nmnist import read_nmnist as read_nmnist
 from .engine.inference import encode as encode
 from .engine.inference import predict as predict
 from .engine.inference import scores as scores
@@ -32,6 +35,7 @@ from .errors import TrainingWarning as TrainingWarning
 from .errors import UnsupportedError as UnsupportedError
 from .interop import load as load
 from .interop.graphs import to_networkx as to_networkx
+from .interop.nir_export import to_nir as to_nir
 from .interop.recordings import to_neo as to_neo
 from .interop.recordings import to_pandas as to_pandas
 from .model import LIF as LIF
@@ -53,10 +57,13 @@ from .model import Scaling as Scaling
 from .model import Schema as Schema
 from .model import Spikes as Spikes
 from .model import feedforward as feedforward
+from .quantization import Target as Target
+from .quantization import check_fit as check_fit
 from .quantization import quantize as quantize
 from .training import Fit as Fit
 from .training import train as train
 from .training.estimator import SpikingClassifier as SpikingClassifier
 from .validation import Validation as Validation
 from .validation import validate as validate
+from .validation.importing import from_brian2 as from_brian2
 from .validation.translation import to_brian2 as to_brian2

@@ -8,6 +8,7 @@ from scipy import sparse
 from eventsnn.checks import Array
 from eventsnn.engine.convolution import Convolution
 from eventsnn.engine.lowering import fitted
+from eventsnn.engine.saturating import Saturating, saturating_terms
 from eventsnn.engine.synapses import Dense, Sparse
 from eventsnn.model import Conv, Network, Projection
 from eventsnn.model.timing import delay_steps
@@ -24,6 +25,8 @@ def lay_out(network: Network, projection: Projection, dtype: np.dtype[Any]) -> S
     stored = dtype
     if network.arithmetic is not None:
         stored = np.dtype(np.int8 if network.arithmetic.weight_bits <= 8 else np.int16)
+        if terms := saturating_terms(network, projection):
+            return Saturating(projection, *terms, network.arithmetic.state_bits, stored)
     delays = delay_steps(projection.delays, network.dt)
     if delays.size and delays.min() == delays.max():
         delays = np.asarray(delays.flat[0])

@@ -9,6 +9,7 @@ from eventsnn.checks import Array, require
 from eventsnn.engine.step import Form
 from eventsnn.model import LIF, Input, IntegerLIF, Network, Rate
 from eventsnn.model.coefficients import coefficients, parameters
+from eventsnn.model.integer import INT32_MAX
 from eventsnn.model.timing import refractory_steps
 
 
@@ -37,11 +38,13 @@ def lower(network: Network, name: str, dtype: Any) -> Lowered:
         found = {"c": population.bias}
     else:
         found, start = _float(population, network.dt) if isinstance(population, LIF) else _integer(population)
-        spiking = population.spiking
+        spiking, arithmetic = population.spiking, network.arithmetic
+        ordered = arithmetic is not None and arithmetic.rule == "xylo"
         form = Form(
-            arithmetic=network.arithmetic,
+            # Targets that differ only in their names and limits share their kernels.
+            arithmetic=arithmetic and arithmetic.replace(target=arithmetic.rule, max_input=INT32_MAX),
             receptors=receptors,
-            currents=tuple(k for k in receptors if found[f"a{k}"].any()),
+            currents=tuple(k for k in receptors if ordered or found[f"a{k}"].any()),
             jumps="v" in fed,
             spiking=spiking,
             fire=population.fire if spiking else ">",
@@ -58,6 +61,9 @@ def lower(network: Network, name: str, dtype: Any) -> Lowered:
         )
 
     biases: dict[str, Any] = dict.fromkeys(form.inputs, 0)
+    if form.arithmetic and form.ordered:
+        limit = 2 ** (form.arithmetic.state_bits - 1)
+        biases |= {f"low{k}": -limit for k in receptors} | {f"high{k}": limit - 1 for k in receptors}
     for projection in network.projections:
         if projection.target == name and projection.bias is not None:
             biases[f"x{projection.receptor}"] += projection.bias.astype(

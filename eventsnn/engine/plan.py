@@ -33,7 +33,7 @@ class Plan:
     def __init__(
         self, network: Network, dtype: np.dtype[Any], values: Callable[[Projection, Any], Array] = weights_in
     ) -> None:
-        self.dtype = dtype
+        self.dtype, self.arithmetic = dtype, network.arithmetic
         self.projections = network.projections
         self.populations = network.populations
         self.stages = stages(network)
@@ -111,6 +111,12 @@ class Plan:
 
     def check_sums(self, peaks: dict[str, float], state_bits: int) -> None:
         """Refuse integer input so large, by `peaks`, that a 32-bit sum could overflow."""
+        for name, largest in peaks.items():
+            if self.arithmetic and largest > self.arithmetic.max_input:
+                raise DataError(
+                    f"Input {name!r} carries a count of {largest:g}, and {self.arithmetic.target} takes at most "
+                    f"{self.arithmetic.max_input} in a step. Use shorter steps, or clip the counts yourself."
+                )
         bounds: dict[tuple[str, str], Any] = {}
         for projection, reach in zip(self.projections, self._reach, strict=True):
             source, key = self.populations[projection.source], (projection.target, f"x{projection.receptor}")

@@ -12,6 +12,7 @@ from eventsnn.engine.kernels import control, neurons, observers
 from eventsnn.engine.kernels.buffers import FIRST, ORIGIN, Queue, Rows
 from eventsnn.engine.plan import LARGE, Plan
 from eventsnn.engine.quiet import Deferral
+from eventsnn.engine.saturating import Saturating
 from eventsnn.engine.schedule import Stage
 from eventsnn.engine.seats import Seat
 from eventsnn.engine.sources import Source
@@ -171,6 +172,9 @@ class Program:
         ]
         for number in self.incoming(stage, name, late):
             synapses, edge = self.plan.synapses[number], self.plan.projections[number]
+            if isinstance(synapses, Saturating):
+                calls.append(synapses.ordered_delivery(self.queues[edge.source], sums, self.neurons(name)))
+                continue
             share = [self.neurons(name)] if isinstance(synapses, Dense | Sparse) else []
             calls.append(synapses.delivery(self.queues[edge.source], sums(f"x{edge.receptor}"), *share))
         return calls

@@ -3,6 +3,7 @@
 The engine, the trainer's backward pass and the exports all come from tracing `step`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -34,8 +35,14 @@ class Form:
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """The sums of what arrives in a step, one a receptor."""
-        return (*(f"x{k}" for k in self.receptors), *["xv"] * self.jumps)
+        """The sums of what arrives in a step, one a receptor, and if `ordered` the ends of their range."""
+        kinds = ("x", "low", "high") if self.ordered else ("x",)
+        return (*(f"{kind}{k}" for kind in kinds for k in self.receptors), *["xv"] * self.jumps)
+
+    @property
+    def ordered(self) -> bool:
+        """Whether currents saturate after every source: see `saturating`."""
+        return self.arithmetic is not None and self.arithmetic.rule == "xylo"
 
     @property
     def state(self) -> tuple[str, ...]:
@@ -50,7 +57,28 @@ class Form:
         return self.spiking and self.max_spikes == 1
 
 
-class _Float:
+class _Maths(ABC):
+    @abstractmethod
+    def decay(self, value: Value, factor: Value) -> Value: ...
+
+    @abstractmethod
+    def settle(self, value: Value) -> Value: ...
+
+    @abstractmethod
+    def gains(self, x: Value, kept: Value | None, gain: Value) -> tuple[Value, Value]:
+        """Return the next current, and what it adds to the voltage."""
+
+    def charge(self, form: Form, p: Values, old: Values, x: Values, new: dict[str, Value]) -> Value:
+        """Put the next currents in `new`, and return the voltage before the threshold."""
+        v = self.decay(old["v"], p["b"])
+        for k in form.receptors:
+            kept = self.decay(old[f"i{k}"], p[f"a{k}"]) if k in form.currents else None
+            new[f"i{k}"], rise = self.gains(x[f"x{k}"], kept, p[f"g{k}"])
+            v = v + rise
+        return v + p["c"] if form.offset else self.settle(v + p["c"])
+
+
+class _Float(_Maths):
     def widen(self, value: Value) -> Value:
         return value
 
@@ -73,7 +101,7 @@ class _Float:
 
 
 @dataclass
-class _Integer:
+class _Integer(_Maths):
     arithmetic: Arithmetic
 
     def widen(self, value: Value) -> Value:
@@ -100,28 +128,60 @@ class _Integer:
         return (excess - 1 if strict else excess) / drop + 1
 
 
+class _Loihi(_Integer):
+    def bound(self, value: Value) -> Value:
+        limit = 2 ** (self.arithmetic.state_bits - 1) - 1
+        return minimum(maximum(value, -limit), limit)
+
+    settle = bound
+
+    def gains(self, x: Value, kept: Value | None, gain: Value) -> tuple[Value, Value]:
+        bits, current = self.arithmetic.state_bits, gain * x if kept is None else kept + gain * x
+        # It wraps into a range that holds +2**(bits - 1) and lacks its negative.
+        current = current - ((current + (2 ** (bits - 1) - 1)) >> bits) * 2**bits
+        return current, current
+
+
+class _Xylo(_Integer):
+    def decay(self, value: Value, factor: Value) -> Value:
+        bits = self.arithmetic.decay_bits
+        # A shift rounds down, so only a positive value needs help to lose its last units.
+        lost = (value * (2**bits - factor)) >> bits
+        kept: Value = value - where(value > 0, maximum(lost, 1), lost)
+        return kept
+
+    def charge(self, form: Form, p: Values, old: Values, x: Values, new: dict[str, Value]) -> Value:
+        change = self.decay(old["v"], p["b"]) - old["v"]
+        for k in form.receptors:
+            current = minimum(maximum(old[f"i{k}"] + p[f"g{k}"] * x[f"x{k}"], x[f"low{k}"]), x[f"high{k}"])
+            new[f"i{k}"] = self.decay(current, p[f"a{k}"])
+            change = change + new[f"i{k}"]
+        return self.bound(old["v"] + self.bound(self.bound(change) + p["c"]))
+
+
+_RULES = {"generic": _Integer, "loihi": _Loihi, "xylo": _Xylo}
+
+
 def step(form: Form, coefficients: Values, state: Values, inputs: Values) -> tuple[Value, dict[str, Value]]:
     """Return what the neuron sends and its next state. What it sends never depends on ``inputs["xv"]``."""
     if form.activation:
         return _activate(form.activation, sum(inputs.values(), coefficients["c"])), {}
 
-    maths = _Integer(form.arithmetic) if form.arithmetic else _Float()
+    maths = _RULES[form.arithmetic.rule](form.arithmetic) if form.arithmetic else _Float()
     p, old, x = (
         {name: maths.widen(value) for name, value in group.items()} for group in (coefficients, state, inputs)
     )
     new: dict[str, Value] = {}
 
-    v = maths.decay(old["v"], p["b"])
-    for k in form.receptors:
-        kept = maths.decay(old[f"i{k}"], p[f"a{k}"]) if k in form.currents else None
-        new[f"i{k}"], rise = maths.gains(x[f"x{k}"], kept, p[f"g{k}"])
-        v = v + rise
-    v = v + p["c"] if form.offset else maths.settle(v + p["c"])
+    v = maths.charge(form, p, old, x, new)
     if form.floored:
         v = maximum(v, p["v_min"])
     if form.refractory:
         resting = old["wait"] > 0
         v = where(resting, old["v"], v)
+
+    if not form.spiking and form.arithmetic and (highest := form.arithmetic.highest_threshold):
+        v = where(v >= highest if form.ordered else v > highest, 0, v)
 
     sent = v
     if form.spiking:

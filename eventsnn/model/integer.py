@@ -1,5 +1,6 @@
 """The parts of a quantised network: its arithmetic and its neurons."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,9 @@ from eventsnn.model.part import Part
 from eventsnn.model.populations import MAX_RECEPTORS, Neurons, per_neuron
 
 INT32_MAX = 2**31 - 1
+RULES = ("generic", "loihi", "xylo")
+ROUNDINGS = ("zero", "floor", "nearest")
+LOIHI_UNIT = 64  # Loihi's weights, thresholds and biases count in so many units of its voltage
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,9 @@ class Arithmetic(Part):
     Weights are signed `weight_bits` integers, summed in 32 bits. Currents, voltages and adaptation saturate
     at signed `state_bits`. A decay multiplies by ``factor / 2**decay_bits`` and rounds as `rounding` says:
     toward ``"zero"``, to the ``"floor"``, or to the ``"nearest"`` with halves going up.
+
+    `target` is only a name. `rule` chooses the step: ``"generic"`` as above, ``"loihi"``, whose current wraps
+    round, or ``"xylo"``, whose current saturates after every source and decays after its input.
     """
 
     target: str = "generic"
@@ -27,12 +34,29 @@ class Arithmetic(Part):
     state_bits: int = 24
     decay_bits: int = 16
     rounding: str = "zero"
+    rule: str = "generic"
+    max_input: int = INT32_MAX  # the largest count that an Input may send in a step
 
     def __post_init__(self) -> None:
-        one_of("Arithmetic target", self.target, ("generic",))
-        one_of("Arithmetic rounding", self.rounding, ("zero", "floor", "nearest"))
+        if not isinstance(self.target, str) or not re.fullmatch(
+            r"[A-Za-z0-9][\w+-]{0,63}", self.target, re.ASCII
+        ):
+            raise ModelError(
+                f"Arithmetic target is {self.target!r}. A name is 1 to 64 letters, digits, '_', '+' or '-'."
+            )
+        one_of("Arithmetic rule", self.rule, RULES)
+        one_of("Arithmetic rounding", self.rounding, ROUNDINGS)
+        self._set(max_input=whole_number("Arithmetic max_input", self.max_input, 1))
         for name, high in (("weight_bits", 16), ("state_bits", 32), ("decay_bits", 30)):
             self._set(**{name: whole_number(f"Arithmetic {name}", getattr(self, name), 2, high)})
+        if self.rule != "generic":
+            whole_number(f"With rule={self.rule!r}, Arithmetic state_bits", self.state_bits, 8, 24)
+
+    @property
+    def highest_threshold(self) -> int | None:
+        """On a chip every neuron can fire. One that should not gets this threshold, and is emptied there."""
+        top = 2 ** (self.state_bits - 1)
+        return {"loihi": top - LOIHI_UNIT, "xylo": top - 1}.get(self.rule)
 
 
 def require_width(what: str, values: Array, bits: int) -> None:
@@ -114,6 +138,9 @@ class IntegerLIF(Neurons):
         # Gains of 24 bits keep every product with a 32-bit sum, and the sum of those, inside 64 bits.
         for gain in (self.v_gain, *self.gain):
             require_width(f"{what} gain", gain, 24)
+        for gain in self.gain if arithmetic.rule == "xylo" else ():
+            rule = "With rule='xylo' a receptor has one gain, from 1 to 256."
+            require(f"{what} gain", gain, (gain == gain.flat[0]) & (gain >= 1) & (gain <= 256), rule)
         for name in ("bias", "v_init", "v_reset", "v_threshold", "v_drop", "v_min", "adaptation"):
             if getattr(self, name) is not None:
                 require_width(f"{what} {name}", getattr(self, name), arithmetic.state_bits)

@@ -1,7 +1,21 @@
-"""From a float network to an integer one, and what that cost."""
+"""From a float network to a target's integers: whether it fits, and what that cost."""
 
 from eventsnn.quantization.bounds import input_limit
 from eventsnn.quantization.convert import quantize
 from eventsnn.quantization.costs import Cost, LayerCost, cost
+from eventsnn.quantization.fit import Limit, TargetFit, check_fit
+from eventsnn.quantization.targets import TARGETS, Target, load_target
 
-__all__ = ["Cost", "LayerCost", "cost", "input_limit", "quantize"]
+__all__ = [
+    "TARGETS",
+    "Cost",
+    "LayerCost",
+    "Limit",
+    "Target",
+    "TargetFit",
+    "check_fit",
+    "cost",
+    "input_limit",
+    "load_target",
+    "quantize",
+]

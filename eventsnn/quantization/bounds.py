@@ -29,4 +29,4 @@ def input_limit(network: Network) -> int:
         else:
             scaled[key] = scaled.get(key, 0) + total
     limits = [np.min((INT32_MAX - fixed[key]) // np.maximum(scaled.get(key, 0), 1e-10)) for key in fixed]
-    return int(max(0, min([INT32_MAX, *limits])))
+    return int(max(0, min([network.arithmetic.max_input, *limits])))

@@ -16,6 +16,7 @@ from eventsnn.quantization.weights import per_target
 CALIBRATION_SAMPLES = 1024
 INPUT_HEADROOM = 16  # without an encoder, sums are proved for counts this many times the largest seen
 RATE_HEADROOM = 2
+BIN_STEPS = 8  # spikes within about a membrane's memory count as sent together
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,11 @@ class Signal:
     unit: float
     most: int
     signed: bool = False  # whether it goes through a pair of relays, each of which sends up to `most`
+    together: Array | None = None  # the second moments of what its neurons send, if rounding is to use them
 
 
-def refuse_what_has_no_integer_form(network: Network) -> None:
-    """Raise with all the reasons at once."""
+def refuse_what_has_no_integer_form(network: Network, misfit: str = "") -> None:
+    """Raise with all the reasons at once, and with those why it does not fit its target."""
     reasons = [
         f"{noise.label} is drawn in floats. Feed the same spikes through an Input."
         for noise in network.background
@@ -42,12 +44,16 @@ def refuse_what_has_no_integer_form(network: Network) -> None:
             reasons.append(
                 f"Population {name!r} is a {population.activation} Rate. Use activation='relu' or 'linear'."
             )
-    if reasons:
-        raise UnsupportedError(" ".join(["The network has no integer form.", *reasons]))
+    formless = " ".join(["The network has no integer form.", *reasons]) if reasons else ""
+    if formless or misfit:
+        raise UnsupportedError(f"{formless}\n{misfit}".strip())
 
 
-def peaks(network: Network, data: Any) -> dict[str, Array]:
-    """Return, for each neuron, the largest magnitude that the data gives each input and variable."""
+def peaks(network: Network, data: Any, together: dict[str, Any] | None = None) -> dict[str, Array]:
+    """Return, for each neuron, the largest magnitude that the data gives each input and variable.
+
+    The second moments of what the populations named in `together` send are added to its values.
+    """
     found: dict[str, Array] = {}
     for batch in batches(network, data, most=CALIBRATION_SAMPLES):
         for name, spikes in () if isinstance(network.encoder, Constant) else batch.inputs.items():
@@ -59,6 +65,10 @@ def peaks(network: Network, data: Any) -> dict[str, Array]:
         for window in batch.replay(network):
             for name, values in window.items():
                 found[name] = np.maximum(found.get(name, 0.0), abs(values).max((0, 1)).astype(float))
+                if together and name in together:
+                    bins = np.add.reduceat(values, range(0, values.shape[1], BIN_STEPS), axis=1, dtype=float)
+                    bins = bins.reshape(-1, values.shape[2])
+                    together[name] = together[name] + bins.T @ bins
     for name, values in found.items():
         if not np.isfinite(values).all():
             raise UnsupportedError(

@@ -1,53 +1,147 @@
 """`quantize`: choose the arithmetic, convert each layer, and refuse to lose anything whole."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import one_of, whole_number
+from eventsnn.checks import Array, one_of
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import Arithmetic, Constant, Network, Population, Projection
-from eventsnn.quantization import calibration, relays
-from eventsnn.quantization.layer import Layer
+from eventsnn.quantization import calibration, relays, rounding
+from eventsnn.quantization.calibration import Signal
+from eventsnn.quantization.chips import convert_for_chip
+from eventsnn.quantization.fit import check_fit
+from eventsnn.quantization.latency import retimed
+from eventsnn.quantization.layer import COARSE, Layer
+from eventsnn.quantization.targets import SCALES, Target, TargetLike, load_target
 
-TARGETS = ("generic",)
 STATE_BITS = (24, 32)
 DECAY_BITS = (16, 24, 30)
 FINE = 128  # a number that spans so many units is kept to within half a percent
-COARSE = 4  # below so many units it is as good as lost
 
 
-def quantize(network: Network, data: Any, *, target: str = "generic", bits: int = 8) -> Network:
-    """Return the same graph in integers, with its encoder, scaling, readout and classes.
+def quantize(
+    network: Network,
+    data: Any,
+    *,
+    target: TargetLike = "generic",
+    bits: int | None = None,
+    scales: str | None = None,
+    compensate: bool = True,
+) -> Network:
+    """Return the same graph in a target's integers, with its encoder, scaling, readout and classes.
+
+    A network that does not fit is refused with all the reasons at once.
 
     Parameters
     ----------
     data
-        What the voltage scales are calibrated on: a `Dataset`, or the input that `simulate` takes. At most
-        1,024 of its samples are used. ``None`` for a network without an Input.
+        What the scales are calibrated on: a `Dataset`, or the input that `simulate` takes. At most 1,024 of
+        its samples are used. ``None`` for a network without an Input.
+    target
+        The name of a built-in one, or a TOML file. Its latency is added to the delays.
     bits
-        The width of a weight, from 2 to 16. The widths of state and decay follow from what the network needs.
+        The width of a weight, from 2 to 16. By default 8, or as many as the target has.
+    scales
+        Whether each ``"neuron"`` or each ``"layer"`` has a scale of its own. By default the finer, if allowed.
+    compensate
+        Whether, below 8 bits, the error of rounding a weight is made up by sources that fire along with it.
     """
-    one_of("quantize target", target, TARGETS, SettingError)
-    bits = whole_number("quantize bits", bits, 2, 16, SettingError)
+    target = load_target(target)
     if not isinstance(network, Network):
         raise SettingError(f"quantize takes an es.Network, not a {type(network).__name__}.")
     if network.arithmetic is not None:
         raise UnsupportedError(
             "The network is already quantised. Quantise the float network that it came from."
         )
-    calibration.refuse_what_has_no_integer_form(network)
-    seen = calibration.peaks(network, data)
-    signals = calibration.signals(network, seen, bits)
-    layers = [Layer(network, name, signals) for name in network.populations if name not in network.inputs]
+    if target.rule == "none":
+        raise UnsupportedError(
+            f"{target.name} is quantised by its maker's tools. Export the float network with the format 'nir'."
+        )
+    bits = min(8, target.weight_bits) if bits is None else bits
+    allowed = SCALES[SCALES.index(target.scales) :]
+    per_layer = (
+        one_of(f"For {target.name}, scales", scales or target.scales, allowed, SettingError) == "layer"
+    )
+    calibration.refuse_what_has_no_integer_form(network, check_fit(network, target, bits=bits).refusal)
+    network = retimed(network, target)
+    seen, signals = _calibrate(network, data, target, bits, compensate)
+    layers = [
+        Layer(network, name, signals, per_layer=per_layer, sum_bits=target.sum_bits)
+        for name in network.populations
+        if name not in network.inputs
+    ]
 
+    populations: dict[str, Population] = dict(network.populations)
+    projections: dict[int, Projection] = {}
+    if target.rule == "generic":
+        arithmetic, units = _widths(network, layers, seen, signals, target, bits)
+        losses: list[str] = []
+        for layer in layers:
+            populations[layer.name], converted = layer.convert(units[layer], arithmetic)
+            projections |= converted
+    else:
+        arithmetic = target.arithmetic(bits, 0, 0)
+        neurons, projections, losses = convert_for_chip(layers, seen, target, arithmetic, per_layer)
+        populations |= neurons
+    losses += [
+        f"{before.label}: at {bits} bits every weight rounds to 0 beside the larger ones on its receptor, the "
+        f"bias or the threshold (its own reach {abs(before.values).max():g}). Use more bits, give it a receptor "
+        "of its own, or remove it."
+        for place, before in enumerate(network.projections)
+        if before.values.any() and not projections[place].values.any()
+    ]
+    if losses:
+        raise UnsupportedError(" ".join(losses))
+    listed = [projections[place] for place in sorted(projections)]
+    for name, signal in signals.items():
+        if signal.signed:
+            relays.insert(name, signal.unit, signal.most, populations, listed)
+    whole = network.replace(populations=populations, projections=listed, arithmetic=arithmetic)
+    # Relays add neurons, counts and receptors, and rounding adds to sums.
+    check_fit(whole, target).require()
+    return whole
+
+
+def _calibrate(
+    network: Network, data: Any, target: Target, bits: int, compensate: bool
+) -> tuple[dict[str, Array], dict[str, Signal]]:
+    together: dict[str, Any] = {
+        part.source: 0
+        for part in network.projections
+        if compensate and bits <= rounding.MOST_BITS
+        if isinstance(part.weights, np.ndarray) and len(part.weights) <= rounding.MOST_SOURCES
+    }
+    seen = calibration.peaks(network, data, together)
+    signals = calibration.signals(network, seen, bits)
+    for name in network.inputs if target.max_input else ():
+        if not network.encoder and seen[name].max() > target.max_input:
+            raise UnsupportedError(
+                f"Input {name!r} carries a count of {seen[name].max():g}, and {target.name} takes at most "
+                f"{target.max_input} in a step. Use shorter steps, or clip the counts yourself."
+            )
+        signals[name] = replace(signals[name], most=target.max_input or 1)
+    return seen, {name: replace(signal, together=together.get(name)) for name, signal in signals.items()}
+
+
+def _widths(
+    network: Network,
+    layers: list[Layer],
+    seen: dict[str, Array],
+    signals: dict[str, Signal],
+    target: Target,
+    bits: int,
+) -> tuple[Arithmetic, dict[Layer, Array]]:
+    """Choose the widths that the target leaves open, and each neuron's unit."""
     # Wide weights, and weights on counts that stand for real values, need a finer voltage to tell them apart.
     graded = [
         name for name in signals if name not in network.inputs and not network.populations[name].spiking
     ]
     wide = bits > 8 or bool(graded) or isinstance(network.encoder, Constant)
-    signed = {name: signal for name, signal in signals.items() if signal.signed}
-    for state_bits in (relays.MOST_STATE_BITS,) if signed else STATE_BITS[wide:]:
+    signed = any(signal.signed for signal in signals.values())
+    widths = (relays.MOST_STATE_BITS,) if signed else STATE_BITS[wide:]
+    for state_bits in (target.state_bits,) if target.state_bits else widths:
         units = {layer: layer.units(seen, state_bits, bits) for layer in layers}
         spans = [
             (span, layer.name, what)
@@ -63,24 +157,7 @@ def quantize(network: Network, data: Any, *, target: str = "generic", bits: int 
             f"Population {name!r}: {what} is {span:.2g} units of a {state_bits}-bit voltage, and would be "
             "rounded away. Set it to 0, raise it, or lower that population's largest weights and voltages."
         )
-
-    arithmetic = Arithmetic(target, bits, state_bits, _decay_bits(layers))
-    populations: dict[str, Population] = dict(network.populations)
-    projections: dict[int, Projection] = {}
-    for layer in layers:
-        populations[layer.name], converted = layer.convert(units[layer], arithmetic)
-        projections |= converted
-    for place, before in enumerate(network.projections):
-        if before.values.any() and not projections[place].values.any():
-            raise UnsupportedError(
-                f"{before.label}: at {bits} bits every weight rounds to 0 beside the larger ones on its "
-                f"receptor (its own reach {abs(before.values).max():g}). Use more bits, give it a receptor "
-                "of its own, or remove it."
-            )
-    listed = [projections[place] for place in sorted(projections)]
-    for name, signal in signed.items():
-        relays.insert(name, signal.unit, signal.most, populations, listed)
-    return network.replace(populations=populations, projections=listed, arithmetic=arithmetic)
+    return target.arithmetic(bits, state_bits, _decay_bits(layers, target)), units
 
 
 def _least_leak(layers: list[Layer]) -> tuple[float, str, str]:
@@ -93,9 +170,9 @@ def _least_leak(layers: list[Layer]) -> tuple[float, str, str]:
     return min(leaks, default=(1.0, "", ""))
 
 
-def _decay_bits(layers: list[Layer]) -> int:
+def _decay_bits(layers: list[Layer], target: Target) -> int:
     leak, name, what = _least_leak(layers)
-    if leak * 2 ** DECAY_BITS[-1] < COARSE:
+    if leak * 2 ** (target.decay_bits or DECAY_BITS[-1]) < COARSE:
         raise UnsupportedError(
             f"Population {name!r}: {what} lasts {1 / leak:.3g} steps, and its leak would be rounded away. "
             "Set it to inf, or shorten it."

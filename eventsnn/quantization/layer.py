@@ -4,7 +4,7 @@ A unit of a neuron's voltage stands for `unit` in the float network, and a unit 
 `step`. The integer gain joins the two, ``gain * unit = g * step``, with g the float network's gain.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from eventsnn.engine.lowering import lower
 from eventsnn.model import Arithmetic, IntegerLIF, Network, Projection, Rate
 from eventsnn.model.populations import MAX_RECEPTORS
 from eventsnn.quantization.calibration import Signal
+from eventsnn.quantization.rounding import compensated
 from eventsnn.quantization.weights import per_target, per_weight, shared_period
 
+COARSE = 4  # below so many units a number is as good as lost
 HEADROOM = 8  # the state holds at least this many times the largest value that calibration saw
 GAIN_LIMIT = 2**21  # a quarter of what a gain may be, so that it can still be rounded up to a power of two
-SUM_LIMIT = 2**31 - 2**20
+SUM_SHARE = 1 - 2**-11  # of an accumulator's range
 VOLTAGES = ("threshold", "v_reset", "v_drop", "v_min", "adaptation", "c")
 
 
@@ -50,13 +52,48 @@ class Receptor:
             total = total + most * per_target(part, abs(self.worth(place))) + abs(_bias(part))
         return np.asarray(total)
 
+    def one_sided_sum(self) -> Array:
+        """A closer bound, for counts that are never negative and no bias: all of one sign's weights at once."""
+        ends = [
+            sum(
+                signal.most * per_target(part, np.maximum(sign * self.worth(place), 0))
+                for place, (part, signal) in self.parts.items()
+            )
+            for sign in (1, -1)
+        ]
+        return np.asarray(np.maximum(*ends))
+
+    def with_weights(self, whole: dict[int, Projection]) -> "Receptor":
+        parts = {place: (whole[place], Signal(1, signal.most)) for place, (_, signal) in self.parts.items()}
+        return replace(self, parts=parts)
+
+    def rounded(self, place: int, step: Array, arithmetic: Arithmetic) -> Projection:
+        """The projection in whole multiples of each target's `step`, without its bias."""
+        (part, signal), bits = self.parts[place], arithmetic.weight_bits
+        top, wanted = 2 ** (bits - 1) - 1, self.worth(place) / per_weight(part, step)
+        if signal.together is not None and isinstance(part.weights, np.ndarray) and not part.delays.ndim:
+            whole = compensated(wanted, signal.together, top)
+        else:
+            whole = np.clip(np.rint(wanted), -top, top)
+        return part.replace(weights=part.shaped(whole.astype(np.int8 if bits <= 8 else np.int16)), bias=None)
+
 
 class Layer:
-    def __init__(self, network: Network, name: str, signals: dict[str, Signal]) -> None:
+    def __init__(
+        self,
+        network: Network,
+        name: str,
+        signals: dict[str, Signal],
+        *,
+        per_layer: bool = False,
+        sum_bits: int = 32,
+    ) -> None:
+        self.per_layer, self.is_output = per_layer, name == network.output
+        self.sum_limit = 2 ** (sum_bits - 1) * SUM_SHARE
         self.name, self.population = name, network.populations[name]
         self.size, signal = self.population.size, signals.get(name)
         self.relayed = signal is not None and signal.signed
-        self.one_unit = self.relayed or name == network.output
+        self.one_unit = self.relayed or self.is_output or per_layer
         lowered = lower(network, name, np.float64)
         self.p: dict[str, Array] = lowered.coefficients | {"v_init": lowered.initial.get("v", np.zeros(()))}
         self.rules: dict[str, Any] = {
@@ -116,7 +153,7 @@ class Layer:
             g, largest, worst = abs(receptor.g), receptor.largest(), receptor.worst_sum()
             # No step's input saturates on its own, though another receptor may cancel it unseen.
             sizes += [g * largest, g * worst / HEADROOM, g * seen.get(f"{name}.i{receptor.key}", 0)]
-            step = np.maximum(largest / (2 ** (weight_bits - 1) - 1), 2 * worst / SUM_LIMIT)
+            step = np.maximum(largest / (2 ** (weight_bits - 1) - 1), 2 * worst / self.sum_limit)
             floor = np.maximum(floor, g * self._shared(receptor, step) / GAIN_LIMIT)
         peak = np.max([np.broadcast_to(size, self.size) for size in sizes], axis=0)
         # A neuron that calibration hardly stirred gets the range of a usual one.
@@ -145,11 +182,12 @@ class Layer:
         p, projections, gains, bias = self.p, {}, {}, self.p["c"]
         for receptor in self.receptors:
             step = self._steps(receptor, unit, 2 ** (arithmetic.weight_bits - 1) - 1)
-            gains[receptor.slot] = _whole(receptor.g * step / unit)
+            gains[receptor.slot] = compact(receptor.g * step / unit)
             lost: Any = 0
             for place, (part, _) in receptor.parts.items():
-                whole = _converted(part, receptor.worth(place), step, arithmetic.weight_bits)
-                projections[place] = whole.replace(receptor=receptor.slot)
+                offset = None if part.bias is None else compact(part.bias / step).astype(np.int32)
+                whole = receptor.rounded(place, step, arithmetic)
+                projections[place] = whole.replace(receptor=receptor.slot, bias=offset)
                 lost = lost + _bias(part) - _bias(projections[place]) * step
             # What rounding took from the projections' biases goes to the neuron's, which is much finer.
             leak = 1 - p.get(f"a{receptor.key}", np.zeros(()))
@@ -157,13 +195,13 @@ class Layer:
             bias = bias + receptor.g * lost * kept
 
         def decay(key: str) -> Array:
-            return _whole(p.get(key, np.zeros(())) * 2**arithmetic.decay_bits)
+            return compact(p.get(key, np.zeros(())) * 2**arithmetic.decay_bits)
 
         # A rounded decay would move the voltage at rest, by much if that is far from 0.
         bias = bias + (p["b"] - decay("b") / 2**arithmetic.decay_bits) * getattr(self.population, "v_rest", 0)
         names = {"threshold": "v_threshold"}
         voltages: dict[str, Any] = {
-            names.get(key, key): _whole(p[key] / unit) for key in (*VOLTAGES[:-1], "v_init") if key in p
+            names.get(key, key): compact(p[key] / unit) for key in (*VOLTAGES[:-1], "v_init") if key in p
         }
         fields: dict[str, Any] = {"v_threshold": None, **voltages, **self.rules}
         neurons = IntegerLIF(
@@ -173,7 +211,7 @@ class Layer:
             w_decay=decay("rho"),
             gain=tuple(gains.get(k, 1) for k in range(len(self.currents))),
             v_gain=gains.get("v", 1),
-            bias=_whole(bias / unit),
+            bias=compact(bias / unit),
             refractory=p.get("refractory", 0),
             v_scale=unit if np.ptp(unit) else unit[0],
             **fields,
@@ -182,7 +220,8 @@ class Layer:
 
     def _shared(self, receptor: Receptor, values: Array) -> Array:
         """Give the neurons that share a kernel the largest of their values."""
-        period = shared_period([part for part, _ in receptor.parts.values()], self.size)
+        parts = [part for part, _ in receptor.parts.values()]
+        period = 1 if self.per_layer else shared_period(parts, self.size)
         return np.tile(values.reshape(-1, period).max(0), self.size // period)
 
     def _steps(self, receptor: Receptor, unit: Array, top: int) -> Array:
@@ -196,7 +235,7 @@ class Layer:
         least = np.maximum(1, np.ceil(np.sqrt(span)) * (self._shared(receptor, finest / own % 1) > 0))
         # Rounding to the nearest at most doubles a weight, so this keeps the sum inside 32 bits.
         least = np.maximum(
-            least, np.ceil(self._shared(receptor, 2 * receptor.worst_sum()) / SUM_LIMIT / finest)
+            least, np.ceil(self._shared(receptor, 2 * receptor.worst_sum()) / self.sum_limit / finest)
         )
         whole = np.maximum(least, np.ceil(span / top))
         # A power of two keeps round weights exact. With few bits it pays to clip the largest weights.
@@ -217,16 +256,7 @@ def _bias(projection: Projection) -> Array:
     return np.asarray(0 if projection.bias is None else projection.bias, float)
 
 
-def _whole(values: Array) -> Array:
+def compact(values: Array) -> Array:
     """Round, and keep one number where all neurons have the same."""
     whole = np.rint(values).astype(np.int64)
     return np.asarray(whole if np.ptp(whole) else whole.flat[0])
-
-
-def _converted(projection: Projection, worth: Array, step: Array, bits: int) -> Projection:
-    top = 2 ** (bits - 1) - 1
-    whole = np.clip(np.rint(worth / per_weight(projection, step)), -top, top)
-    return projection.replace(
-        weights=projection.shaped(whole.astype(np.int8 if bits <= 8 else np.int16)),
-        bias=None if projection.bias is None else _whole(projection.bias / step).astype(np.int32),
-    )

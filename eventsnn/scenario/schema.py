@@ -19,7 +19,7 @@ from eventsnn.errors import Error, SettingError
 from eventsnn.export import FORMATS
 from eventsnn.model import LIF, Arithmetic, Encoder, feedforward
 from eventsnn.model.part import Part
-from eventsnn.quantization.convert import TARGETS
+from eventsnn.quantization import TARGETS
 from eventsnn.report import Options
 from eventsnn.training import Settings, train
 

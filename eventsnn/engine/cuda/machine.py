@@ -29,6 +29,8 @@ def uncovered(what: str) -> UnsupportedError:
 
 def wire(network: Network) -> list[Wiring]:
     """Lay out the projections, having refused what the GPU does not cover."""
+    if network.arithmetic is not None and network.arithmetic.rule == "xylo":
+        raise uncovered(f"currents that saturate after every source, as {network.arithmetic.target}'s do")
     for noise in network.background:
         raise uncovered(f"background input ({noise.label})")
     for name, population in network.populations.items():

@@ -1,0 +1,233 @@
+"""Layers for chips whose gain is no free number, so that the voltage's unit alone sets the weights' step."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.model import Arithmetic, IntegerLIF, Projection, Rate
+from eventsnn.model.integer import LOIHI_UNIT
+from eventsnn.quantization.layer import COARSE, Layer, Receptor, compact
+from eventsnn.quantization.targets import Target
+from eventsnn.quantization.weights import per_target, per_weight
+
+LOIHI_BIAS = 4095 * LOIHI_UNIT
+XYLO_GAINS = 2 ** np.arange(8)
+
+
+class ChipLayer(ABC):
+    """A `Layer` on a chip's grid of decays. `gains` are the volts that a unit of float weight is to add."""
+
+    headroom: float  # the state holds at least this many times the largest value that calibration saw
+    largest_bias: int
+    grain = 1  # biases and thresholds are multiples of this
+
+    def __init__(
+        self, layer: Layer, seen: dict[str, Array], target: Target, arithmetic: Arithmetic, per_layer: bool
+    ) -> None:
+        self.layer, self.target, self.arithmetic, p = layer, target, arithmetic, layer.p
+        self.one, self.top = 2**arithmetic.decay_bits, 2 ** (arithmetic.weight_bits - 1) - 1
+        self.threshold = None if "threshold" not in p else np.broadcast_to(p["threshold"], layer.size)
+        # Scores that are voltages need one unit to be compared.
+        self.per_layer = per_layer or self.threshold is None
+        self.v_decay, self.bias = self.voltage_decay(p["b"]), np.broadcast_to(p["c"], layer.size)
+        self.i_decays, self.gains = [], []
+        name = layer.name
+        peaks = [seen[name] if isinstance(layer.population, Rate) else seen[f"{name}.v"]]
+        for receptor in layer.receptors:
+            a = p.get(f"a{receptor.key}", np.zeros(()))
+            decay, gain = self.current(a)
+            self.i_decays.append(decay)
+            self.gains.append(receptor.g * gain)
+            peaks.append(abs(self.gains[-1]) * seen.get(f"{name}.i{receptor.key}", 0))
+            # These chips bias the neuron alone. It gets what the projections' biases settle at.
+            steady = sum(0 if part.bias is None else part.bias for part, _ in receptor.parts.values())
+            self.bias = self.bias + receptor.g * steady / np.maximum(1 - a, 1 / self.one)
+        if self.threshold is not None:
+            peaks.append(self.threshold * np.maximum(1, seen[name]))
+        self.least = np.maximum(
+            np.max(peaks, axis=0) * self.headroom / 2 ** (arithmetic.state_bits - 1),
+            abs(self.bias) / self.largest_bias,
+        )
+
+    @abstractmethod
+    def voltage_decay(self, b: Array) -> Array: ...
+
+    @abstractmethod
+    def current(self, a: Array) -> tuple[Array, Array]:
+        """Return the chip's decay, and the factor on the weights that keeps a spike's whole charge."""
+
+    @abstractmethod
+    def firing(self, unit: Array, gain: int) -> tuple[Array, dict[str, Any]]:
+        """Return a unit near this one in which the threshold is whole, and the fields that go with it."""
+
+    def _fed(self) -> list[tuple[Receptor, Array]]:
+        return list(zip(self.layer.receptors, self.gains, strict=True))
+
+    def _shared(self, unit: Array) -> Array:
+        """Raise units to what the neurons that must share one need. They may differ as thresholds do."""
+        if not self.per_layer:
+            return np.where(unit > 0, unit, unit.max() or 1.0)
+        shape = np.ones(self.layer.size) if self.threshold is None else self.threshold
+        return np.asarray(shape * (np.max(unit / shape) or 1.0))
+
+    def unit(self, gain: int) -> tuple[Array, float]:
+        """Choose what a unit of each voltage stands for. Also return the weights' relative squared error."""
+        least, span = self.least, np.zeros(self.layer.size)
+        for receptor, g in self._fed():
+            span = np.maximum(span, abs(g) * receptor.largest() / (self.top * gain))
+            if self.target.sum_bits < 32:
+                reach = (2 ** (self.target.sum_bits - 1) - 1) * self.grain
+                least = np.maximum(least, abs(g) * receptor.one_sided_sum() / reach)
+        # With few bits it pays to clip the largest weights.
+        shrinks = 0.9 ** np.arange(1 if self.top >= 127 else 24)
+        candidates = np.array([self._shared(np.maximum(least, span * shrink)) for shrink in shrinks])
+        errors, total = np.zeros_like(candidates), 1e-300
+        for receptor, g in self._fed():
+            for place, (part, _) in receptor.parts.items():
+                volts = receptor.worth(place) * per_weight(part, g)
+                total += float(np.sum(volts**2))
+                for error, unit in zip(errors, candidates, strict=True):
+                    step = per_weight(part, unit * gain)
+                    rounded = np.clip(np.rint(volts / step), -self.top, self.top) * step
+                    error += per_target(part, (rounded - volts) ** 2)
+        best = errors.sum(1).argmin() if self.per_layer else errors.argmin(0)
+        chosen = best, np.arange(self.layer.size)
+        return candidates[chosen], float(errors[chosen].sum()) / total
+
+    def convert(self, gain: int) -> tuple[IntegerLIF, dict[int, Projection]]:
+        unit = self.unit(gain)[0]
+        while True:
+            fields: dict[str, Any] = {"v_threshold": None}
+            if self.threshold is not None:
+                unit, fields = self.firing(unit, gain)
+            projections, reach = {}, 0.0
+            for slot, (receptor, g) in enumerate(self._fed()):
+                step = np.divide(unit * gain, g, out=np.full(unit.shape, np.inf), where=g != 0)
+                whole = {place: receptor.rounded(place, step, self.arithmetic) for place in receptor.parts}
+                projections |= {place: part.replace(receptor=slot) for place, part in whole.items()}
+                reach = max(reach, receptor.with_weights(whole).one_sided_sum().max() * gain / self.grain)
+            # Rounding may have carried a sum just past the accumulator.
+            if reach < 2 ** (self.target.sum_bits - 1) or np.all(np.equal(fields["v_threshold"], self.grain)):
+                break
+            unit = unit * 1.02
+        bias = np.clip(self.bias / unit, -self.largest_bias, self.largest_bias)
+        neurons = IntegerLIF(
+            self.layer.size,
+            v_decay=compact(self.v_decay),
+            i_decay=tuple(map(compact, self.i_decays or [self.current(np.zeros(()))[0]])),
+            gain=gain,
+            bias=compact(bias / self.grain) * self.grain,
+            v_scale=unit if np.ptp(unit) else unit[0],
+            **fields,
+        )
+        return neurons, projections
+
+    def losses(self, neurons: IntegerLIF) -> list[str]:
+        """Name what the chip cannot hold beside the rest."""
+        found, what = [], f"Population {self.layer.name!r}"
+        wanted = self.bias / neurons.v_scale
+        # A bias is lost if its rounding, summed by the leak, is a fair part of the threshold.
+        memory = 1 / np.maximum(1 - self.v_decay / self.one, 0.01)
+        drift = abs(wanted - neurons.bias) * memory
+        if self.threshold is not None and (drift > neurons.v_threshold / COARSE).any():
+            found.append(
+                f"{what}: its bias (up to {abs(self.bias).max():g}) does not fit {self.target.name}'s range and "
+                "steps beside its weights and threshold. Change the bias, or lower the largest weights."
+            )
+        return found
+
+
+class LoihiLayer(ChipLayer):
+    headroom, largest_bias, grain = 8, LOIHI_BIAS, LOIHI_UNIT
+
+    def voltage_decay(self, b: Array) -> Array:
+        return np.asarray(np.maximum(np.rint(b * self.one), 1))
+
+    def current(self, a: Array) -> tuple[Array, Array]:
+        return np.minimum(np.rint(a * self.one), self.one - 1), np.ones(())
+
+    def firing(self, unit: Array, gain: int) -> tuple[Array, dict[str, Any]]:
+        assert self.threshold is not None
+        span = float(np.min(self.threshold / unit))
+        # A whole number of weight steps keeps a weight that equals the threshold equal to it.
+        grain = gain if span >= 16 * gain else self.grain
+        whole = int(max(span // grain, 1)) * grain
+        lowered = self.layer.rules["fire"] == ">=" and whole > self.grain
+        return self.threshold / whole, {"v_threshold": whole - self.grain * lowered}
+
+    def losses(self, neurons: IntegerLIF) -> list[str]:
+        return super().losses(neurons) + [
+            f"Population {self.layer.name!r}: {what} is above {2 * self.one:,} steps, and {self.target.name} "
+            "would round its leak away. Set it to inf, or shorten it."
+            for what, decay in self.layer.decays.items()
+            if what == "tau_mem" and ((decay < 1) & (self.v_decay == self.one)).any()
+        ]
+
+
+class XyloLayer(ChipLayer):
+    headroom = 2
+
+    @property
+    def largest_bias(self) -> int:  # type: ignore[override]
+        return int(2 ** (self.arithmetic.state_bits - 1) - 1)
+
+    def _nearest(self, factor: Array, least_shift: int) -> Array:
+        shift = np.rint(-np.log2(np.maximum(1 - factor, 1 / self.one)))
+        return np.asarray(self.one - self.one / 2 ** np.maximum(shift, least_shift))
+
+    def voltage_decay(self, b: Array) -> Array:
+        return self._nearest(b, 0)
+
+    def current(self, a: Array) -> tuple[Array, Array]:
+        # The current decays before the voltage sees it, so a shift of 0 would erase the input.
+        decay = self._nearest(a, 1)
+        return decay, (self.one - decay) / decay / np.maximum(1 - a, 1 / self.one)
+
+    def firing(self, unit: Array, gain: int) -> tuple[Array, dict[str, Any]]:
+        assert self.threshold is not None
+        whole = np.maximum(np.floor(self.threshold / unit), 1)
+        most = (self.layer.is_output and self.target.output_spikes) or self.target.max_spikes or 1
+        rules = {"fire": ">=", "reset": "subtract", "max_spikes": most}
+        return self.threshold / whole, {"v_threshold": compact(whole), **rules}
+
+
+def convert_for_chip(
+    layers: list[Layer], seen: dict[str, Array], target: Target, arithmetic: Arithmetic, per_layer: bool
+) -> tuple[dict[str, IntegerLIF], dict[int, Projection], list[str]]:
+    """Return the populations, the projections by their places, and what was lost whole."""
+    kind = LoihiLayer if target.rule == "loihi" else XyloLayer
+    chips = [kind(layer, seen, target, arithmetic, per_layer or kind is LoihiLayer) for layer in layers]
+    populations, projections, losses = {}, {}, []
+    for output in (False, True):
+        group = [chip for chip in chips if chip.layer.is_output == output]
+        # Loihi's weights are the even numbers of nine bits, and narrower ones keep the top bits.
+        gain = LOIHI_UNIT * 2 ** max(9 - arithmetic.weight_bits, 1) if kind is LoihiLayer else _shift(group)
+        for chip in group:
+            populations[chip.layer.name], converted = chip.convert(gain)
+            projections |= converted
+            losses += chip.losses(populations[chip.layer.name])
+    return populations, projections, losses
+
+
+def _shift(group: list[ChipLayer]) -> int:
+    """Xylo has one gain for all hidden neurons: a larger one refines the state, and may coarsen the weights."""
+
+    def error(gain: int) -> float:
+        total = 0.0
+        for chip in group:
+            unit, weights = chip.unit(gain)
+            # Each step's decays are off by about half a unit, which the slowest remembers.
+            memory = (
+                chip.one / (chip.one - chip.v_decay) * chip.one / (chip.one - np.max(chip.i_decays or [0]))
+            )
+            size = (
+                chip.least * 2**chip.arithmetic.state_bits / 8 if chip.threshold is None else chip.threshold
+            )
+            total += weights + float(
+                np.mean((np.minimum(memory, 100) / 2 * unit / np.maximum(size, unit)) ** 2)
+            )
+        return total
+
+    return min(map(int, XYLO_GAINS), key=error)

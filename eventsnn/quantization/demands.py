@@ -1,0 +1,223 @@
+"""How much of each of a chip's resources a network needs. A weight of 0 needs no synapse."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from eventsnn.checks import Array
+from eventsnn.model import Constant, Conv, Network, Projection
+from eventsnn.model.integer import LOIHI_UNIT
+from eventsnn.quantization.features import sum_pools
+from eventsnn.quantization.targets import Target
+from eventsnn.quantization.weights import per_target
+
+Demand = tuple[str, int | None, Callable[[], Any], str]  # what, the limit, its measure and the remedy
+
+_SMALLER = "Use smaller layers, or prune them."
+
+
+def listed(network: Network, target: Target, bits: int) -> list[Demand]:
+    t, n = target, _Needs(network, target, bits)
+    inner, output = [*n.hidden, network.output], [network.output]
+    memories = len(t.kernel_memories) or None
+    summed = 2 ** (t.sum_bits - 1) - 1 if network.arithmetic and t.sum_bits < 32 else None
+    return [
+        ("bits a weight", t.weight_bits, lambda: bits, f"Use bits={t.weight_bits} or fewer."),
+        ("inputs", t.inputs, lambda: n.size(network.inputs), "Use fewer features, or a narrower encoder."),
+        ("hidden neurons", t.hidden, lambda: n.size(n.hidden), "Use smaller hidden layers."),
+        ("output neurons", t.outputs, lambda: n.size(output), "Use fewer classes."),
+        ("neurons", t.neurons, lambda: n.size(inner), "Use smaller layers."),
+        ("receptors a neuron", t.receptors, lambda: n.receptors(inner), "Give tau_syn fewer entries."),
+        ("receptors an output neuron", t.output_receptors, lambda: n.receptors(output), "Use fewer there."),
+        ("count of an input in a step", t.max_input, n.count, "Use a spiking encoder, or fewer levels."),
+        ("spikes a step", t.max_spikes, lambda: n.spikes(inner), "Lower max_spikes."),
+        (
+            "spikes a step of an output neuron",
+            t.output_spikes,
+            lambda: n.spikes(output),
+            "Lower its max_spikes.",
+        ),
+        (
+            "largest sum of weights in a step",
+            summed,
+            n.largest_sum,
+            "Quantise the float network for this target.",
+        ),
+        ("fan-in", t.fan_in, n.fan_in, _SMALLER),
+        ("fan-out among hidden neurons", t.fan_out, n.fan_out, _SMALLER),
+        ("synapses among hidden neurons, a receptor", t.hidden_synapses, n.hidden_synapses, _SMALLER),
+        (
+            "first hidden neurons that the input feeds",
+            t.input_reach,
+            n.input_reach,
+            "Narrow the first layer.",
+        ),
+        (
+            "last hidden neurons that feed the output",
+            t.output_reach,
+            n.output_reach,
+            "Narrow the last hidden layer.",
+        ),
+        (
+            "bytes of weights",
+            t.memory_bytes,
+            lambda: sum(map(n.weight_bytes, inner)),
+            f"{_SMALLER} Or use fewer bits.",
+        ),
+        ("cores, at least", t.cores, n.cores, _SMALLER),
+        ("side of a kernel", t.kernel, n.kernel, "Use smaller kernels."),
+        ("channels of a layer", t.channels, n.channels, "Use fewer channels, or pool before a dense layer."),
+        ("layers that a layer feeds", t.destinations, n.destinations, "Remove some of its projections."),
+        ("layers", memories, lambda: len(n.layers), "Use fewer layers."),
+        (
+            "layers left without a core that holds them",
+            memories and 0,
+            n.unplaced,
+            "Use fewer channels, or pool.",
+        ),
+    ]
+
+
+def _power(number: int) -> int:
+    return 1 << (int(number) - 1).bit_length()
+
+
+def _fan_out(part: Projection) -> Array:
+    """For a convolution, that of a source far from the edges, at the most."""
+    weights = part.weights
+    if isinstance(weights, Conv):
+        windows = math.prod(
+            -(-side // stride) for side, stride in zip(weights.kernel.shape, weights.stride, strict=False)
+        )
+        return np.full(weights.shape[0], windows * weights.kernel.shape[3] // weights.groups)
+    return np.asarray((weights != 0).sum(axis=1)).ravel()
+
+
+def _fan_in(part: Projection) -> Array:
+    return per_target(part, (part.values != 0).astype(np.int64))
+
+
+class _Needs:
+    def __init__(self, network: Network, target: Target, bits: int) -> None:
+        self.network, self.target, self.bits, self.parts = network, target, bits, network.projections
+        self.hidden = [name for name in network.populations if name not in (*network.inputs, network.output)]
+        self.among = [
+            part for part in self.parts if part.source in self.hidden and part.target in self.hidden
+        ]
+        self.pools = sum_pools(network)
+        self.layers = [name for name in (*self.hidden, network.output) if name not in self.pools]
+
+    def size(self, names: Iterable[str]) -> int:
+        return sum(self.network.populations[name].size for name in names)
+
+    def _into(self, name: str) -> list[Projection]:
+        return [part for part in self.parts if part.target == name]
+
+    def receptors(self, names: list[str]) -> int:
+        return max(len({part.receptor for part in self._into(name)} - {"v"}) for name in names)
+
+    def count(self) -> int:
+        return self.network.encoder.levels if isinstance(self.network.encoder, Constant) else 1
+
+    def spikes(self, names: list[str]) -> int:
+        cells: list[Any] = [self.network.populations[name] for name in names]
+        return max((one.max_spikes for one in cells if one.spiking), default=0)
+
+    def largest_sum(self) -> int:
+        """What an integer network's accumulators cannot pass, whatever fires."""
+        sums: dict[tuple[str, int | str, int], Any] = defaultdict(float)
+        for part, sign in product(self.parts, (1, -1)):
+            source: Any = self.network.populations[part.source]
+            cells: Any = self.network.populations[part.target]
+            most = getattr(source, "max_spikes", self.target.max_input or self.count())
+            total = most * per_target(part, np.maximum(sign * part.values.astype(float), 0))
+            if self.target.rule == "loihi" and part.receptor != "v":
+                total = total * cells.gain[part.receptor] / LOIHI_UNIT
+            sums[part.target, part.receptor, sign] += total + sign * (0 if part.bias is None else part.bias)
+        return int(max(map(np.max, sums.values()), default=0))
+
+    def fan_in(self) -> int:
+        return int(max(np.max(sum(map(_fan_in, self._into(name)))) for name in self.network.populations))
+
+    def fan_out(self) -> int:
+        totals = [sum(_fan_out(part) for part in self.among if part.source == name) for name in self.hidden]
+        return int(max(map(np.max, totals), default=0))
+
+    def hidden_synapses(self) -> int:
+        receptors = {part.receptor for part in self.among}
+        totals = [sum(_fan_in(part).sum() for part in self.among if part.receptor == k) for k in receptors]
+        return int(max(totals, default=0))
+
+    def _marked(self, counts: Callable[[str], Iterable[Array]]) -> Array:
+        """The places, among all hidden neurons in their order, of those with any of these synapses."""
+        marks = [sum(counts(name), np.zeros(self.size([name]))) for name in self.hidden]
+        return np.flatnonzero(np.concatenate([[], *marks]))
+
+    def input_reach(self) -> int:
+        inputs = self.network.inputs
+        fed = self._marked(lambda name: (_fan_in(part) for part in self._into(name) if part.source in inputs))
+        return int(fed.max(initial=-1)) + 1
+
+    def output_reach(self) -> int:
+        last, total = self._into(self.network.output), self.size(self.hidden)
+        feeding = self._marked(lambda name: (_fan_out(part) for part in last if part.source == name))
+        return total - int(feeding.min(initial=total))
+
+    def weight_bytes(self, name: str) -> int:
+        return -(-sum(int(np.count_nonzero(part.values)) for part in self._into(name)) * self.bits // 8)
+
+    def cores(self) -> int:
+        neurons, memory = self.target.core_neurons or math.inf, self.target.core_bytes or math.inf
+        return sum(
+            math.ceil(max(1, self.size([name]) / neurons, self.weight_bytes(name) / memory))
+            for name in (*self.hidden, self.network.output)
+        )
+
+    def _as_convolution(self, part: Projection) -> tuple[int, int, int, int, int, int]:
+        """A kernel's sides and channels in and out, and the sides of its map. A matrix is a kernel of 1 by 1."""
+        if isinstance(conv := part.weights, Conv):
+            (tall, wide), (rows, columns, maps) = conv.kernel.shape[:2], conv.target_shape
+            return tall, wide, conv.source_shape[2], maps, rows, columns
+        # After a map, it is a kernel that covers the map.
+        maps_in = [
+            one.weights.target_shape for one in self._into(part.source) if isinstance(one.weights, Conv)
+        ]
+        tall, wide, depth = maps_in[0] if maps_in else (1, 1, conv.shape[0])
+        return tall, wide, depth, conv.shape[1], 1, 1
+
+    def _shapes(self, *names: str) -> list[tuple[int, int, int, int, int, int]]:
+        return [self._as_convolution(part) for name in names for part in self._into(name)]
+
+    def kernel(self) -> int:
+        return max((max(shape[:2]) for shape in self._shapes(*self.layers)), default=0)
+
+    def channels(self) -> int:
+        return max((max(shape[2:4]) for shape in self._shapes(*self.layers)), default=0)
+
+    def destinations(self) -> int:
+        return max(
+            len({part.target for part in self.parts if part.source == name})
+            for name in self.network.populations
+        )
+
+    def unplaced(self) -> int:
+        from scipy.sparse.csgraph import maximum_bipartite_matching
+
+        holds = np.zeros((len(self.layers), len(self.target.kernel_memories)), np.int8)
+        for row, name in zip(holds, self.layers, strict=True):
+            shapes = self._shapes(name)
+            weights = sum(
+                depth * _power(tall * wide) * _power(maps) for tall, wide, depth, maps, *_ in shapes
+            )
+            neurons = max(
+                (maps * _power(h) * _power(w) for *_, maps, h, w in shapes), default=self.size([name])
+            )
+            row[:] = np.less_equal(weights, self.target.kernel_memories) & np.less_equal(
+                neurons, self.target.neuron_memories
+            )
+        return int((maximum_bipartite_matching(sparse.csr_array(holds), perm_type="column") < 0).sum())

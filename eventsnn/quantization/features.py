@@ -1,0 +1,98 @@
+"""The features that a chip may lack, and where a network, float or integer, uses them."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from eventsnn.engine.lowering import lower
+from eventsnn.engine.schedule import stages
+from eventsnn.model import Conv, Network, Rate
+from eventsnn.model.timing import MAX_DELAY_STEPS
+
+# Each with its words and its remedy.
+FEATURES = {
+    "leak": ("a leak", "Set tau_mem=inf."),
+    "current": ("currents that outlast a step", "Set tau_syn=0."),
+    "refractory": ("a refractory period", "Set refractory=0."),
+    "adaptation": ("adaptation", "Set adaptation=0."),
+    "reset-value": ("a reset to a value", "Set reset='subtract', and train again."),
+    "reset-subtract": ("a subtractive reset", "Set reset='value', and train again."),
+    "reset-none": ("firing without a reset", "Choose another reset."),
+    "reset-nonzero": ("a reset to other than 0", "Shift every voltage so that v_reset=0."),
+    "v_drop": ("a drop that differs from the threshold", "Set v_reset=0, and leave v_drop out."),
+    "v_min": ("a floor under the voltage", "Set v_min=None."),
+    "v_init": ("a start at other than 0", "Set v_init=0."),
+    "threshold-below-0": ("a threshold at or below 0", "Shift every voltage so that v_reset=0."),
+    "varied-thresholds": ("thresholds that differ within a population", "Give it one v_threshold."),
+    "varied-time-constants": ("time constants that differ within a population", "Give it one of each."),
+    "receptor-v": ("jumps of the voltage (receptor='v')", "Use a receptor with tau_syn=0."),
+    "graded": ("real values between populations", "Use spiking neurons there."),
+    "convolution": ("convolutions", "Use a dense or sparse matrix."),
+    "recurrence": ("cycles", "Remove the recurrent projections."),
+    "input-to-output": ("synapses from an Input to the output", "Put a hidden layer between them."),
+    "output-as-source": ("synapses from the output", "Remove them."),
+    "parallel-projections": ("two projections between the same neurons", "Add their weights into one."),
+}
+
+
+def sum_pools(network: Network) -> set[str]:
+    """The linear Rates that only add up a window of one channel, which a convolution chip does on the way."""
+    found = set()
+    for name, cells in network.populations.items():
+        if isinstance(cells, Rate) and cells.activation == "linear" and not cells.bias.any():
+            match [part.weights for part in network.projections if part.target == name]:
+                case [Conv(kernel=kernel)] if kernel.shape[2] == 1 and not np.ptp(kernel):
+                    found |= (
+                        {name} if kernel.shape[0] in (1, 2, 4) and kernel.shape[1] in (1, 2, 4) else set()
+                    )
+    return found
+
+
+def uses(network: Network) -> Iterator[tuple[str, str]]:
+    """Yield each feature with the name of a population that has it or receives through it."""
+    for name in network.populations:
+        if name not in network.inputs:
+            yield from ((feature, name) for feature, used in _of_neurons(network, name).items() if used)
+    pairs = Counter((part.source, part.target, part.receptor) for part in network.projections)
+    for part in network.projections:
+        from_input = part.source in network.inputs
+        if not from_input and not network.populations[part.source].spiking:
+            yield "graded", part.source
+        found = {
+            "convolution": isinstance(part.weights, Conv),
+            "input-to-output": from_input and part.target == network.output,
+            "output-as-source": part.source == network.output,
+            "parallel-projections": pairs[part.source, part.target, part.receptor] > 1,
+        }
+        yield from ((feature, part.target) for feature, used in found.items() if used)
+    for stage in stages(network):
+        yield from (("recurrence", name) for name in stage.populations if stage.stride < MAX_DELAY_STEPS)
+
+
+def _of_neurons(network: Network, name: str) -> dict[str, object]:
+    cell = lower(network, name, np.float64)
+    form, p = cell.form, cell.coefficients
+    if form.activation:
+        return {"v_min": form.activation == "relu" and name == network.output}
+    whole = 2**network.arithmetic.decay_bits if network.arithmetic else 1
+    decays = [p["b"], *(p[f"a{k}"] for k in form.currents)]
+    found: dict[str, object] = {
+        "leak": (p["b"] != whole).any(),
+        "current": form.currents,
+        "refractory": form.refractory,
+        "adaptation": form.adaptive,
+        "v_min": form.floored,
+        "v_init": cell.initial["v"].any(),
+        "receptor-v": form.jumps,
+        "varied-time-constants": any(map(np.ptp, decays)),
+    }
+    if form.spiking:
+        found |= {
+            f"reset-{form.reset}": True,
+            "reset-nonzero": np.any(p.get("v_reset", 0)),
+            "v_drop": np.any(p.get("v_drop", p["threshold"]) != p["threshold"]),
+            "threshold-below-0": (p["threshold"] <= 0).any(),
+            "varied-thresholds": np.ptp(p["threshold"]),
+        }
+    return found

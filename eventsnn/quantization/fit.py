@@ -1,0 +1,141 @@
+"""Whether a network fits a target: every limit beside what the network needs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import whole_number
+from eventsnn.errors import SettingError, UnsupportedError
+from eventsnn.model import Network
+from eventsnn.model.timing import delay_steps
+from eventsnn.quantization import demands, latency
+from eventsnn.quantization.features import FEATURES, sum_pools, uses
+from eventsnn.quantization.targets import Target, TargetLike, load_target
+
+
+@dataclass(frozen=True)
+class Limit:
+    """`remedy` is empty where the network keeps to the limit."""
+
+    what: str
+    needs: int | str
+    allows: int | str
+    remedy: str = ""
+
+    def cells(self) -> list[str]:
+        return [
+            self.what,
+            *(f"{one:,}" if isinstance(one, int) else one for one in (self.needs, self.allows)),
+        ]
+
+
+@dataclass(frozen=True)
+class TargetFit:
+    """`latency` is the number of steps by which the target's output is late."""
+
+    target: Target
+    limits: tuple[Limit, ...]
+    latency: int
+
+    @property
+    def failures(self) -> list[Limit]:
+        return [limit for limit in self.limits if limit.remedy]
+
+    @property
+    def fits(self) -> bool:
+        return not self.failures
+
+    @property
+    def refusal(self) -> str:
+        """All the reasons at once, or nothing if the network fits."""
+        lines = ["- {}: needs {}, allows {}. {}".format(*one.cells(), one.remedy) for one in self.failures]
+        return "\n".join([f"The network does not fit {self.target.name}:", *lines]) if lines else ""
+
+    def require(self) -> None:
+        if self.refusal:
+            raise UnsupportedError(self.refusal)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "fits": self.fits,
+            "checked_by": self.target.checked_by or None,
+            "latency": self.latency,
+            "limits": [asdict(limit) for limit in self.limits],
+        }
+
+    def __str__(self) -> str:
+        target, rows = self.target, [["", "needs", "allows"], *(limit.cells() for limit in self.limits)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        verdict = "fits" if self.fits else f"DOES NOT FIT, {len(self.failures)} of {len(self.limits)} limits"
+        lines = [f"{target.name}{f' ({target.title})' if target.title else ''}: {verdict}."]
+        for row, remedy in zip(rows, ["", *(limit.remedy for limit in self.limits)], strict=True):
+            cells = [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]
+            lines += ["  ".join([*cells, remedy and f"FAILS. {remedy}"]).rstrip()] * bool(self.limits)
+        if self.latency:
+            lines.append(f"The output is {self.latency} step(s) later than in the float network.")
+        if target.rule == "none":
+            lines.append(
+                "It is reached through NIR. The limits are from its documents; no emulator checked it."
+            )
+        elif target.checked_by:
+            lines.append(f"Its arithmetic is tested against {target.checked_by}.")
+        return "\n".join(lines)
+
+
+def check_fit(network: Network, target: TargetLike, *, bits: int | None = None) -> TargetFit:
+    """List a target's limits beside what the network needs, trained or not, float or integer.
+
+    `bits` is the width of a weight: by default the network's own, or 8 if the target has that many.
+    """
+    if not isinstance(network, Network):
+        raise SettingError(f"check_fit takes an es.Network, not a {type(network).__name__}.")
+    target = load_target(target)
+    if bits is None:
+        bits = network.arithmetic.weight_bits if network.arithmetic else min(8, target.weight_bits)
+    bits = whole_number("bits", bits, 2, 16, SettingError)
+    late = latency.lags(network, target)
+    limits = [
+        Limit(what, needs, allows, remedy if needs > allows else "")
+        for what, allows, measure, remedy in demands.listed(network, target, bits)
+        if allows is not None
+        for needs in [int(measure())]
+    ]
+    limits += [*_timing(network, target, late), *_features(network, target)]
+    return TargetFit(target, tuple(limits), late[network.output] if late else 0)
+
+
+def _timing(network: Network, target: Target, late: dict[str, int] | None) -> Iterator[Limit]:
+    if late is None:
+        remedy = f"Give each projection on the cycle delay={target.latency * network.dt:g}."
+        yield Limit("steps a projection on a cycle", "fewer", f"{target.latency} or more", remedy)
+    elif network.arithmetic is not None and any(late.values()):
+        yield Limit("latency in the delays", "none", "its own", "Quantise the float network for this target.")
+    if target.max_delay is None:
+        return
+    late, longest = late or dict.fromkeys(network.populations, 0), 0
+    for part in network.projections:
+        steps = (
+            int(delay_steps(np.max(part.delays, initial=0), network.dt))
+            + late[part.target]
+            - late[part.source]
+        )
+        longest = max(longest, steps - latency.least_delay(network, part, target))
+    remedy = "Shorten the delays or raise dt. A projection that skips a layer must wait for that layer too."
+    yield Limit(
+        "steps of delay beyond the latency", longest, target.max_delay, remedy * (longest > target.max_delay)
+    )
+
+
+def _features(network: Network, target: Target) -> Iterator[Limit]:
+    users: dict[str, dict[str, None]] = defaultdict(dict)
+    free = sum_pools(network) if target.kernel_memories else set()
+    for feature, name in uses(network) if target.lacks else ():
+        if name not in free:
+            users[feature][name] = None
+    for feature in target.lacks:
+        (words, remedy), names = FEATURES[feature], list(map(repr, users[feature]))
+        needs = ", ".join(names[:3] + ["..."] * (len(names) > 3))
+        yield Limit(words, f"in {needs}" if names else "none", "none", remedy if names else "")

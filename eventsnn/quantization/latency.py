@@ -1,0 +1,72 @@
+"""A chip's latency, as delays.
+
+Each population runs late by a `lag`, and each delay grows by its target's lag less its source's. Then every path
+into a neuron is late by the same number of steps, so the network computes what it did, only later.
+"""
+
+import numpy as np
+
+from eventsnn.model import Constant, Network, Poisson, PopulationCode, Projection
+from eventsnn.model.timing import delay_steps
+from eventsnn.quantization.targets import Target
+
+
+def least_delay(network: Network, projection: Projection, target: Target) -> int:
+    return target.input_latency if projection.source in network.inputs else target.latency
+
+
+def lags(network: Network, target: Target) -> dict[str, int] | None:
+    """Return the least lags that leave no delay below the latency, or ``None`` if a cycle is too quick."""
+    found = dict.fromkeys(network.populations, 0)
+    shortfalls = [
+        (part, least_delay(network, part, target) - int(delay_steps(part.delays.min(), network.dt)))
+        for part in network.projections
+        if part.delays.size
+    ]
+    for _ in range(len(found) + 1):
+        before = dict(found)
+        for part, shortfall in shortfalls:
+            found[part.target] = max(found[part.target], found[part.source] + shortfall)
+        if found == before:
+            return found
+    return None
+
+
+def retimed(network: Network, target: Target) -> Network:
+    """Return the network with the target's latency in its delays, and its sources in the chip's order.
+
+    An encoder that only repeats itself runs on until the output has heard as many steps as before.
+    """
+    late = lags(network, target)
+    assert late is not None
+    projections = []
+    for part in network.projections:
+        if shift := late[part.target] - late[part.source]:
+            delays = np.asarray((delay_steps(part.delays, network.dt) + shift) * network.dt)
+            part = part.replace(delay=part.shaped(delays) if delays.ndim else delays)
+        projections.append(part)
+    encoder = network.encoder
+    if isinstance(encoder, Poisson | Constant | PopulationCode):
+        encoder = encoder.replace(steps=encoder.steps + late[network.output])
+    network = network.replace(projections=projections, encoder=encoder)
+    return in_order_of_source(network) if target.rule == "xylo" else network
+
+
+def in_order_of_source(network: Network) -> Network:
+    """Xylo adds what the Inputs send first, and then each population in turn."""
+    order = [*network.inputs, *network.populations]
+    return network.replace(projections=sorted(network.projections, key=lambda part: order.index(part.source)))
+
+
+def added_latency(before: Network, after: Network) -> int:
+    """How many steps later the output of `after` is, if its projections begin with those of `before`."""
+    late = dict.fromkeys(before.populations, 0)
+    shifts = [
+        (old, round(float(new.delays.min() - old.delays.min()) / before.dt))
+        for old, new in zip(before.projections, after.projections, strict=False)
+        if old.delays.size
+    ]
+    for _ in late if any(shift for _, shift in shifts) else ():
+        for part, shift in shifts:
+            late[part.target] = max(late[part.target], late[part.source] + shift)
+    return late[before.output]
