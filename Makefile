@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench check-pytorch
 
 demo: .venv/installed
 	$(BIN)/eventsnn run digits -o out
@@ -19,6 +19,13 @@ bench: .venv/installed-test
 	$(BIN)/python benchmarks/mnist_jax.py
 	$(BIN)/python benchmarks/recurrent.py
 	$(BIN)/python benchmarks/scaling.py
+
+# PyTorch is large and nothing else needs it, so it gets an environment of its own, and CI leaves this out.
+check-pytorch:
+	$(PYTHON) -m venv .venv/pytorch
+	.venv/pytorch/bin/pip install --quiet --editable . torch==2.13.0 snntorch==1.0.0 nirtorch==2.6
+	.venv/pytorch/bin/pip install --quiet --no-deps norse==1.1.0
+	.venv/pytorch/bin/python validation/nir_pytorch.py
 
 # pip, not python, is the mark of a finished environment: a failed venv leaves the latter behind.
 $(BIN)/pip:

@@ -8,13 +8,16 @@ import nir
 import norse.torch
 import numpy as np
 import torch
-from snntorch.import_nir import import_from_nir
+from snntorch import import_nir
 
 import eventsnn as es
 
 DT = 0.1  # snnTorch's importer knows no other
 SAMPLES, STEPS = 8, 300
-IMPORTERS = {"snntorch": import_from_nir, "norse": lambda graph: norse.torch.from_nir(graph, dt=DT / 1000)}
+IMPORTERS = {
+    "snntorch": import_nir.import_from_nir,
+    "norse": lambda graph: norse.torch.from_nir(graph, dt=DT / 1000),
+}
 
 
 def layers(recurrent=False, **neuron):
@@ -60,6 +63,8 @@ def their_spikes(library, path, inputs):
 
 
 def main():
+    # snnTorch 1.0.0 rewrites a loop so that the layer's input passes through the recurrent weights.
+    import_nir._replace_rnn_subgraph_with_nirgraph = lambda graph: graph
     torch.set_default_dtype(torch.float64)
     inputs, passed = (np.random.default_rng(1).random((SAMPLES, STEPS, 20)) < 0.2).astype(float), True
     print("| network | loaded by | output spikes | differences |\n|---|---|---|---|")

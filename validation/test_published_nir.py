@@ -47,6 +47,13 @@ def test_the_subtraction_of_snntorch_is_explained():
     assert (why.differences_before, why.differences, why.changes) == (46, 0, {"timing": "rechecked"})
 
 
+def test_norse_starts_the_recurrent_bias_a_step_late():
+    network = es.load(BRAILLE / "braille_noDelay_bias_zero.nir", dt=0.1, method="euler")
+    recording = BRAILLE / "norse_activity_noDelay_bias_zero.npy"
+    why = es.explain(network, np.load(BRAILLE / "input.npz")["x"], recording, population="lif1_lif")
+    assert (why.differences, why.changes) == (0, {"bias": "delayed"})
+
+
 def test_the_convolutional_network_classifies_every_recording():
     data = es.read_nmnist(DATA / "nmnist/Test", steps=320)
     assert len(data) == 100

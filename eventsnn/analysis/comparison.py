@@ -193,7 +193,6 @@ def _predictions_changed(run: Run, a: Spikes, b: Spikes) -> int | None:
 
 
 def _margin(run: Run, first: Difference, inputs: Any) -> float | None:
-    """Replay the sample up to the difference, and take that step without a reset."""
     network, name, neuron = run.network, first.population, first.neuron
     cells = network.populations[name]
     jumps = any(part.receptor == "v" and part.target == name for part in network.projections)
@@ -201,20 +200,27 @@ def _margin(run: Run, first: Difference, inputs: Any) -> float | None:
     if not (isinstance(cells, LIF) and cells.spiking and replayable) or jumps:
         return None
     named = inputs if isinstance(inputs, Mapping) else {network.inputs[0]: inputs}
-    dense = {
-        key: (one if isinstance(one, Spikes) else Spikes.from_dense(one)).take(first.sample).to_dense()
+    sample = {
+        key: (one if isinstance(one, Spikes) else Spikes.from_dense(one)).take(first.sample)
         for key, one in named.items()
     }
-    head, now = (
-        {key: one[:, cut] for key, one in dense.items()} for cut in (slice(first.step), [first.step])
-    )
-    state = simulate(network, head, record=[], dtype=run.state.dtype).state if first.step else None
+    return float(margins_at(network, sample, name, first.step, run.state.dtype)[0, neuron])
+
+
+def margins_at(network: Network, inputs: Mapping[str, Spikes], name: str, step: int, dtype: Any) -> Array:
+    """How far above threshold a population is at `step`, ``[batch, neurons]``: that step, without a reset."""
+    cells, state = network.populations[name], None
+    assert isinstance(cells, LIF)
+    dense = {key: one.take(slice(None)).to_dense() for key, one in inputs.items()}
+    head, now = ({key: one[:, cut] for key, one in dense.items()} or None for cut in (slice(step), [step]))
+    if step:
+        state = simulate(network, head, steps=step, record=[], dtype=dtype).state
     bare = cells.replace(reset="none", v_drop=None, max_spikes=1)
     record = [f"{name}.v", name, *[f"{name}.w"] * bool(cells.adaptation.any())]
     unreset = network.replace(populations=dict(network.populations) | {name: bare})
-    last = simulate(unreset, now, state=state, record=record, dtype=run.state.dtype)
+    last = simulate(unreset, now, steps=1, state=state, record=record, dtype=dtype)
     raised = last.traces.get(f"{name}.w", 0) - last.spikes[name].to_dense() * cells.adaptation
-    return float((last.traces[f"{name}.v"] - cells.v_threshold - raised)[0, 0, neuron])
+    return np.reshape(last.traces[f"{name}.v"] - cells.v_threshold - raised, (-1, cells.size))
 
 
 def differences(

@@ -169,7 +169,9 @@ def _coefficients(cells: LIF, dt: float, method: str) -> dict[str, Array]:
     before = by_method[cells.method]
     decays = by_method["euler" if method.startswith("euler") else "exact"]
     gains = dict(by_method["euler" if method in ("euler", "exact decay") else "exact"])
-    found = own | {key: decays[key] for key in own if (key[0] in "ab" and key != "adaptation") or key == "rho"}
+    found = own | {
+        key: decays[key] for key in own if (key[0] in "ab" and key != "adaptation") or key == "rho"
+    }
     for k, tau in enumerate(cells.tau_syn):
         if method == "held":
             gains[f"g{k}"] = (1 - decays["b"]) * np.where(tau > 0, (1 - decays[f"a{k}"]) * tau / dt, 1)

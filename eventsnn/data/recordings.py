@@ -1,6 +1,7 @@
 """Activity that another simulator or a chip recorded."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from eventsnn.model import Spikes
 # What the columns of a list of events are called, in lower case and without punctuation.
 ROLES = {
     **dict.fromkeys(("step", "steps", "timestep"), "step"),
-    **dict.fromkeys(("neuron", "neurons", "neuronid", "id", "i", "sender", "senders"), "neuron"),
+    **dict.fromkeys(("neuron", "neurons", "neuronid", "id", "i"), "neuron"),
     **dict.fromkeys(("time", "times", "t"), "time"),
     **dict.fromkeys(("timems", "timesms", "tms"), "ms"),
     **dict.fromkeys(("times_", "ts_", "timesec"), "s"),
@@ -43,7 +44,7 @@ def read_recording(
         columns = _table(path, column)
     with reading(path, "a recording"):
         roles = {_role(name): values for name, values in columns.items()}
-        if "neuron" in roles and roles.keys() & TIMES:
+        if _lists_events(roles):
             return _events(roles, neurons, dt, shape)
         if is_numpy:
             name = column.lower() if column else "x" if "x" in columns else next(iter(columns), "")
@@ -82,6 +83,11 @@ def _role(name: str) -> str:
     )
 
 
+def _lists_events(roles: Iterable[str]) -> bool:
+    found = set(roles)
+    return "neuron" in found and not found.isdisjoint(TIMES)
+
+
 def _table(path: Path, column: str | None) -> dict[str, Array]:
     from eventsnn.data.tables.table import loosely, read_table
 
@@ -90,6 +96,8 @@ def _table(path: Path, column: str | None) -> dict[str, Array]:
         known = {str(place): name for place, name in enumerate(fields, 1)} | {loosely(n): n for n in fields}
         name = known[one_of(f"The column of {path}", loosely(column), known, SettingError)]
         fields = {name: fields[name]}
+    if _lists_events(map(_role, fields)):
+        fields = {name: field for name, field in fields.items() if _role(name) in ROLES.values()}
     for name, field in fields.items():
         if (wrong := ~np.isfinite(field.parsed[0])).any():
             raise DataError(f"{path}: in {name!r}, {field.first(wrong)}. Every cell must be a number.")

@@ -1,18 +1,20 @@
 """The NIR format: ``model.nir``, checked by importing it again and running what comes of it."""
 
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from eventsnn.analysis.comparison import margins_at
 from eventsnn.checks import Array
-from eventsnn.engine.simulation import simulate
-from eventsnn.engine.state import State
 from eventsnn.errors import FileError
 from eventsnn.export.comparison import Runner
 from eventsnn.interop.nir_export import Exporter, to_bytes
 from eventsnn.interop.nir_file import places, read_graph
 from eventsnn.interop.nir_import import Importer
-from eventsnn.model import LIF, Network
+from eventsnn.model import Network
 from eventsnn.quantization.replay import Batch, Values, variables
 
 FILE = "model.nir"
@@ -28,7 +30,7 @@ def runners(network: Network, folder: Path) -> list[Runner]:
 
 class _Imported(Runner):
     def __init__(self, network: Network, path: Path) -> None:
-        self.path, self.dtype = path, network.dtype
+        self.path = path
         graph, written = read_graph(path), Exporter(network)
         importer = Importer(path, graph, graph.settings.get("dt", network.dt), {})
         self.read = importer.network()
@@ -40,39 +42,46 @@ class _Imported(Runner):
                 raise FileError(f"{path} has no {name!r} of {order.size} neurons. Export the network again.")
             self.twins[name] = twin, places(order.size, importer.channels[twin])[np.argsort(order)]
         self.names = variables(network)
-        self.inputs = {name: np.argsort(self.twins[name][1]) for name in network.inputs}
-        # With no reset, one step from the same state shows how near its threshold each neuron came.
-        self.spiking = {
-            name: cells
-            for name, cells in self.read.populations.items()
-            if isinstance(cells, LIF) and cells.spiking
-        }
-        unreset = {
-            name: one.replace(reset="none", v_drop=None, max_spikes=1) for name, one in self.spiking.items()
-        }
-        self.unreset = self.read.replace(populations=dict(self.read.populations) | unreset)
 
     def begin(self, batch: Batch) -> None:
-        self.state: State | None = None
+        self.inputs = {
+            self.twins[name][0]: spikes.replace(neuron=self.twins[name][1][spikes.neuron])
+            for name, spikes in batch.inputs.items()
+        }
+        self.steps = self._steps(replace(batch, inputs=self.inputs))
 
     def step(self, inputs: Values) -> Values:
-        fed = {self.twins[name][0]: inputs[name][:, None, order] for name, order in self.inputs.items()}
-        run, bare = (
-            simulate(one, fed or None, steps=1, state=self.state, record=names, dtype=self.dtype, threads=1)
-            for one, names in (
-                (self.read, variables(self.read)),
-                (self.unreset, [f"{n}.v" for n in self.spiking]),
-            )
-        )
-        self.state = run.state
-        found = fed | {name: spikes.to_dense() for name, spikes in run.spikes.items()} | dict(run.traces)
-        found |= {
-            f"{n}.margin": bare.traces[f"{n}.v"] - cells.v_threshold for n, cells in self.spiking.items()
-        }
-        values = dict(inputs)
-        for name in (*self.names, *(f"{name}.margin" for name in self.twins)):
-            owner, dot, variable = name.partition(".")
-            twin, where = self.twins[owner]
-            if (key := twin + dot + variable) in found:
-                values[name] = found[key].reshape(-1, where.size)[:, where]
-        return values
+        return next(self.steps)
+
+    def _steps(self, batch: Batch) -> Iterator[Values]:
+        count = itertools.count()
+        for window in batch.replay(self.read):
+            found = {}
+            for name in (*self.names, *self.twins):
+                owner, dot, variable = name.partition(".")
+                twin, where = self.twins[owner]
+                if (key := twin + dot + variable) in window:
+                    found[name] = window[key].take(where, axis=2)
+            for t in range(window[self.read.output].shape[1]):
+                yield _Step({name: values[:, t] for name, values in found.items()}, self, next(count))
+
+    def margins(self, name: str, step: int) -> Array:
+        twin, where = self.twins[name]
+        return margins_at(self.read, self.inputs, twin, step, None)[:, where]
+
+
+class _Step(dict[str, Array]):
+    """A margin takes a replay, so it is only found once a difference in spikes asks for it."""
+
+    def __init__(self, values: Values, runner: _Imported, step: int) -> None:
+        super().__init__(values)
+        self.runner, self.step = runner, step
+
+    def __contains__(self, name: object) -> bool:
+        owner = str(name).removesuffix(".margin")
+        if owner != name and owner in self.runner.twins:
+            return self.runner.read.populations[self.runner.twins[owner][0]].spiking
+        return super().__contains__(name)
+
+    def __missing__(self, name: str) -> Array:
+        return self.runner.margins(name.removesuffix(".margin"), self.step)

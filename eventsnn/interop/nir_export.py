@@ -138,7 +138,7 @@ class Exporter:
                 else values
             )
 
-        bias, ends = self.biases[name][order], []
+        bias, ends = self.biases[name][order], list[str]()
         if bias.any() and not self.incoming[name]:
             raise UnsupportedError(
                 f"Population {name!r} has a bias and no input to carry it in NIR. Use v_rest."

@@ -56,9 +56,11 @@ def test_every_form_of_a_recording_reads_the_same(tmp_path):
     for name, header, columns in (
         ("counted", "Step;a;b;c;d", [np.arange(120), dense]),
         ("steps", "neuron;step", [neuron, step]),
-        ("ms", "Time (ms);Sender", [step * 0.7, neuron]),
+        ("ms", "Time (ms);Neuron ID", [step * 0.7, neuron]),
     ):
         np.savetxt(tmp_path / f"{name}.csv", np.column_stack(columns), "%g", ";", header=header, comments="")
+    rows = "".join(f"{t},{k},checked\n" for t, k in zip(step, neuron, strict=True))
+    (tmp_path / "remarks.csv").write_text(f"step,neuron,remarks\n{rows}")
     assert step.size
     assert [path.name for path in tmp_path.iterdir() if not es.compare(run, path).equal] == []
 

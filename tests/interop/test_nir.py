@@ -159,6 +159,16 @@ def test_an_imported_network_trains_quantises_and_exports(tmp_path):
     assert es.export.write(chip, tmp_path, data.take([0, 1]), formats=["params"]).passed
 
 
+@pytest.mark.parametrize(("threshold", "counts"), [(1 - 1e-15, (1, 0)), (0.9, (0, 1))])
+def test_the_check_tells_a_rounding_at_threshold_from_a_mismatch(tmp_path, threshold, counts):
+    cells = {"in": es.Input(1), "cell": es.LIF(1, tau_mem=np.inf)}
+    network = es.Network(cells, [es.Projection("in", "cell", [[0.25]])])
+    with h5py.File(exported(network, tmp_path), "r+") as stored:
+        stored["node/nodes/cell/v_threshold"][0] = threshold
+    check = es.export.verify(network, tmp_path, np.ones((6, 1)), ["nir"]).checks["nir"]
+    assert (check.roundings > 0, check.mismatches > 0) == counts
+
+
 def test_the_check_notices_a_changed_file(tmp_path):
     network = chain(es.LIF(4))
     with h5py.File(exported(network, tmp_path), "r+") as stored:
