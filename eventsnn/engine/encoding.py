@@ -10,11 +10,11 @@ import numpy as np
 
 from eventsnn.checks import Array, finite, require
 from eventsnn.data import Dataset
-from eventsnn.engine import sources
+from eventsnn.engine import audio, sources
 from eventsnn.engine.randomness import mix
 from eventsnn.engine.sources import Source
 from eventsnn.errors import DataError, ModelError
-from eventsnn.model import Constant, Delta, Latency, Network, Poisson, PopulationCode, Spikes
+from eventsnn.model import Constant, Delta, FilterBank, Latency, Network, Poisson, PopulationCode, Spikes
 
 
 class Samples:
@@ -32,7 +32,7 @@ class Samples:
         if network.encoder is None:
             self.data = self._sequences(_over_time(samples))
         else:
-            self.graded = not network.encoder.spiking
+            self.graded = not network.encoder.spiking or network.encoder.most > 1
             timed = network.encoder.timed
             self.data = (
                 self._signals(_over_time(samples)) if timed else self._features(samples, self.features)
@@ -45,7 +45,19 @@ class Samples:
                 f"The samples have shape {data.shape}. For {self.network.encoder!r} and {self.size} inputs they "
                 f"must be signals, [samples, time, {self.features}], or a list of [time, {self.features}]."
             )
+        if isinstance(self.network.encoder, FilterBank):
+            _check_sound(data, self.network.encoder)
         return data
+
+    @cached_property
+    def _heard(self) -> Any:
+        """All of the sound as counts, which are far smaller, so that no epoch encodes it again."""
+        encoder, data = self.network.encoder, self.data
+        assert isinstance(encoder, FilterBank)
+        if not isinstance(data, Spikes):
+            return audio.heard(encoder, data)
+        lengths = None if data.lengths is None else data.lengths // encoder.hop
+        return Spikes.from_dense(audio.heard(encoder, data.to_dense(), lengths)).replace(lengths=lengths)
 
     def _sequences(self, data: Spikes | Array) -> Spikes | Array:
         sources.check_size("For a network without an encoder, the input", data.shape, self.size)
@@ -78,7 +90,8 @@ class Samples:
     def raw(self, chosen: Array | slice) -> Any:
         """The chosen samples, scaled but not encoded. Signals come as their events, so that a shift adds no edge."""
         encoder, scaling, lengths = self.network.encoder, self.network.scaling, None
-        batch: Any = self.data.take(chosen) if isinstance(self.data, Spikes) else self.data[chosen]
+        data = self._heard if isinstance(encoder, FilterBank) else self.data
+        batch: Any = data.take(chosen) if isinstance(data, Spikes) else data[chosen]
         if isinstance(encoder, Delta) and isinstance(batch, Spikes):
             batch, lengths = batch.to_dense(), batch.lengths
         batch = batch if scaling is None else scaling(batch)
@@ -102,6 +115,8 @@ class Samples:
     @cached_property
     def _in_place(self) -> dict[str, Source] | None:
         network, data = self.network, self.data
+        if isinstance(network.encoder, FilterBank):
+            return self.feeds(self._heard)
         readable = isinstance(data, Spikes) or (
             data.flags.c_contiguous and data.dtype in (bool, np.uint8, np.float32, self.dtype)
         )
@@ -136,7 +151,7 @@ class Samples:
     @property
     def counted(self) -> bool:
         """Whether `raw` gives spike counts, and not real values."""
-        if not self.graded:
+        if not self.graded or isinstance(self.network.encoder, FilterBank):
             return True
         values = self.data.count if isinstance(self.data, Spikes) else self.data
         return self.network.scaling is None and not any((part % 1).any() for part in _chunks(values))
@@ -146,7 +161,7 @@ class Samples:
         """How many samples to prepare at once, so that memory does not grow with their number."""
         values = self.data.count.size if isinstance(self.data, Spikes) else self.data.size
         if encoder := self.network.encoder:
-            values = encoder.inputs(math.prod(self.data.shape))
+            values = encoder.inputs(math.prod(self.data.shape)) // getattr(encoder, "hop", 1)
         return max(int(2**23 * self.count // max(values, 1)), 64)
 
 
@@ -165,6 +180,20 @@ def refuse_raw_samples(network: Network, inputs: Any) -> None:
                     f"Otherwise give {'whole spike counts' if network.encoder.spiking else 'the currents'} as "
                     "[batch, steps, inputs]."
                 )
+
+
+def _check_sound(data: Spikes | Array, encoder: FilterBank) -> None:
+    values = data.count if isinstance(data, Spikes) else data
+    if values.dtype != np.int16:
+        rule = "FilterBank takes 16-bit whole numbers. From sound in -1..1, make np.rint(32767 * sound)."
+        require(
+            "The sound", values, (values == np.floor(values)) & (abs(values + 0.5) < 2**15), rule, DataError
+        )
+    lengths = getattr(data, "lengths", None)
+    if (shortest := data.shape[1] if lengths is None else lengths.min(initial=data.shape[1])) < encoder.hop:
+        raise DataError(
+            f"A sound has {shortest} samples, and one step takes {encoder.hop}. Give a longer one."
+        )
 
 
 def _over_time(samples: Any) -> Spikes | Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from eventsnn.data import Dataset
 from eventsnn.engine.simulation import simulate
-from eventsnn.model import Constant, Delta, Encoder, Network, PopulationCode, Spikes
+from eventsnn.model import Constant, Delta, Encoder, FilterBank, Network, PopulationCode, Spikes
 from eventsnn.model.timing import delay_steps
 from eventsnn.quantization.bounds import input_limit
 
@@ -29,6 +29,9 @@ def _raw(encoder: Encoder, features: int) -> Any:
     if isinstance(encoder, PopulationCode):
         preferred = (np.arange(max(PROBES, encoder.neurons))[:, None] + np.arange(features)) % encoder.neurons
         return preferred / (encoder.neurons - 1)
+    if isinstance(encoder, FilterBank):
+        hiss = np.random.default_rng(0).uniform(-1, 1, (PROBES, 32 * encoder.hop, 1))
+        return (hiss * np.geomspace(30, 2**15 - 1, PROBES)[:, None, None]).astype(np.int16)
     if isinstance(encoder, Delta):
         waves = np.sin(np.arange(32)[:, None] / 2 + np.arange(features))
         return 0.5 + 4 * encoder.threshold * _intensities(features)[:, None] * waves

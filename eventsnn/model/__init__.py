@@ -1,13 +1,22 @@
 """Networks and their parts, as inert and immutable data."""
 
 from eventsnn.model.conv import Conv
-from eventsnn.model.encoders import Constant, Delta, Encoder, Latency, Poisson, PopulationCode, Scaling
+from eventsnn.model.encoders import (
+    Constant,
+    Delta,
+    Encoder,
+    FilterBank,
+    Latency,
+    Poisson,
+    PopulationCode,
+    Scaling,
+)
 from eventsnn.model.feedforward import feedforward
 from eventsnn.model.integer import Arithmetic, IntegerLIF
 from eventsnn.model.network import Network, Population
 from eventsnn.model.populations import LIF, Input, Rate
 from eventsnn.model.projections import Background, Projection
-from eventsnn.model.schema import Column, Columns, Pixels, Schema
+from eventsnn.model.schema import Column, Columns, Pixels, Schema, Sound
 from eventsnn.model.spikes import Spikes
 
 __all__ = [
@@ -20,6 +29,7 @@ __all__ = [
     "Conv",
     "Delta",
     "Encoder",
+    "FilterBank",
     "Input",
     "IntegerLIF",
     "Latency",
@@ -32,6 +42,7 @@ __all__ = [
     "Rate",
     "Scaling",
     "Schema",
+    "Sound",
     "Spikes",
     "feedforward",
 ]

@@ -1,7 +1,7 @@
 """How raw samples become a network's input. These describe it; the engine does it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +12,8 @@ from eventsnn.model.part import Part
 
 MAX_ENCODED_STEPS = 1_000_000
 MAX_LEVELS = 2**15 - 1
+MIN_RATE, MAX_RATE = 100, 192_000
+MEL_KNEE = 700  # in Hz: the mel scale is the logarithm of a frequency plus this
 
 TAIL = 0.01
 MARGIN = 0.25
@@ -59,7 +61,11 @@ class Encoder(Part):
     """The base of the encoders. Each feature drives `group` input neurons, which are numbered in a row."""
 
     timed: ClassVar[bool] = False  # whether a sample is a signal, [time, features], and not a flat list
-    spiking: ClassVar[bool] = True  # whether an input sends only 0 or 1
+    spiking: ClassVar[bool] = True  # whether an input sends whole spike counts, up to `most` a step
+
+    @property
+    def most(self) -> int:
+        return 1
 
     @property
     def group(self) -> int:
@@ -171,3 +177,117 @@ class Delta(Encoder):
     @property
     def group(self) -> int:
         return 2
+
+
+@dataclass(frozen=True)
+class FilterBank(Encoder):
+    """Sound, as 16-bit samples ``[time, 1]``, to a spike count for each band and step, in integer arithmetic.
+
+    A band-pass filter's rectified output is summed over a step. The band fires in proportion to the logarithm of
+    that sum, and carries fractions of a spike over to the next step.
+
+    Parameters
+    ----------
+    rate
+        Samples a second.
+    hop
+        Samples a step. By default those of 16 ms.
+    low, high
+        The centres of the first and the last band, in Hz. The others lie evenly between them on the mel scale.
+        `high` is by default 0.45 of the rate.
+    width
+        Of a band between its half-power points, in spacings.
+    floor, span
+        In dB. A tone at a band's centre starts to fire at `floor` from full scale, and fires `max_spikes` a step
+        at `span` above that.
+    adaptation
+        The share of a band's level over about the last 8 steps that is taken off its level.
+    coefficients
+        A row for each name in `COEFFICIENTS`, with a column a band. They follow from the rest, and are stored so
+        that no machine rounds them differently.
+    """
+
+    timed: ClassVar[bool] = True
+    COEFFICIENTS: ClassVar[tuple[str, ...]] = ("b", "a1", "a2", "floor", "adaptation", "gain", "ceiling")
+
+    rate: int
+    bands: int = 32
+    hop: Any = None
+    low: float = 150.0
+    high: Any = None
+    width: float = 1.0
+    floor: float = -70.0
+    span: float = 50.0
+    adaptation: float = 0.5
+    max_spikes: int = 15
+    coefficients: Any = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        self._whole("rate", MIN_RATE, MAX_RATE)
+        self._set(hop=round(0.016 * self.rate) if self.hop is None else self.hop)
+        self._set(high=0.45 * self.rate if self.high is None else self.high)
+        for name, least, most in (("bands", 2, 256), ("hop", 1, 4096), ("max_spikes", 1, 127)):
+            self._whole(name, least, most)
+        # Within these ranges nothing overflows 32 bits, whatever the sound: a filter gains less than 1 / sin(angle).
+        self._real("low", self.rate / 1000, 0.48 * self.rate)
+        self._real("high", self.low + 1, 0.49 * self.rate)
+        self._real("width", 0.1, 4)
+        self._real("floor", -90, 0)
+        self._real("span", 6, 120)
+        self._real("adaptation", 0, 1)
+        designed = self._designed()
+        given = (
+            designed if self.coefficients is None else finite("FilterBank coefficients", self.coefficients)
+        )
+        if given.shape != designed.shape or abs(given - designed).max() > 1:
+            raise ModelError("FilterBank coefficients do not follow from its other settings. Leave them out.")
+        self._set(coefficients=tuple(map(tuple, given.astype(int).tolist())))
+
+    def replace(self, **changes: Any) -> Self:
+        return super().replace(**{"coefficients": None} | changes)
+
+    @property
+    def group(self) -> int:
+        return self.bands
+
+    @property
+    def most(self) -> int:
+        return self.max_spikes
+
+    def features(self, inputs: int) -> int:
+        if inputs != self.bands:
+            raise ModelError(
+                f"{self!r} has {self.bands} bands, and the Input {inputs} neurons. Make them agree."
+            )
+        return 1
+
+    @property
+    def centres(self) -> Array:
+        """In Hz."""
+        return np.geomspace(self.low + MEL_KNEE, self.high + MEL_KNEE, self.bands) - MEL_KNEE
+
+    @property
+    def widths(self) -> Array:
+        """In Hz. None reaches further from its centre than half of the way to 0 or to half the rate."""
+        spacing = math.log((self.high + MEL_KNEE) / (self.low + MEL_KNEE)) / (self.bands - 1)
+        room = np.minimum(self.centres, self.rate / 2 - self.centres)
+        return np.asarray(np.clip(self.width * spacing * (self.centres + MEL_KNEE), self.rate / 4000, room))
+
+    def _designed(self) -> Array:
+        """The units are those of `eventsnn.engine.audio`."""
+        pole = 1 / (1 + np.tan(np.pi * self.widths / self.rate))
+        angle, octave = 2 * np.pi * self.centres / self.rate, 20 * math.log10(2)
+        full_scale = math.log2(2**17 * self.hop * 2 / math.pi)
+        rows = (
+            (1 - pole) * 2**29,
+            2 * pole * np.cos(angle) * 2**29,
+            (1 - 2 * pole) * 2**29,
+            max(full_scale + self.floor / octave, 0) * 2**8,
+            self.adaptation * 2**8,
+            self.max_spikes * octave / self.span * 2**8,
+            self.max_spikes * 2**16,
+        )
+        return np.asarray(np.rint(np.broadcast_arrays(*rows)), np.int64)
+
+    def _real(self, name: str, low: float, high: float) -> None:
+        self._set(**{name: real_number(f"FilterBank {name}", getattr(self, name), low, high)})

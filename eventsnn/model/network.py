@@ -13,12 +13,12 @@ from eventsnn.checks import one_of, real_number, require
 from eventsnn.errors import ModelError
 from eventsnn.files import PathLike
 from eventsnn.model import file
-from eventsnn.model.encoders import Encoder, Scaling
+from eventsnn.model.encoders import Encoder, FilterBank, Scaling
 from eventsnn.model.integer import Arithmetic, IntegerLIF, require_width
 from eventsnn.model.part import Part
 from eventsnn.model.populations import LIF, Input, Rate
 from eventsnn.model.projections import Background, Projection
-from eventsnn.model.schema import Schema
+from eventsnn.model.schema import Schema, Sound
 from eventsnn.model.timing import MAX_DELAY_STEPS, MAX_REFRACTORY_STEPS, delay_steps
 
 Population = Input | LIF | Rate | IntegerLIF
@@ -220,6 +220,14 @@ class Network(Part):
             raise ModelError(
                 f"An encoder or scaling needs exactly one Input; this network has {len(self.inputs)}."
             )
+        if isinstance(bank := self.encoder, FilterBank):
+            if self.scaling is not None:
+                raise ModelError("FilterBank takes 16-bit sound as it is. Remove the network's scaling.")
+            if isinstance(self.schema, Sound) and self.schema.rate != bank.rate:
+                raise ModelError(
+                    f"FilterBank rate is {bank.rate:,}, and the sound is read at {self.schema.rate:,} Hz. "
+                    "Make them agree."
+                )
         size = self.populations[self.inputs[0]].size
         features = self.encoder.features(size) if self.encoder else size
         for values in (self.scaling.offset, self.scaling.scale) if self.scaling else ():

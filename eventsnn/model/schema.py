@@ -7,6 +7,7 @@ from typing import Any
 
 from eventsnn.checks import real_number, whole_number
 from eventsnn.errors import ModelError
+from eventsnn.model.encoders import MAX_RATE, MIN_RATE
 from eventsnn.model.part import Part
 
 
@@ -110,3 +111,27 @@ class Pixels(Schema):
     @property
     def features(self) -> int:
         return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Sound(Schema):
+    """A sample is `length` 16-bit values of one channel, `rate` a second.
+
+    `pattern` says where a file's name holds its label. Without one, its folder's name is the label.
+    """
+
+    rate: int
+    length: int
+    pattern: str | None = None
+
+    def __post_init__(self) -> None:
+        self._set(
+            rate=whole_number("Sound rate", self.rate, MIN_RATE, MAX_RATE),
+            length=whole_number("Sound length", self.length, 1),
+        )
+        if not isinstance(self.pattern, str | None):
+            raise ModelError(f"Sound pattern is {self.pattern!r}. Give a text, such as '{{label}}_*'.")
+
+    @property
+    def features(self) -> int:
+        return 1

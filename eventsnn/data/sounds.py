@@ -1,0 +1,205 @@
+"""Folders of sound files, labelled by subfolder or by a pattern in their names."""
+
+import fnmatch
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from eventsnn.checks import Array, finite, one_of, real_number, whole_number
+from eventsnn.data.dataset import Dataset, Splits
+from eventsnn.data.images import PARTS, files_under
+from eventsnn.data.images import SUFFIXES as IMAGES
+from eventsnn.data.reading import reading, require_size
+from eventsnn.errors import DataError, SettingError
+from eventsnn.memory import require_memory
+from eventsnn.model import Sound
+from eventsnn.model.encoders import MAX_RATE, MIN_RATE
+
+SUFFIXES = (".wav", ".wave", ".flac", ".ogg", ".aif", ".aiff")
+LABEL = "{label}"
+USUAL_RATE = 16_000
+WHOLE_SHARE = 0.99  # of the training recordings fit the default duration
+MAX_FILE_RATE = 768_000
+_UNKNOWN_SIZE = 0x7FFF0000  # a program that wrote to a pipe leaves at least this in the header
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoundOptions:
+    """A pattern is a shell's, in any letter case. With a ``/`` it is matched to the path inside the folder.
+
+    Parameters
+    ----------
+    pattern
+        Where a file's name holds its label, as in ``"{label}_*"``. By default the subfolder is the label.
+    test_pattern
+        The files of the test part, as in ``"*_[0-4].wav"``.
+    rate
+        What all are resampled to. By default the commonest rate, and at most 16 kHz.
+    duration
+        Of a sample, in ms. By default long enough for 99% of the training recordings.
+    """
+
+    pattern: str | None = None
+    test_pattern: str | None = None
+    rate: int | None = None
+    duration: float | None = None
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        for name in keywords:
+            one_of("A keyword for sound files", name, [field.name for field in fields(cls)], SettingError)
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        if self.pattern is not None and (not isinstance(self.pattern, str) or self.pattern.count(LABEL) != 1):
+            raise SettingError(f"pattern is {self.pattern!r}. It must hold {LABEL} once, as in '{LABEL}_*'.")
+        if not isinstance(self.test_pattern, str | None):
+            raise SettingError(f"test_pattern is {self.test_pattern!r}. Give a text, such as '*_[0-4].wav'.")
+        if self.rate is not None:
+            whole_number("rate", self.rate, MIN_RATE, MAX_RATE, SettingError)
+        if self.duration is not None:
+            real_number("The duration in ms", self.duration, 16, 3.6e6, SettingError)
+
+
+def sound_files(path: Path) -> list[Path]:
+    """The files of a folder that `holds_sound`, or the one that `path` is."""
+    found = files_under(path) if holds_sound(path) else [] if path.is_dir() else [path]
+    return [file for file in found if file.suffix.lower() in SUFFIXES]
+
+
+def holds_sound(folder: Path) -> bool:
+    """Whether this is a folder with sound files, and no fewer of them than of images."""
+    kinds = Counter(file.suffix.lower() for file in files_under(folder)) if folder.is_dir() else Counter()
+    return sum(kinds[kind] for kind in SUFFIXES) >= max(sum(kinds[kind] for kind in IMAGES), 1)
+
+
+def read_sound_folder(folder: Path, options: SoundOptions) -> Splits:
+    """Read every sound file, as int16 ``[samples, time, 1]``. Folders named train, test and val are kept apart."""
+    files = files_under(folder)
+    members = _members(folder, [file for file in files if file.suffix.lower() in SUFFIXES], options)
+    rates, seconds = Counter[int](), []
+    for path, _ in members["train"]:
+        with _opened(path) as file:
+            rates[file.samplerate] += 1
+            seconds.append(file.frames / file.samplerate)
+    rate = options.rate or min(rates.most_common(1)[0][0], USUAL_RATE)
+    duration = options.duration or 1000 * np.quantile(seconds, WHOLE_SHARE, method="higher")
+    sound = Sound(rate, max(round(duration * rate / 1000), 1), options.pattern)
+
+    classes = sorted({label for part in members.values() for _, label in part})
+    parts, cut = {}, 0
+    for name, part in members.items():
+        x, long = read_sounds([path for path, _ in part], sound)
+        parts[name], cut = Dataset(x, [label for _, label in part], classes), cut + long
+    notes = [
+        f"A sample is {1000 * sound.length / rate:,.0f} ms at {rate:,} Hz. The label is "
+        + (f"{LABEL} in {options.pattern!r}." if options.pattern else "the folder's name."),
+        *cut_note(cut, sound),
+    ]
+    if others := [file for file in files if file.suffix.lower() not in SUFFIXES]:
+        notes.append(f"Left out {len(others):,} files that are not sound, such as {others[0].name!r}.")
+    return Splits(**parts, schema=sound, notes=notes)
+
+
+def cut_note(count: int, sound: Sound) -> list[str]:
+    return [f"Cut {count:,} longer recordings to their loudest {1000 * sound.length / sound.rate:,.0f} ms."][
+        :count
+    ]
+
+
+def label_in(place: Path, pattern: str) -> str | None:
+    """What stands for the label in a file's path inside its folder, if the pattern fits."""
+    found = _match(place, pattern)
+    return found[1] if found else None
+
+
+def _match(place: Path, pattern: str) -> re.Match[str] | None:
+    expression = fnmatch.translate(pattern.replace(LABEL, "\0")).replace("\0", "([^/]+?)")
+    return re.match(expression, place.as_posix() if "/" in pattern else place.name, re.IGNORECASE)
+
+
+def _members(folder: Path, files: list[Path], options: SoundOptions) -> dict[str, list[tuple[Path, str]]]:
+    """Each part's files, with their labels."""
+    places = [file.relative_to(folder) for file in files]
+    depth = 1 if options.pattern else 2
+    divided = any(
+        len(place.parts) > depth and PARTS.get(place.parts[0].lower()) == "train" for place in places
+    )
+    members: dict[str, list[tuple[Path, str]]] = {}
+    for file, place in zip(files, places, strict=True):
+        part = PARTS.get(place.parts[0].lower()) if divided else "train"
+        if part is None or len(place.parts) < depth + divided:
+            raise DataError(
+                f"{file} lies in no {'part' if options.pattern else 'class'}'s folder. Put each file in a folder "
+                f"named after its class, or give a pattern for the names, such as '{LABEL}_*'. Where there is a "
+                "folder named train, every file must lie in train, val or test."
+            )
+        label = label_in(place, options.pattern) if options.pattern else place.parts[divided]
+        if label is None:
+            raise DataError(
+                f"{file} does not fit the pattern {options.pattern!r}. Rename it or move it away."
+            )
+        tested = options.test_pattern is not None and _match(place, options.test_pattern)
+        members.setdefault("test" if tested else part, []).append((file, label))
+    if options.test_pattern is not None and not {"train", "test"} <= set(members):
+        raise SettingError(
+            f"test_pattern is {options.test_pattern!r}, which fits {'all' if 'test' in members else 'none'} of the "
+            f"files in {folder}, such as {places[0].as_posix()!r}. It must fit some of them."
+        )
+    return members
+
+
+def read_sounds(paths: Sequence[Path], sound: Sound) -> tuple[Array, int]:
+    """Return int16 ``[samples, time, 1]``, and how many were too long. Silence follows those that are too short."""
+    what = f"Reading {len(paths):,} recordings of {sound.length / sound.rate:,.1f} s"
+    require_memory(what, 4 * len(paths) * sound.length, "Give a shorter duration or a lower rate.")
+    clips, cut = np.zeros((len(paths), sound.length, 1), np.int16), 0
+    for clip, path in zip(clips, paths, strict=True):
+        wave = _wave(path, sound.rate)
+        if len(wave) > sound.length:
+            wave, cut = _loudest(wave, sound.length), cut + 1
+        clip[: len(wave), 0] = np.clip(np.rint(wave * 2**15), -(2**15), 2**15 - 1)
+    return clips, cut
+
+
+def _wave(path: Path, rate: int) -> Array:
+    with _opened(path) as file:
+        require_size(path, 4 * file.frames * max(file.channels, rate // file.samplerate))
+        wave = finite("The sound", file.read(dtype="float32", always_2d=True), DataError).mean(axis=1)
+        if file.samplerate == rate:
+            return np.asarray(wave)
+        from scipy.signal import resample_poly
+
+        return np.asarray(resample_poly(wave, rate, file.samplerate))
+
+
+def _loudest(wave: Array, length: int) -> Array:
+    energy = np.concatenate([[0], np.cumsum(np.square(wave - wave.mean(), dtype=float))])
+    held = energy[length:] - energy[:-length]
+    # Many stretches hold all of a short sound. The middle one leaves room for its quiet onset and its tail.
+    starts = np.flatnonzero(held >= 0.99 * held.max())
+    start = starts[len(starts) // 2]
+    return wave[start : start + length]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import soundfile
+
+    with reading(path, "a sound file"):
+        path.stat()
+        with soundfile.SoundFile(path) as file:
+            # libsndfile reads what is left of a file that was cut short, and tells only its log.
+            sizes = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info)
+            if sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE:
+                raise EOFError(f"{int(sizes[2]):,} of its {int(sizes[1]):,} bytes of sound are there")
+            if not file.frames:
+                raise DataError("It holds no sound. Record it again, or move it away.")
+            whole_number("Its rate", file.samplerate, MIN_RATE, MAX_FILE_RATE, DataError)
+            yield file
