@@ -1,7 +1,7 @@
 """Large recurrent networks in eventsnn, Brian2's C++ standalone mode and ANNarchy, on the same synapses.
 
 All record every spike. Ours is the whole call of `simulate`; a peer's is its simulation loop alone, at its better
-thread count. ANNarchy runs CUBA only, in the Python that --annarchy names.
+thread count. "Loop to loop" takes the time of a 10 ms call off ours. ANNarchy runs CUBA only, in the Python that --annarchy names.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,10 @@ def ours(model, dtype, rounds):
     network = model.network(dtype)
     es.simulate(network, **model.drive(0.01))
     prepare, drive = time.perf_counter() - began, model.drive(model.seconds)
-    best = race({"run": lambda: es.simulate(network, **drive, progress=False)}, rounds)
+    runs = {"run": drive, "start": model.drive(0.01)}
+    best = race(
+        {name: partial(es.simulate, network, **given, progress=False) for name, given in runs.items()}, rounds
+    )
     spikes = es.simulate(network, **model.drive(model.peer_seconds), progress=False).counts["cells"].sum()
     return best | {"prepare": prepare, "spikes": int(spikes)}
 
@@ -125,14 +129,17 @@ def main():
                 " / ".join(format(one[key], form) for one in found if one)
                 for key, form in (("prepare", ".1f"), ("spikes", ","))
             ]
-            details.append([model.title, dtype, *columns])
+            loop = (found[0]["run"] - found[0]["start"]) / (model.seconds - 0.01)
+            details.append([model.title, dtype, *columns, cells(found[1], model, loop)[1]])
             print(*speeds[-1], *columns, file=sys.stderr)
     print(f"{machine()}. Seconds for each simulated second:\n")
     print_table(
         ["network", "dtype", "eventsnn", "Brian2", "times as fast", "ANNarchy", "times as fast"], speeds
     )
     print("\neventsnn / Brian2 / ANNarchy:\n")
-    print_table(["network", "dtype", "seconds to build and compile", "spikes"], details)
+    print_table(
+        ["network", "dtype", "seconds to build and compile", "spikes", "times Brian2, loop to loop"], details
+    )
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
@@ -170,14 +171,24 @@ class Program:
             for noise in self.plan.noises
             if noise.target == name and not late
         ]
-        for number in self.incoming(stage, name, late):
-            synapses, edge = self.plan.synapses[number], self.plan.projections[number]
-            if isinstance(synapses, Saturating):
-                calls.append(synapses.ordered_delivery(self.queues[edge.source], sums, self.neurons(name)))
-                continue
-            share = [self.neurons(name)] if isinstance(synapses, Dense | Sparse) else []
-            calls.append(synapses.delivery(self.queues[edge.source], sums(f"x{edge.receptor}"), *share))
-        return calls
+        early = self._early(stage, name)
+        return calls + [self._delivery(n, sums) for n in self.incoming(stage, name, late) if n not in early]
+
+    def _delivery(self, number: int, sums: Callable[[str], Any]) -> Call:
+        synapses, edge = self.plan.synapses[number], self.plan.projections[number]
+        if isinstance(synapses, Saturating):
+            return synapses.ordered_delivery(self.queues[edge.source], sums, self.neurons(edge.target))
+        share = [self.neurons(edge.target)] if isinstance(synapses, Dense | Sparse) else []
+        return synapses.delivery(self.queues[edge.source], sums(f"x{edge.receptor}"), *share)
+
+    def _early(self, stage: Stage, name: str) -> list[int]:
+        """A tape has room for a whole block's input, so what is first in order and from outside a cycle goes ahead."""
+        if not self.tape or self.plan.noises or self.plan.dtype.kind == "i":
+            return []
+        edges = self.plan.projections
+        return list(
+            takewhile(lambda n: edges[n].source not in stage.populations, self.incoming(stage, name, False))
+        )
 
     def _update(self, stage: Stage, name: str, late: bool) -> list[Call]:
         """Deliver to a population and step it: up to its spikes or, if `late`, from there on."""
@@ -208,6 +219,9 @@ class Program:
             for key, bias in self.plan.biases[name].items()
             if self.tape
         ]
+        early = [
+            self._delivery(n, self.sums[name].__getitem__) for name in names for n in self._early(stage, name)
+        ]
         calls: list[Call] = []
         for name in names:
             calls += self._update(stage, name, False)
@@ -220,7 +234,7 @@ class Program:
                 calls += self._update(stage, name, True)
         if stage.stride < self.plan.block:
             calls = [Call(control.repeat, body=Table(calls), stride=stage.stride)]
-        return fills + calls
+        return fills + early + calls
 
     def count_events(self, name: str) -> Array:
         """Return a counter, of one element, of all that the population sends from now on."""
