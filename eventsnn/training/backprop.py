@@ -7,6 +7,7 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of
+from eventsnn.engine.layouts import lay_out
 from eventsnn.engine.plan import Plan
 from eventsnn.engine.threads import Crew, thread_count
 from eventsnn.memory import require_memory
@@ -18,6 +19,7 @@ from eventsnn.training.objective import Objective
 from eventsnn.training.parameters import Parameters
 from eventsnn.training.populations import Learned
 from eventsnn.training.projections import Dense
+from eventsnn.training.rounding import Rounding
 from eventsnn.training.settings import Settings
 from eventsnn.training.worker import Batch, Bench, Worker
 
@@ -39,7 +41,7 @@ class Backprop:
     """Fills ``parameters.gradient``. A thread holds the tapes of at most four samples, however large the batch.
 
     A batch is cut into shards by its size and the network's alone, and the shards are summed in order, so the
-    number of threads changes no bit.
+    number of threads changes no bit. With a `rounding`, the forward pass is that of its integer network.
     """
 
     def __init__(
@@ -50,18 +52,25 @@ class Backprop:
         size: int,
         example: Batch,
         threads: int | None,
+        rounding: Rounding | None = None,
     ) -> None:
         self.parameters, self.objective, self.settings = parameters, objective, settings
         network, self.dtype, steps = parameters.network, parameters.values.dtype, example.source.steps
-        delayed = any(one.field == "delay" for one in parameters.all)
-        plan = self.plan = Plan(parameters.to_network() if delayed else network, self.dtype)
-        self.layouts = [backward_of(synapses, self.dtype) for synapses in plan.synapses]
+        self.rounding, delayed = rounding, any(one.field == "delay" for one in parameters.all)
+        if rounding:
+            plan = self.plan = Plan(rounding.chip, rounding.chip.dtype)
+            in_floats = [lay_out(network, projection, self.dtype) for projection in plan.projections]
+        else:
+            plan = self.plan = Plan(parameters.to_network() if delayed else network, self.dtype)
+            in_floats = plan.synapses
+        self.layouts = [backward_of(synapses, self.dtype) for synapses in in_floats]
         self.learned = {
-            name: Learned(parameters, name, set(cell.coefficients)) for name, cell in plan.cells.items()
+            name: Learned(parameters, name, set(cell.coefficients), plan.projections)
+            for name, cell in plan.cells.items()
         }
         for name, learned in self.learned.items():
             for key in learned.wanted:
-                self._holder(name, key)[key] = aligned(plan.width(name), self.dtype)
+                self._holder(name, key)[key] = aligned(plan.width(name), plan.dtype)
 
         self.shards = self._lay_out_shards(size, size * steps * plan.work)
         count, elements = self.shards.sums.shape
@@ -89,6 +98,7 @@ class Backprop:
             losses=np.zeros(size),
             output=np.zeros((size * objective.function, steps, outputs), self.dtype),
             descending=np.ones(1, np.int64),
+            rounding=rounding,
         )
         abreast = (
             settings.rule == "bptt"
@@ -106,8 +116,8 @@ class Backprop:
             scale=self.dtype.type(1),
             lanes=Fixed(lanes_of(self.dtype)),
         )
-        for layout, projection in zip(self.layouts, plan.projections, strict=True):
-            layout.load(projection.values)
+        for number, (layout, edge) in enumerate(zip(self.layouts, plan.projections, strict=True)):
+            layout.load(rounding.worth(number) if rounding else edge.values)
         self.load()
 
     def _holder(self, name: str, key: str) -> dict[str, Any]:
@@ -144,11 +154,18 @@ class Backprop:
 
     def load(self) -> None:
         """Bring the kernels' weights and coefficients up to date with the parameters."""
+        rounding = self.rounding
         for number in self.shards.weights:
-            self.layouts[number].load(self._weights(number))
+            if rounding is None:
+                self.layouts[number].load(self._weights(number))
+                continue
+            self.plan.synapses[number].load(rounding.whole[number])
+            if self.plan.projections[number].source in self.plan.cells:  # No gradient goes back to an Input.
+                self.layouts[number].load(rounding.worth(number))
         for name, cell in self.learned.items():
-            for key, values in cell.current().items() if cell.wanted else ():
-                self._holder(name, key)[key][: self.plan.cells[name].size] = values
+            found = {} if not cell.wanted else rounding.biases(name) if rounding else cell.current()
+            for key in cell.wanted:
+                self._holder(name, key)[key][: self.plan.cells[name].size] = found[key]
 
     def _weights(self, number: int) -> Array:
         learned = self.parameters.of(number).get("weights")
@@ -174,7 +191,8 @@ class Backprop:
             # A loss in Python needs the whole batch's output first, so the forward pass runs twice.
             bench.output[:], bench.descending[0] = 0, 0
             self._run(batch)
-            extra, by_output = self.objective.evaluate(bench.output[:count].copy(), y, batch.source.lengths)
+            unit = self.rounding.sent[self.parameters.network.output] if self.rounding else 1
+            extra, by_output = self.objective.evaluate(bench.output[:count] * unit, y, batch.source.lengths)
             bench.output[:count], bench.descending[0] = by_output * count, 1
         else:
             bench.targets[:count], bench.weights[:count] = self.objective.targets(y)
@@ -201,6 +219,8 @@ class Backprop:
             for number, offset in offsets.items():
                 layout, one = self.layouts[number], parameters.of(number)[field]
                 found = layout.gradient(self.total[offset : offset + layout.size], one.initial)
+                if self.rounding and (unit := self.rounding.sent[self.plan.projections[number].source]) != 1:
+                    found = found * unit
                 parameters.view(one, parameters.gradient)[...] = (
                     found * self._weights(number) if field == "delay" else found
                 )

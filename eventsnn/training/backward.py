@@ -26,7 +26,10 @@ class Shards:
 
 
 class BackwardPass:
-    """`by_sent` holds the gradient by what each population sent; a loss starts it at the output."""
+    """`by_sent` holds the gradient by what each population sent; a loss starts it at the output.
+
+    `retreats` has, for each population, the arguments of its backward step that are not the forward step's.
+    """
 
     def __init__(
         self,
@@ -34,25 +37,32 @@ class BackwardPass:
         layouts: list[Backward],
         shards: Shards,
         pulls: Mapping[str, Array],
-        surrogate: dict[str, Any],
+        retreats: Mapping[str, Mapping[str, Any]],
     ) -> None:
         self.program, self.plan, self.layouts = program, program.plan, layouts
-        self.shards, self.pulls, self.surrogate = shards, pulls, surrogate
-        plan = self.plan
+        self.shards, self.pulls, self.retreats = shards, pulls, retreats
+        plan, dtype = self.plan, shards.sums.dtype
         self.destination = {
             "shards": shards.sums,
             "shard_size": shards.sums.shape[1],
             "cursor": program.cursor,
         }
-        self.by_sent = {name: Rows.of(program.tape, plan.width(name), plan.dtype) for name in plan.cells}
+        self.by_sent = {name: Rows.of(program.tape, plan.width(name), dtype) for name in plan.cells}
         self.by_state = {
-            name: {key: aligned(plan.width(name), plan.dtype) for key in cell.form.state if key != "wait"}
-            for name, cell in plan.cells.items()
+            name: {key: aligned(plan.width(name), dtype) for key in own["form"].state if key != "wait"}
+            for name, own in retreats.items()
         }
         # The gradient by an input replaces it on the tape, unless a second sweep of the step still needs it.
-        self.by_inputs = {name: dict(sums) for name, sums in program.sums.items()}
+        self.by_inputs = {
+            name: {
+                key: rows._replace(data=rows.data.view(dtype))
+                for key, rows in sums.items()
+                if key in retreats[name]["form"].inputs
+            }
+            for name, sums in program.sums.items()
+        }
         for name in (name for stage in plan.stages for name in stage.late):
-            self.by_inputs[name]["xv"] = Rows.of(program.tape, plan.width(name), plan.dtype)
+            self.by_inputs[name]["xv"] = Rows.of(program.tape, plan.width(name), dtype)
 
     def clears(self) -> list[Call]:
         return [
@@ -91,9 +101,8 @@ class BackwardPass:
     def sweep(self, name: str, commits: bool) -> Call:
         return Call(
             neurons.sweep_back,
-            **self.program.operands(name),
+            **self.program.operands(name) | dict(self.retreats[name]),
             **self.destination,
-            **self.surrogate[name],
             width=self.plan.width(name),
             by_sent=self.by_sent[name],
             by_state=self.by_state[name],

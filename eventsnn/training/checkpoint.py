@@ -14,6 +14,7 @@ from eventsnn.files import PathLike
 from eventsnn.model import Network, file
 from eventsnn.model.part import Part
 from eventsnn.training.history import Arrays, Record, Tally
+from eventsnn.training.parameters import Parameters
 from eventsnn.training.settings import Settings
 
 
@@ -62,7 +63,7 @@ def fingerprint(network: Network, data: Splits, settings: Settings, dtype: np.dt
     return digest.hexdigest()
 
 
-def resume(path: PathLike, expected: str, size: int) -> Checkpoint:
+def resume(path: PathLike, expected: str, parameters: Parameters) -> Checkpoint:
     """Read the checkpoint of this very training, or begin a new one if there is no file."""
     if not Path(path).exists():
         return Checkpoint(expected)
@@ -74,10 +75,12 @@ def resume(path: PathLike, expected: str, size: int) -> Checkpoint:
         )
     try:
         sound = found.done >= 0 and set(found.state) == {"values", "mean", "square"}
-        sound &= all(array.shape == (size,) for array in (*found.state.values(), *found.kept.values()))
+        held = found.state["values"], *found.kept.values()
+        sound &= all(array.shape == parameters.held.shape for array in held)
+        sound &= found.state["mean"].shape == found.state["square"].shape == parameters.values.shape
         sound &= all(isinstance(record, Record) for record in found.history)
         sound &= isinstance(found.tally, Tally) and isinstance(found.watched, Tally)
-    except (TypeError, AttributeError):
+    except (TypeError, AttributeError, KeyError):
         sound = False
     if not sound:
         raise FileError(f"{path} is damaged. Delete it to train from the start.")

@@ -63,6 +63,10 @@ class Fit:
 
     Attributes
     ----------
+    network
+        What the forward pass ran: an integer network, if it was trained for a target.
+    master
+        The float network that the optimiser changed. Without a target it is `network` itself.
     stopped
         Why: ``"finished"``, ``"stop_loss"``, ``"stop_error"``, ``"patience"``, ``"callback"`` or ``"diverged"``.
     snapshots
@@ -72,6 +76,7 @@ class Fit:
     """
 
     network: Network
+    master: Network
     history: list[Record]
     seconds: float
     stopped: str = "finished"

@@ -12,10 +12,12 @@ from eventsnn.engine.encoding import Samples
 from eventsnn.engine.inference import decide
 from eventsnn.training import augmentation
 from eventsnn.training.backprop import Backprop
+from eventsnn.training.calibration import Calibrator
 from eventsnn.training.history import Arrays, Tally
 from eventsnn.training.objective import Objective
 from eventsnn.training.optimizer import Optimizer
 from eventsnn.training.parameters import Parameters
+from eventsnn.training.pruning import Pruner
 from eventsnn.training.settings import Settings
 from eventsnn.training.worker import Batch
 
@@ -30,6 +32,8 @@ class Task:
     parameters: Parameters
     size: int
     total: int
+    pruner: Pruner | None = None
+    calibrator: Calibrator | None = None
 
 
 class Learner(Protocol):
@@ -60,11 +64,13 @@ class CpuLearner:
         self.shape = augmentation.check(task.settings, task.samples) if task.settings.augments else None
         self.optimizer = Optimizer(parameters, task.settings)
         self.arrays = {
-            "values": parameters.values,
+            "values": parameters.held,
             "mean": self.optimizer.mean,
             "square": self.optimizer.square,
         }
         self._learned_delays = [one for one in parameters.all if one.field == "delay"]
+        if task.calibrator:
+            task.calibrator.round()
         self._lay_out()
 
     def _delays(self) -> list[Array]:
@@ -72,13 +78,17 @@ class CpuLearner:
 
     def _lay_out(self) -> None:
         task, example = self.task, self._batch(np.arange(1), np.zeros(1, np.uint32))
+        rounding = task.calibrator.current if task.calibrator else None
         self.backprop = Backprop(
-            task.parameters, task.objective, task.settings, task.size, example, self.threads
+            task.parameters, task.objective, task.settings, task.size, example, self.threads, rounding
         )
         self._laid_out = self._delays()
 
     def _load(self) -> None:
-        if not self._laid_out or all(map(np.array_equal, self._delays(), self._laid_out)):
+        if calibrator := self.task.calibrator:
+            calibrator.round()
+        recalibrated = calibrator and calibrator.current is not self.backprop.rounding
+        if not recalibrated and all(map(np.array_equal, self._delays(), self._laid_out)):
             self.backprop.load()
         else:
             self.close()
@@ -94,12 +104,19 @@ class CpuLearner:
     def learn(self, first: int, order: Array, keys: Array) -> Tally:
         task, outcomes, norms = self.task, [], []
         for number, start in enumerate(range(0, len(order), task.size), first):
+            if task.calibrator and number in task.calibrator.due:
+                task.calibrator.refresh()
+                self._load()
             chosen = slice(start, start + task.size)
             outcomes.append(self.backprop.gradient(self._batch(order[chosen], keys[chosen])))
+            if task.pruner:
+                task.parameters.gradient *= task.pruner.alive
             norms.append(self.optimizer.norms())
             if not math.isfinite(outcomes[-1].loss + (norm := math.hypot(*norms[-1]))):
                 break
             self.optimizer.step(number + 1, task.settings.rate_at(number, task.total), norm)
+            if task.pruner:
+                task.pruner.after(number + 1)
             self._load()
         losses, scores, steps, events = zip(*outcomes, strict=True)
         answers = decide(np.concatenate(scores))
@@ -120,6 +137,10 @@ class CpuLearner:
     def restore(self, state: Arrays) -> None:
         for name, values in state.items():
             self.arrays[name][:] = values
+        if self.task.pruner:
+            self.task.pruner.hold()
+        if self.task.calibrator:
+            self.task.calibrator.restore()
         self._load()
 
     def as_run(self, values: Array) -> Array:

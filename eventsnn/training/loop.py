@@ -21,12 +21,16 @@ from eventsnn.errors import DataError, SettingError, TrainingError, TrainingWarn
 from eventsnn.files import PathLike
 from eventsnn.model import Network, file
 from eventsnn.progress import progress_bar
+from eventsnn.quantization import check_fit
 from eventsnn.training import diagnosis
+from eventsnn.training.calibration import Calibrator, prepared
 from eventsnn.training.checkpoint import Checkpoint, fingerprint, resume
 from eventsnn.training.history import Fit, Record, Tally
 from eventsnn.training.learner import CpuLearner, Learner, Task
 from eventsnn.training.objective import Objective
 from eventsnn.training.parameters import Parameters
+from eventsnn.training.pruning import Pruner
+from eventsnn.training.rounding import unit_sent
 from eventsnn.training.settings import Settings
 
 Callback = Callable[[Record, Network], bool | None]
@@ -57,7 +61,7 @@ def train(
     """
     began, settings = time.perf_counter(), Settings.of(keywords)
     if getattr(network, "arithmetic", None) is not None:
-        raise UnsupportedError("The network is already quantised. Train the float one, then quantise that.")
+        raise UnsupportedError("The network is already quantised. Train the float one, or fit.master.")
     dtype = resolve_dtype(network, dtype)
     callbacks = [callbacks] if callable(callbacks) or not isinstance(callbacks, Sequence) else callbacks
     if not all(map(callable, callbacks)):
@@ -71,7 +75,7 @@ def train(
     if checkpoint is None:
         point = Checkpoint()
     else:
-        point = resume(checkpoint, fingerprint(network, splits, settings, dtype), task.parameters.values.size)
+        point = resume(checkpoint, fingerprint(network, splits, settings, dtype), task.parameters)
 
     with (
         closing(_learner(task, device, threads)) as learner,
@@ -116,14 +120,19 @@ def _task(network: Network, splits: Splits, settings: Settings, dtype: np.dtype[
         network = network.replace(classes=classes)
     if network.output in network.inputs:
         raise SettingError(f"The output {network.output!r} is an Input, so there is nothing to train.")
-    samples = Samples(network, splits.train.x, dtype)
+    if settings.rounds:
+        network = prepared(network, settings, dtype)
+    samples = Samples(network, splits.train.x, np.dtype(np.int32) if settings.rounds else dtype)
     if not samples.count:
         raise DataError("The training set has no samples.")
     objective = Objective(network, splits.train, settings)
     if splits.validation:
         objective.held_out(network, splits.validation.take(slice(1)))  # A misfit should show now.
     total, size = settings.course(samples.count)
-    return Task(settings, samples, objective, Parameters(network, settings, dtype), size, total)
+    parameters = Parameters(network, settings, dtype)
+    pruner = Pruner(parameters, settings, total) if settings.prunes else None
+    calibrator = Calibrator(parameters, settings, splits.train, total) if settings.rounds else None
+    return Task(settings, samples, objective, parameters, size, total, pruner, calibrator)
 
 
 class _Course:
@@ -156,8 +165,14 @@ class _Course:
             kept={**self.point.kept, name: self._values() if values is None else values}
         )
 
-    def network(self, values: Array | None = None) -> Network:
-        return self.parameters.to_network(self.learner.as_run(self._values() if values is None else values))
+    def network(self, values: Array | None = None, *, master: bool = False) -> Network:
+        """What the forward pass runs for some values, or for the present ones. A `master` stays in floats."""
+        task, values = self.task, self.learner.as_run(self._values() if values is None else values)
+        if task.calibrator and not master:
+            network = task.calibrator.rounding(values).to_network(values)
+        else:
+            network = self.parameters.to_network(values)
+        return task.pruner.thinned(network, values) if task.pruner else network
 
     def _shuffle(self, epoch: int) -> tuple[Array, Array]:
         """The order of an epoch's samples, and the random key of each."""
@@ -228,8 +243,13 @@ class _Course:
             and 1 - accuracy <= settings.stop_error + 1e-12
         ):
             stopped = "stop_error"
+        # No network is good enough, or the best, before it is as sparse as was asked.
+        ready_from = self.task.pruner.end if self.task.pruner else 0
+        stopped = stopped if point.done >= ready_from else ""
         if self.validation and (validates or stopped):
-            held_out = self.task.objective.held_out(self.network(), self.validation, **self.where)  # type: ignore[assignment]
+            reached = self.network()
+            unit = unit_sent(network, reached, network.output) if reached.arithmetic else 1
+            held_out = self.task.objective.held_out(reached, self.validation, unit, **self.where)  # type: ignore[assignment]
         record = Record(
             point.done // self.an_epoch if point.done % self.an_epoch == 0 else point.done / self.an_epoch,
             point.done,
@@ -247,11 +267,11 @@ class _Course:
             },
         )
         history = (*point.history, record)
-        if settings.patience and record.validation_loss is not None:
+        if settings.patience and record.validation_loss is not None and point.done >= ready_from:
             marks = [
                 (-(r.validation_accuracy or 0), r.validation_loss)
                 for r in history
-                if r.validation_loss is not None
+                if r.validation_loss is not None and r.batch >= ready_from
             ]
             since = len(marks) - 1 - marks.index(min(marks))
             stopped = stopped or ("patience" if since >= settings.patience else "")
@@ -281,5 +301,9 @@ class _Course:
                 )
         values = point.kept.get("best", values)
         snapshots = {int(name): self.network(flat) for name, flat in point.kept.items() if name.isdigit()}
-        network, seconds = self.network(values), time.perf_counter() - began
-        return Fit(network, list(point.history), seconds, point.stopped or "finished", snapshots, problems)
+        network = self.network(values)
+        if self.task.calibrator and (misfit := check_fit(network, self.settings.target).refusal):
+            problems.append(self._warn(point.done, misfit))
+        master = self.network(values, master=True) if self.task.calibrator else network
+        seconds, stopped = time.perf_counter() - began, point.stopped or "finished"
+        return Fit(network, master, list(point.history), seconds, stopped, snapshots, problems)

@@ -111,8 +111,13 @@ class Objective:
         value = numbers("The loss function's value", found[0], SettingError)
         return float(value), numbers("The loss function's gradient", found[1], SettingError)
 
-    def held_out(self, network: Network, data: Dataset, **where: Any) -> tuple[float, float | None]:
-        """The loss, without the rate penalty, and the accuracy on samples that are not learned from."""
+    def held_out(
+        self, network: Network, data: Dataset, unit: float = 1, **where: Any
+    ) -> tuple[float, float | None]:
+        """The loss, without the rate penalty, and the accuracy on samples that are not learned from.
+
+        `unit` is what 1 of an integer network's output stands for.
+        """
         y = self._checked_targets(network, data, self._steps(network, data))
         if self.function:
             loss = 0.0
@@ -120,15 +125,14 @@ class Objective:
                 part = data.take(slice(first, first + _SAMPLES_AT_ONCE))
                 spikes = encode(network, part.x)
                 output = simulate(network, _by_input(network, spikes), record=network.output, **where).output
+                output = (output * unit).astype(np.float32 if network.arithmetic else network.dtype)
                 lengths = np.full(len(part), spikes.steps) if spikes.lengths is None else spikes.lengths
                 loss += (
-                    self.evaluate(output.astype(network.dtype), y[first : first + len(part)], lengths)[0]
-                    * len(part)
-                    / len(data)
+                    self.evaluate(output, y[first : first + len(part)], lengths)[0] * len(part) / len(data)
                 )
             found = scores(network, data.x, **where) if self.labelled else np.zeros(0)
         else:
-            found, (targets, weights) = scores(network, data.x, **where), self.targets(y)
+            found, (targets, weights) = scores(network, data.x, **where) * unit, self.targets(y)
             if self.settings.loss == "cross-entropy":
                 losses = (targets * (np.logaddexp.reduce(found, axis=1, keepdims=True) - found)).sum(axis=1)
             else:

@@ -1,11 +1,12 @@
 """The link between a population's learned parameters and the coefficients that its step uses."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from eventsnn.checks import Array
-from eventsnn.model import LIF
+from eventsnn.model import LIF, Projection
 from eventsnn.model.coefficients import coefficients
 from eventsnn.model.coefficients import parameters as lif_parameters
 from eventsnn.training.learnable import Parameter
@@ -17,11 +18,18 @@ _NUDGE = 1e-30
 class Learned:
     """Finds the coefficients, and the biases of the inputs, that depend on what one population learns."""
 
-    def __init__(self, parameters: Parameters, name: str, used: set[str]) -> None:
+    def __init__(
+        self, parameters: Parameters, name: str, used: set[str], as_run: Sequence[Projection] = ()
+    ) -> None:
+        """`as_run` are the projections of an integer network, whose receptors may be others."""
         self.parameters, network = parameters, parameters.network
         self.population, self.own = network.populations[name], parameters.of(name)
         self.biases = [
-            (f"x{projection.receptor}", projection.bias, parameters.of(number).get("bias"))
+            (
+                f"x{(as_run or network.projections)[number].receptor}",
+                projection.bias,
+                parameters.of(number).get("bias"),
+            )
             for number, projection in enumerate(network.projections)
             if projection.target == name and projection.bias is not None
         ]

@@ -87,7 +87,8 @@ class Dense:
         return Call(back.dense_back, **common, weights=self.transposed, targets=targets, width=Fixed(width))
 
     def accumulate(self, queue: Queue, by_input: Rows, **shards: Any) -> Call:
-        sources, width = self.synapses.shape[0], _widest(self.stride, register_lines(), self.dtype)
+        lines = min(register_lines(), 8)  # A window of wider rows would outgrow the first cache.
+        sources, width = self.synapses.shape[0], _widest(self.stride, lines, self.dtype)
         return Call(
             kernels.dense_gradient,
             queue=queue,

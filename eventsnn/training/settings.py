@@ -8,6 +8,7 @@ from typing import Any
 
 from eventsnn.checks import Array, one_of, real_number, whole_number
 from eventsnn.errors import SettingError
+from eventsnn.quantization import load_target
 
 Loss = Callable[[Array, Array], tuple[float, Array]]
 
@@ -40,7 +41,16 @@ _POSITIVE = (
 )
 _AUGMENTING = ("shift", "rotation", "elastic", "time_shift", "jitter")
 _NOT_NEGATIVE = ("weight_decay", "rate_penalty", "target_rate", "stop_loss", *_AUGMENTING)
-_FRACTIONS = ("momentum", "dropout", "label_smoothing", "stop_error", "warmup", "epoch_shrink", "zoom")
+_FRACTIONS = (
+    "momentum",
+    "dropout",
+    "label_smoothing",
+    "stop_error",
+    "warmup",
+    "epoch_shrink",
+    "zoom",
+    "sparsity",
+)
 _ENOUGH_BATCHES = 2000
 
 
@@ -90,6 +100,11 @@ class Settings:
     normalize: bool = True
     mixed_precision: bool = True
 
+    target: Any = None
+    bits: int | None = None
+    sparsity: float = 0.0
+    fan_out: int | str | None = None
+
     dropout: float = 0.0
     shift: float = 0.0
     rotation: float = 0.0
@@ -124,6 +139,23 @@ class Settings:
             object.__setattr__(self, field.name, value)
         if perceptron and (self.loss != "squared-error" or self.rate_penalty):
             raise SettingError("The perceptron rule has its own error: it takes no loss and no rate_penalty.")
+        if self.bits is not None and self.target is None:
+            object.__setattr__(self, "target", _checked("target", "generic"))
+        if self.fan_out == "target" and not (
+            self.target and (self.target.fan_out or self.target.hidden_synapses)
+        ):
+            raise SettingError(
+                "fan_out='target' needs a target that limits the fan-out. Name one, or give fan_out as a number."
+            )
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the forward pass runs in integers."""
+        return self.target is not None
+
+    @property
+    def prunes(self) -> bool:
+        return bool(self.sparsity or self.fan_out)
 
     @property
     def augments(self) -> bool:
@@ -151,6 +183,14 @@ def _checked(name: str, value: Any) -> Any:
         return one_of(name, value, _CHOICES[name], SettingError)
     if name == "loss" and not callable(value):
         return one_of(name, value, LOSSES, SettingError)
+    if name == "target":
+        return load_target(value)
+    if name == "bits":
+        return whole_number(name, value, 2, 16, SettingError)
+    if name == "fan_out":
+        if isinstance(value, str):
+            return one_of("fan_out, if it is no number,", value, ["target"], SettingError)
+        return whole_number(name, value, 1, error=SettingError)
     if name in (*_COUNTS, "epochs", "seed"):
         return whole_number(name, value, int(name in _COUNTS), 2**32 - 1, SettingError)
     if name in (*_POSITIVE, *_NOT_NEGATIVE, *_FRACTIONS):

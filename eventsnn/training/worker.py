@@ -19,6 +19,7 @@ from eventsnn.model.gain import voltage_span
 from eventsnn.training.backward import BackwardPass, Shards, backward_calls
 from eventsnn.training.kernels import losses, neurons
 from eventsnn.training.layouts import Backward
+from eventsnn.training.rounding import Rounding
 from eventsnn.training.settings import STEEPNESS, Settings
 
 
@@ -56,6 +57,7 @@ class Bench:
     losses: Array
     output: Array
     descending: Array
+    rounding: Rounding | None
 
 
 def steepness_of(network: Network, name: str, settings: Settings) -> float:
@@ -80,9 +82,18 @@ class Worker:
     def _tape(self, example: Batch, alone: bool) -> BackwardPass:
         bench = self.bench
         plan, network, settings = bench.plan, bench.network, bench.settings
-        hidden = {name: cell.form for name, cell in plan.cells.items() if name != network.output}
+        dtype, rounding = bench.shards.sums.dtype, bench.rounding
+        retreats = {
+            name: {
+                "surrogate": settings.surrogate,
+                "steepness": dtype.type(steepness_of(network, name, settings)),
+                **(rounding.in_floats(name, plan) if rounding else {"form": cell.form, "units": None}),
+            }
+            for name, cell in plan.cells.items()
+        }
+        hidden = {name: own["form"] for name, own in retreats.items() if name != network.output}
         keep, pulls = (
-            {name: aligned(plan.width(name), plan.dtype) for name in names}
+            {name: aligned(plan.width(name), dtype) for name in names}
             for names in (
                 [name for name, form in hidden.items() if settings.dropout and form.activation != "softmax"],
                 [name for name, form in hidden.items() if settings.rate_penalty and form.spiking],
@@ -94,14 +105,7 @@ class Worker:
         readout = program.read_out(network, bench.scores)
         self._counters.append([program.count_events(name) for name in plan.cells])
 
-        surrogates = {
-            name: {
-                "surrogate": settings.surrogate,
-                "steepness": plan.dtype.type(steepness_of(network, name, settings)),
-            }
-            for name in plan.cells
-        }
-        backward = BackwardPass(program, bench.layouts, bench.shards, pulls, surrogates)
+        backward = BackwardPass(program, bench.layouts, bench.shards, pulls, retreats)
         rest = [self._penalty(program, name, pull) for name, pull in pulls.items()]
         if alone:
             rest += (
@@ -156,6 +160,7 @@ class Worker:
             losses.score_loss,
             **{key: value for key, value in readout.arguments.items() if key != "queue"},
             cross_entropy=bench.settings.loss == "cross-entropy",
+            unit=bench.rounding.sent[bench.network.output] if bench.rounding else 1.0,
             targets=bench.targets,
             weights=bench.weights,
             losses=bench.losses,

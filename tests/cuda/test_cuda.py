@@ -145,6 +145,8 @@ def test_too_little_memory_is_named():
         ({"output_activation": "softmax"}, {}, "softmax of 'output'"),
         ({}, {"learn": "tau_mem"}, "hidden1.tau_mem"),
         ({}, {"shift": 1}, "augmentation"),
+        ({}, {"bits": 8}, "for a target"),
+        ({}, {"sparsity": 0.5}, "pruning"),
         ({"readout": "count"}, {"rule": "perceptron"}, "perceptron"),
     ],
 )

@@ -29,6 +29,10 @@ def _refuse_uncovered(task: Task) -> None:
         raise uncovered("the perceptron rule")
     if task.objective.function:
         raise uncovered("a loss on the whole output: a function of your own, or a trace")
+    if settings.rounds:
+        raise uncovered("training for a target, with target or bits")
+    if settings.prunes:
+        raise uncovered("pruning, with sparsity or fan_out")
     if settings.augments:
         raise uncovered("augmentation")
     for one in task.parameters.all:

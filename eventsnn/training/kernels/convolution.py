@@ -8,7 +8,6 @@ from numba.core import cgutils
 from eventsnn.engine.jit import Arguments, lanes_of, traced
 from eventsnn.engine.kernels.buffers import SHARD, bucket, load, row, zeros
 from eventsnn.engine.kernels.convolution import footprint, shifted
-from eventsnn.engine.kernels.synapses import weighted
 from eventsnn.engine.trace import Value
 
 PLACES = 4  # that `convolution_back` takes at a time
@@ -17,6 +16,12 @@ PLACES = 4  # that `convolution_back` takes at a time
 @traced
 def _add(span: Any, place: Any, vector: Any, count: int) -> None:
     span.store(place, span.load(place, count) + vector)
+
+
+@traced
+def _times_sent(queue: Arguments, event: Any, span: Any, place: Any, count: int) -> Any:
+    loaded = span.load(place, count)
+    return loaded * queue.values[event].astype(loaded.dtype) if queue.graded else loaded
 
 
 def convolution_gradient(a: Arguments, start: int, stop: int) -> None:
@@ -31,7 +36,7 @@ def convolution_gradient(a: Arguments, start: int, stop: int) -> None:
                 for down in range(rows):
                     for across in range(columns):
                         place, tap = shifted(a.reach, origin, shard + first_tap + channel, down, across)
-                        _add(a.shards, tap, weighted(queue, event, by.data, place, a.width), a.width)
+                        _add(a.shards, tap, _times_sent(queue, event, by.data, place, a.width), a.width)
 
 
 @traced

@@ -10,6 +10,8 @@ def score_loss(a: Arguments, start: int, stop: int) -> None:
     """Find the sample's loss from its scores, and spread their gradient over the steps that made them."""
     sample = a.cursor[SAMPLE]
     origin, weight, loss = sample * a.size, a.weights[sample], 0.0
+    for j in range(a.size):
+        a.scores[origin + j] *= a.unit
     if a.cross_entropy:
         peak, total = a.scores[origin], 0.0
         for j in range(a.size):

@@ -5,11 +5,22 @@ from typing import Any
 import numpy as np
 
 from eventsnn.engine.jit import Arguments, traced
-from eventsnn.engine.kernels.buffers import SAMPLE, SHARD, bucket, row, value_of
+from eventsnn.engine.kernels.buffers import SAMPLE, SHARD, bucket, each_neuron, row, value_of
 from eventsnn.engine.kernels.neurons import operands
 from eventsnn.engine.randomness import branch, happens
 from eventsnn.engine.trace import maximum, minimum, where
 from eventsnn.training.kernels.derivatives import step_backward
+
+
+def _in_floats(a: Arguments, t: Any, first: Any) -> tuple[Any, ...]:
+    """The operands of a step. Those of an integer tape are scaled back, each by what 1 of it stands for."""
+    if a.units is None:
+        return operands(a, t, first)
+    units = {name: each_neuron(unit, first, a.lanes) for name, unit in a.units.items()}
+    return tuple(
+        {name: x.astype(units[name].dtype) * units[name] if name in units else x for name, x in group.items()}
+        for group in operands(a, t, first)
+    )
 
 
 @traced
@@ -22,7 +33,7 @@ def _retreat(a: Arguments, t: Any, first: Any, shard: Any) -> None:
         by_sent = by_sent + a.pull.load(first, a.lanes)
     by_state = {name: values.load(first, a.lanes) for name, values in a.by_state.items()}
     coefficients, before, inputs = step_backward(
-        a.form, operands(a, t, first), by_sent, by_state, a.surrogate, a.steepness
+        a.form, _in_floats(a, t, first), by_sent, by_state, a.surrogate, a.steepness
     )
     for name, rows in a.by_inputs.items():
         rows.data.store(row(rows, t) + first, inputs[name], a.lanes)

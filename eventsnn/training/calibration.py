@@ -1,0 +1,135 @@
+"""Training in a target's integers: `quantize` chooses the scales now and then, and each batch only rounds."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.data import Dataset
+from eventsnn.data.splitting import spread
+from eventsnn.errors import UnsupportedError
+from eventsnn.model import Constant, Network
+from eventsnn.model.integer import LOIHI_UNIT
+from eventsnn.quantization import Target, check_fit, quantize
+from eventsnn.quantization.calibration import refuse_what_has_no_integer_form
+from eventsnn.quantization.latency import retimed
+from eventsnn.quantization.relays import signed_senders
+from eventsnn.quantization.weights import per_target, per_weight
+from eventsnn.training.parameters import Parameters
+from eventsnn.training.pruning import Pruner
+from eventsnn.training.rounding import Rounding
+from eventsnn.training.settings import Settings
+
+SAMPLES = 128  # that a calibration sees
+# The shares of the batches after which scales are chosen anew. Weights grow most at first, and need time to settle.
+REFRESHES = (1 / 32, 1 / 8, 1 / 3)
+
+
+def prepared(network: Network, settings: Settings, dtype: np.dtype[Any]) -> Network:
+    """Return the network with the target's latency, or refuse it with all the reasons at once."""
+    parameters, target = Parameters(network, settings, dtype), settings.target
+    pruned = network
+    if settings.prunes:
+        pruned = Pruner(parameters, settings, 0).thinned(parameters.to_network(), parameters.held)
+    reasons = [
+        f"{one.label} is learned, and its integers are fixed with the scales. Learn it in floats first."
+        for one in parameters.all
+        if one.field not in ("weights", "bias")
+    ]
+    reasons += [
+        f"{target.name} biases only neurons. Put {one.label!r} in freeze."
+        for one in parameters.all
+        if one.field == "bias" and isinstance(one.owner, int) and target.rule != "generic"
+    ]
+    reasons += [
+        f"{name!r} sends signed values to other populations. Make it a ReLU or let it fire, or only quantise."
+        for name in sorted(signed_senders(network))
+    ]
+    if settings.dropout:
+        reasons.append("dropout scales spikes by a fraction. Use it in floats first.")
+    if dtype != np.float32:
+        reasons.append(f"dtype is {dtype}, and the master weights are float32. Leave it out.")
+    uncovered = " ".join(["The network cannot be trained in integers.", *reasons]) if reasons else ""
+    misfit = check_fit(pruned, target, bits=settings.bits).refusal
+    refuse_what_has_no_integer_form(network, f"{misfit}\n{uncovered}".strip())
+    return retimed(network, target)
+
+
+class Calibrator:
+    """Keeps the layer ``"calibrated"`` of the parameters. Scales follow from it alone, so a checkpoint has them."""
+
+    def __init__(self, parameters: Parameters, settings: Settings, data: Dataset, batches: int) -> None:
+        self.parameters, self.data, self.bits = parameters, spread(data, SAMPLES), settings.bits
+        # Pruning is still on its way to these limits, so they are checked before and after.
+        self.target: Target = replace(
+            settings.target,
+            **dict.fromkeys(("fan_in", "fan_out", "hidden_synapses", "memory_bytes", "cores")),
+        )
+        self.due = {int(share * batches) for share in REFRESHES} - {0}
+        self._source = parameters.values.copy()
+        parameters.layer("calibrated")[:] = self._source
+        self.current = self._calibrated(self._source)
+
+    def _calibrated(self, values: Array) -> Rounding:
+        master = self.parameters.to_network(values)
+        chip = quantize(master, self.data, target=self.target, bits=self.bits, compensate=False)
+        return Rounding(self.parameters, master, chip)
+
+    def rounding(self, flat: Array) -> Rounding:
+        """The scales that go with a copy of the parameters' `held`."""
+        source = self.parameters.layer("calibrated", flat)
+        return self.current if np.array_equal(source, self._source) else self._calibrated(source)
+
+    def refresh(self) -> None:
+        """Choose scales for the present values. If `quantize` finds none, those in use still serve."""
+        with suppress(UnsupportedError):
+            self.current, self._source = (
+                self._calibrated(self.parameters.values),
+                self.parameters.values.copy(),
+            )
+            self.parameters.layer("calibrated")[:] = self._source
+
+    def restore(self) -> None:
+        self.current = self.rounding(self.parameters.held)
+        self._source = self.parameters.layer("calibrated").copy()
+
+    def round(self) -> None:
+        """Round the weights. Where a sum could then overflow a narrow accumulator, the master's weights shrink."""
+        self.current.update()
+        while self.target.sum_bits < 32 and self._shrink():
+            self.current.update()
+
+    def _shrink(self) -> bool:
+        chip, whole, shrunk = self.current.chip, self.current.whole, False
+        for name, receptor in dict.fromkeys((edge.target, edge.receptor) for edge in chip.projections):
+            edges = {
+                n: e for n, e in enumerate(chip.projections) if (e.target, e.receptor) == (name, receptor)
+            }
+            cells: Any = chip.populations[name]
+            limit = 2 ** (self.target.sum_bits - 1) - 1
+            limit /= cells.gain[receptor] / LOIHI_UNIT if self.target.rule == "loihi" else 1
+            ends: Any = np.zeros((2, cells.size))
+            for number, edge in edges.items():
+                total, size = (
+                    per_target(edge, w.astype(np.float32)) for w in (whole[number], abs(whole[number]))
+                )
+                ends += self._most(edge.source) * np.array([size + total, size - total]) / 2
+                ends += 0 if edge.bias is None else abs(self.current.biases(name)[f"x{receptor}"])
+            if (ends <= limit).all():
+                continue
+            factors = np.where(ends > limit, 0.995 * limit / np.maximum(ends, 1), 1)
+            for number, edge in edges.items():
+                if one := self.parameters.of(number).get("weights"):
+                    weights, (up, down) = self.parameters.natural(one), (per_weight(edge, f) for f in factors)
+                    factor = np.where(weights > 0, up, down)
+                    shrunk |= bool(whole[number][factor < 1].any())
+                    weights *= factor
+        return shrunk
+
+    def _most(self, name: str) -> int:
+        """The largest count that a population can send."""
+        chip = self.current.chip
+        levels = chip.encoder.levels if isinstance(chip.encoder, Constant) else 1
+        return int(getattr(chip.populations[name], "max_spikes", self.target.max_input or levels))
