@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTHON310 ?= python3.10
 
-.PHONY: demo test lint bench check-pytorch
+.PHONY: demo test lint bench check-pytorch lava lava-vectors
 
 demo: .venv/installed
 	$(BIN)/eventsnn run digits -o out
@@ -19,6 +20,18 @@ bench: .venv/installed-test
 	$(BIN)/python benchmarks/mnist_jax.py
 	$(BIN)/python benchmarks/recurrent.py
 	$(BIN)/python benchmarks/scaling.py
+
+# Lava imports only on Python 3.10. With this environment there, the tests run it too.
+lava: .venv-lava/installed
+
+.venv-lava/installed:
+	$(PYTHON310) -m venv .venv-lava
+	.venv-lava/bin/pip install --quiet lava-nc==0.10.0 h5py
+	.venv-lava/bin/pip install --quiet --no-deps lava-dl==0.6.0
+	touch $@
+
+lava-vectors: lava .venv/installed
+	$(BIN)/python tests/lava_vectors.py
 
 # PyTorch is large and nothing else needs it, so it gets an environment of its own, and CI leaves this out.
 check-pytorch:

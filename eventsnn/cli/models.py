@@ -19,6 +19,9 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .esnn file or a
 Source = Annotated[str | None, INPUT]
 Data = Annotated[Path | None, typer.Option(help="The folder that holds the built-in data set.")]
 Steps = Annotated[int | None, typer.Option(min=1, help="How many steps to run without INPUT.")]
+Bits = Annotated[
+    int | None, typer.Option(help="The width of a weight. By default 8, if the target has so many.")
+]
 Samples = Annotated[int | None, typer.Option(min=1, help="Use at most so many samples, evenly spaced.")]
 
 DEFAULT_STEPS = 1000
@@ -85,8 +88,9 @@ def quantize(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="By default MODEL, ending in .int.esnn, if free.")
     ] = None,
-    target: Annotated[str, typer.Option(help="The arithmetic to quantise for.")] = "generic",
-    bits: Annotated[int, typer.Option(help="The width of a weight.")] = 8,
+    target: Annotated[str, typer.Option(help="A built-in target's name, or a TOML file.")] = "generic",
+    bits: Bits = None,
+    scales: Annotated[str | None, typer.Option(help="One for each 'neuron', or each 'layer'.")] = None,
     data: Data = None,
     dt: Dt = None,
     method: Method = None,
@@ -109,7 +113,7 @@ def quantize(
     if source is None and network.inputs:
         raise es.SettingError("Quantising is calibrated on samples. Give INPUT after the model.")
     calibration, test = read_input(network, source, data) if source else (None, None)
-    chip = es.quantize(network, calibration and calibration.inputs, target=target, bits=bits)
+    chip = es.quantize(network, calibration and calibration.inputs, target=target, bits=bits, scales=scales)
     found = cost(network, chip, test and test.at_most(COST_SAMPLES).inputs)
     if test and not test.has_labels:
         found = dataclasses.replace(
@@ -126,8 +130,19 @@ def export(
     formats: Annotated[
         list[str] | None,
         typer.Option(
-            "--format", help="params, onnx or nir; may be repeated. By default the first two, if they suit."
+            "--format",
+            help="params, onnx, c, netx, xylo, fpga, nir or brian2; may be repeated. By default the target's.",
         ),
+    ] = None,
+    prefix: Annotated[
+        str | None, typer.Option(help="Of the C files and their names. By default snn.")
+    ] = None,
+    unit: Annotated[
+        float | None, typer.Option(help="The C takes each feature times this. By default chosen from INPUT.")
+    ] = None,
+    run_on: Annotated[
+        list[str] | None,
+        typer.Option(help="Where to check the C: host, sanitizers, cortex-m4 or cortex-m4-portable."),
     ] = None,
     verify_only: Annotated[
         bool, typer.Option("--verify-only", help="Write nothing: check the files that are in the folder.")
@@ -143,8 +158,10 @@ def export(
     network = es.load(model, dt=dt, method=method, reset=reset)
     given = _given(network, source, data, samples)
     chosen = [name.strip() for names in formats for name in names.split(",")] if formats else None
+    options = {"prefix": prefix, "unit": unit, "run_on": run_on}
+    options = {name: value for name, value in options.items() if value is not None}
     checks = (es.export.verify if verify_only else es.export.write)(
-        network, output, given and given.inputs, formats=chosen
+        network, output, given and given.inputs, formats=chosen, **options
     )
     facts = {"passed": checks.passed, "files": checks.files, "exports": checks.summary()}
     saved = "".join(f"\nSaved {file}." for file in checks.files)
@@ -153,19 +170,29 @@ def export(
 
 def inspect(
     model: Model,
+    target: Annotated[
+        str | None,
+        typer.Option(help="List every limit of this target: a built-in one's name, or a TOML file."),
+    ] = None,
+    bits: Bits = None,
     dt: Dt = None,
     method: Method = None,
     reset: Reset = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a network's structure and size."""
+    """Show a network's structure, its size and its fit to each target."""
+    from eventsnn.quantization import TARGETS
     from eventsnn.report.structure import structure
 
     network = es.load(model, dt=dt, method=method, reset=reset)
     facts = structure(network)
     size = f"{facts['neurons']:,} neurons, {facts['weights']:,} weights in {facts['weight_bytes']:,} bytes"
     classes = f"\nClasses: {list(network.classes)}" if network.classes else ""
-    finish(facts, f"{network!r}\n{size}{classes}", as_json)
+    fits = [es.check_fit(network, one, bits=bits) for one in (TARGETS if target is None else [target])]
+    verdicts = [fit.verdict for fit in fits] + ["--target lists a target's limits, and the remedies."]
+    facts["targets"] = {fit.target.name: fit.summary() for fit in fits}
+    shown = "\n".join(verdicts) if target is None else str(fits[0])
+    finish(facts, f"{network!r}\n{size}{classes}\n\n{shown}", as_json, target is None or fits[0].fits)
 
 
 def _given(

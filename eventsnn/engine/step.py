@@ -151,7 +151,9 @@ class _Xylo(_Integer):
         return kept
 
     def charge(self, form: Form, p: Values, old: Values, x: Values, new: dict[str, Value]) -> Value:
-        change = self.decay(old["v"], p["b"]) - old["v"]
+        change, limit = self.decay(old["v"], p["b"]) - old["v"], 2 ** (self.arithmetic.state_bits - 1)
+        # In xylosim the change has the state's width, so forgetting the lowest voltage whole wraps round.
+        change = where(change >= limit, -limit, change)
         for k in form.receptors:
             current = minimum(maximum(old[f"i{k}"] + p[f"g{k}"] * x[f"x{k}"], x[f"low{k}"]), x[f"high{k}"])
             new[f"i{k}"] = self.decay(current, p[f"a{k}"])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from eventsnn.export.comparison import Runner
 from eventsnn.model import Network
@@ -16,21 +17,30 @@ class Format:
     writer: str
     runner: str
     takes_floats: bool
+    options: tuple[str, ...] = ()  # the keywords that both functions take; `render` then gets the input too
 
-    def render(self, network: Network) -> Mapping[str, bytes | str]:
+    def render(self, network: Network, inputs: Any = None, **options: Any) -> Mapping[str, bytes | str]:
         """Return each file's content by its name, or raise `UnsupportedError`."""
-        files: Mapping[str, bytes | str] = import_module(self.writer, __package__).render(network)
+        own = self._own(options) | ({"inputs": inputs} if self.options else {})
+        files: Mapping[str, bytes | str] = import_module(self.writer, __package__).render(network, **own)
         return files
 
-    def runners(self, network: Network, folder: Path) -> list[Runner]:
-        """Read the files from disk, or raise `FileError`."""
-        found: list[Runner] = import_module(self.runner, __package__).runners(network, folder)
+    def runners(self, network: Network, folder: Path, **options: Any) -> list[Runner]:
+        """Read the files from disk, or raise `FileError` or `Skipped`."""
+        module = import_module(self.runner, __package__)
+        found: list[Runner] = module.runners(network, folder, **self._own(options))
         return found
+
+    def _own(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in options.items() if name in self.options}
 
 
 FORMATS = {
     "params": Format(".params", ".params", takes_floats=False),
     "onnx": Format(".onnx_files", ".onnx_runs", takes_floats=True),
+    "netx": Format(".netx", ".netx", takes_floats=False),
+    "xylo": Format(".xylo", ".xylo", takes_floats=False),
+    "c": Format(".c", ".c", takes_floats=False, options=("prefix", "unit", "run_on")),
     "fpga": Format(".fpga", ".fpga", takes_floats=False),
     # It shares the translation that `validate` runs, so it lives there.
     "brian2": Format("eventsnn.validation.script", "eventsnn.validation.script", takes_floats=True),

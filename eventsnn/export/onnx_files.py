@@ -12,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from eventsnn.engine.lowering import lower
+from eventsnn.engine.saturating import saturating_terms
 from eventsnn.engine.step import step
 from eventsnn.engine.trace import Value, where
 from eventsnn.errors import UnsupportedError
@@ -122,6 +123,13 @@ class _Step:
             values = [stored(f"{key}_bias", bias)] if bias.any() else []
             values += [Value(graph, term, self.dtype) for term in terms or [self._zeros(lowered.size)]]
             inputs[key] = sum(values[1:], values[0])
+        for place, part in enumerate(self.network.projections):
+            if part.target == name and (terms_of_order := saturating_terms(self.network, part)):
+                low, high = f"low{part.receptor}", f"high{part.receptor}"
+                synapses = Synapses(graph, self.network, place, self.sources[part.source])
+                inputs[low], inputs[high] = synapses.saturated(
+                    [inputs[low], inputs[high]], *terms_of_order, -int(lowered.biases[low])
+                )
 
         coefficients = {key: stored(key, values) for key, values in lowered.coefficients.items()}
         sent, after = step(lowered.form, coefficients, state, inputs)

@@ -9,12 +9,13 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from eventsnn.checks import Array
+from eventsnn.engine import audio
 from eventsnn.engine.inference import read_out
 from eventsnn.engine.schedule import stages
 from eventsnn.errors import FileError, UnsupportedError
 from eventsnn.export import reader
 from eventsnn.export.comparison import Runner
-from eventsnn.model import Conv, IntegerLIF, Network, Projection, Spikes
+from eventsnn.model import Columns, Conv, FilterBank, IntegerLIF, Network, Projection, Spikes
 from eventsnn.model.timing import delay_steps
 from eventsnn.quantization.replay import Batch, Values
 
@@ -31,6 +32,7 @@ def render(network: Network) -> dict[str, str]:
         "version": VERSION,
         "dt": network.dt,
         "arithmetic": vars(network.arithmetic),
+        "schema": _schema(network),
         "scaling": scaling and {"offset": scaling.offset, "scale": scaling.scale},
         "encoder": _encoder(network),
         "output": network.output,
@@ -40,7 +42,14 @@ def render(network: Network) -> dict[str, str]:
         "populations": [_population(name, network.populations[name]) for name in order],
         "projections": [_projection(projection, network.dt) for projection in network.projections],
     }
-    return {FILE: _text(described, "") + "\n"}
+    return {FILE: as_text(described) + "\n"}
+
+
+def _schema(network: Network) -> dict[str, Any] | None:
+    if (schema := network.schema) is None:
+        return None
+    used = {"used": [vars(column) for column in schema.used]} if isinstance(schema, Columns) else {}
+    return {"kind": type(schema).__name__.lower(), **vars(schema), **used}
 
 
 def _encoder(network: Network) -> dict[str, Any] | None:
@@ -48,6 +57,8 @@ def _encoder(network: Network) -> dict[str, Any] | None:
         return None
     if (kind := type(network.encoder).__name__.lower()) not in reader.ENCODERS:
         raise UnsupportedError(f"{FILE} cannot describe the encoder {network.encoder!r}. Export without it.")
+    if isinstance(bank := network.encoder, FilterBank):
+        return {"kind": kind, **vars(bank), "coefficients": audio.coefficients(bank)}
     return {"kind": kind, **vars(network.encoder)}
 
 
@@ -90,16 +101,23 @@ def _projection(projection: Projection, dt: float) -> dict[str, Any]:
     }
 
 
-def _text(value: Any, indent: str) -> str:
-    """JSON with a line for each field and for each row of numbers."""
-    inner = indent + "  "
+def as_text(value: Any, indent: str = "", flat: bool = False) -> str:
+    """JSON with a line for each field and for each row of numbers. A `flat` row may have rows of its own."""
+    inner, rows = indent + "  ", isinstance(value, np.ndarray) and value.ndim > 1
     if isinstance(value, dict):
-        lines, ends = [f"{json.dumps(key)}: {_text(item, inner)}" for key, item in value.items()], "{}"
-    elif (isinstance(value, list) and value) or (isinstance(value, np.ndarray) and value.ndim > 1):
-        lines, ends = [_text(item, inner) for item in value], "[]"
+        lines, ends = (
+            [f"{json.dumps(key)}: {as_text(item, inner, flat)}" for key, item in value.items()],
+            "{}",
+        )
+    elif (isinstance(value, list) and value) or rows:
+        lines, ends = [_line(item) if rows and flat else as_text(item, inner, flat) for item in value], "[]"
     else:
-        return json.dumps(value.tolist() if isinstance(value, np.ndarray) else value, separators=(",", ":"))
+        return _line(value)
     return f"{ends[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{ends[1]}"
+
+
+def _line(value: Any) -> str:
+    return json.dumps(value.tolist() if isinstance(value, np.ndarray) else value, separators=(",", ":"))
 
 
 def runners(network: Network, folder: Path) -> list[Runner]:
@@ -137,6 +155,7 @@ class _Reader(Runner):
             "readout": ~np.isclose(model.read_out(output), read_out(network, output), 1e-12, 0).all(1)
         }
         wrong["list of classes"] = everything & (model.classes != network.classes)
+        wrong["schema"] = everything & (model.schema != json.loads(_line(_schema(network))))
         wrong["length of a step"] = everything & (model.dt != network.dt)
         if (model.encoder is None) != (network.encoder is None):
             wrong["encoder"] = everything

@@ -5,6 +5,7 @@ and may be copied.
 """
 
 import json
+import unicodedata
 from collections import deque
 from collections.abc import Mapping
 from os import PathLike
@@ -19,7 +20,7 @@ Array = NDArray[Any]
 MAX_NEURONS = 2**30
 MAX_DELAY = 100_000
 MAX_STEPS = 1_000_000
-ENCODERS = ("poisson", "latency", "constant", "populationcode", "delta")
+ENCODERS = ("poisson", "latency", "constant", "populationcode", "delta", "filterbank")
 
 
 class FormatError(ValueError):
@@ -130,6 +131,12 @@ class Projection:
         if not sides or depth * self.groups != self.image[2] or maps % self.groups:
             raise FormatError(f"The convolution from {self.source!r} does not fit its populations.")
 
+    def keep_rows(self, sources: int) -> None:
+        """Hold the weights as a whole matrix too, for a rule that takes one source at a time."""
+        if self.kind == "conv" or len(self.lags) > 1 or self.bias.any():
+            raise FormatError(f"With the rule 'xylo', {self.source!r} needs a matrix, one delay and no bias.")
+        self.rows = {lag: self.sums(lag, np.eye(sources, dtype=np.int64)) for lag in self.lags}
+
     def sums(self, lag: int, sent: Array) -> Array:
         """What the synapses with this delay make of ``[batch, sources]``."""
         if self.kind == "sparse":
@@ -157,7 +164,12 @@ class Encoder:
     def __init__(self, part: Any, inputs: int) -> None:
         self.kind = kind = _choice(part, "kind", ENCODERS)
         self.group = 2 if kind == "delta" else 1
-        if kind != "delta":
+        self.timed = kind in ("delta", "filterbank")
+        if kind == "filterbank":
+            self.group, self.hop = (int(_whole(part, key, (), low=1, high=4096)) for key in ("bands", "hop"))
+            names = ("b", "a1", "a2", "floor", "adaptation", "gain", "ceiling")
+            self.rows = [_whole(part["coefficients"], name, (self.group,)) for name in names]
+        if not self.timed:
             self.steps = int(_whole(part, "steps", (), low=1, high=MAX_STEPS))
         if kind in ("poisson", "populationcode"):
             self.seed = int(_whole(part, "seed", (), low=0, high=2**32 - 1))
@@ -174,8 +186,8 @@ class Encoder:
             raise FormatError(f"The encoder's groups of {self.group} do not fit {inputs} inputs.")
 
     def __call__(self, x: Array) -> Array:
-        if self.kind == "delta":
-            return self._modulate(x.astype(float))
+        if self.timed:
+            return self._modulate(x.astype(float)) if self.kind == "delta" else self._hear(x)
         if not ((x >= 0) & (x <= 1)).all():
             raise ValueError("The encoder takes features from 0 to 1.")
         x = x.astype(np.float32)
@@ -192,6 +204,26 @@ class Encoder:
         keys = _branch(_mix(np.array([self.seed], np.uint32)), self.steps)[0]
         draws = (_branch(keys, x.shape[1]) >> 8).astype(np.float32)
         return np.asarray(draws < limits[:, None]).view(np.uint8)
+
+    def _hear(self, x: Array) -> Array:
+        if x.ndim != 3 or x.shape[2] != 1 or (x != x.astype(np.int16)).any():
+            raise ValueError("The encoder takes 16-bit whole numbers, [batch, time, 1].")
+        b, a1, a2, floor, adaptation, gain, ceiling = self.rows
+        sent = np.zeros((len(x), x.shape[1] // self.hop, self.group), np.uint8)
+        w1 = w2 = mean = charge = np.zeros((len(x), self.group), np.int64)
+        for t in range(sent.shape[1]):
+            energy = np.zeros_like(w1)
+            for sample in x[:, t * self.hop : (t + 1) * self.hop].astype(np.int64).swapaxes(0, 1):
+                w = (b * (sample * 256) + a1 * w1 + a2 * w2) >> 29
+                energy += abs(w - w2) >> 6
+                w1, w2 = w, w1
+            energy = np.maximum(energy, 1)
+            top = np.frexp(energy)[1] - 1
+            level = np.maximum(256 * (top - 1) + (energy * 256 >> top) - floor, 0)
+            charge = charge + np.minimum(np.maximum(level - (mean * adaptation >> 8), 0) * gain, ceiling)
+            sent[:, t], charge = divmod(charge, 2**16)
+            mean = mean + ((level - mean) >> 3)
+        return sent
 
     def _modulate(self, x: Array) -> Array:
         if x.ndim != 3 or x.shape[2] != self.features:
@@ -211,7 +243,8 @@ class Model:
         _choice(file, "format", ["eventsnn-params"])
         _choice(file, "version", [1])
         arithmetic = file["arithmetic"]
-        _choice(arithmetic, "target", ["generic"])
+        self.rule = _choice(arithmetic, "rule", ("generic", "loihi", "xylo"))
+        self.max_input = int(_whole(arithmetic, "max_input", (), low=1))
         self.rounding = _choice(arithmetic, "rounding", ("zero", "floor", "nearest"))
         self.state_bits = int(_whole(arithmetic, "state_bits", (), low=2, high=32))
         self.decay_bits = int(_whole(arithmetic, "decay_bits", (), low=2, high=30))
@@ -232,7 +265,10 @@ class Model:
                 raise FormatError(
                     f"{one.source!r} feeds {one.target!r} with no delay, so it must come first."
                 )
+            if self.rule == "xylo" and one.receptor != "v":
+                one.keep_rows(sizes[one.source])
 
+        self.schema = file["schema"]
         self.output = _choice(file, "output", sizes)
         self.readout = _choice(file, "readout", ("count", "mean", "peak", "final"))
         self.classes = None if file["classes"] is None else tuple(file["classes"])
@@ -247,10 +283,24 @@ class Model:
                 _real(self.scaling, key, (), (self.features,)) for key in ("offset", "scale")
             )
 
+    def features_of(self, row: Mapping[str, Any]) -> list[float]:
+        """Turn a table's row, by column name, into a raw sample. ``None`` stands for an empty cell."""
+        found: list[float] = []
+        for column in self.schema["used"]:
+            cell, categories = row[column["name"]], column["categories"]
+            if categories:
+                marks = [name == cell for name in categories]
+                marks = marks if any(marks) else [name == _folded(str(cell or "")) for name in categories]
+                found, empty = [*found, *map(float, marks)], not any(marks)
+            else:
+                found, empty = [*found, column["fill"] if cell is None else float(cell)], cell is None
+            found += [float(empty)] * column["marks_empty"]
+        return found
+
     def encode(self, samples: Any) -> Array:
         """Turn raw samples into counts, ``[batch, steps, inputs]``. Signals must all have one length."""
         x = np.asarray(samples)
-        if self.encoder is not None and self.encoder.kind != "delta":
+        if self.encoder is not None and not self.encoder.timed:
             x = x.reshape(len(x), self.features)
         if self.scaling is not None:
             x = np.clip((x.astype(float) - self.offset) * self.scale, 0, 1).astype(np.float32)
@@ -276,6 +326,11 @@ class Model:
         scores = np.concatenate([self.read_out(self.run(self.encode(part))) for part in parts])
         shared = (scores == scores.max(1, keepdims=True)).sum(1) > 1
         return np.where(shared | (scores == 0).all(1), -1, scores.argmax(1))
+
+
+def _folded(name: str) -> str:
+    plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+    return plain if len(plain) > 2 or plain in ("no", "ok") else name
 
 
 def _mix(a: Array) -> Array:
@@ -310,6 +365,8 @@ class Simulation:
             given = np.asarray(inputs[name])
             if given.shape != (self.batch, size) or (given.dtype.kind == "f" and (given % 1 != 0).any()):
                 raise ValueError(f"The input {name!r} must be whole counts, shaped {(self.batch, size)}.")
+            if max(given.max(), -int(given.min())) > self.model.max_input:
+                raise ValueError(f"The input {name!r} must hold counts up to {self.model.max_input}.")
             sent[name] = given.astype(np.int64) if given.dtype.kind == "f" else given.copy()
         for name, cells in self.model.populations.items():
             sent[name] = self._fire(name, cells, sent)
@@ -321,10 +378,13 @@ class Simulation:
 
     def _saturate(self, x: Array) -> Array:
         limit = 2 ** (self.model.state_bits - 1)
-        return np.asarray(np.clip(x, -limit, limit - 1))
+        return np.asarray(np.clip(x, -limit + (self.model.rule == "loihi"), limit - 1))
 
     def _decay(self, x: Array, factor: Array) -> Array:
         bits, rounding = self.model.decay_bits, self.model.rounding
+        if self.model.rule == "xylo":
+            lost = x * (2**bits - factor) >> bits
+            return np.asarray(x - np.where(lost == 0, x > 0, lost))
         if rounding == "zero":
             return np.asarray(np.sign(x) * (abs(x) * factor >> bits))
         return np.asarray((x * factor + (2 ** (bits - 1) if rounding == "nearest" else 0)) >> bits)
@@ -341,16 +401,41 @@ class Simulation:
                         )
         return total.astype(np.int32).astype(np.int64)
 
-    def _fire(self, name: str, cells: Population, sent: Mapping[str, Array]) -> Array:
-        state = self.state
-        u = self._decay(state[f"{name}.v"], cells.v_decay) + cells.bias
+    def _add_in_order(self, name: str, k: int, gain: Array, sent: Mapping[str, Array]) -> Array:
+        current = self.state[f"{name}.i{k}"]
+        for projection in self.model.projections:
+            past = [sent.get(projection.source), *self.past[projection.source]]
+            for lag, rows in (
+                projection.rows.items() if (projection.target, projection.receptor) == (name, k) else ()
+            ):
+                if lag < len(past) and (counts := past[lag]) is not None:
+                    for source in np.flatnonzero(counts.any(0)):
+                        current = self._saturate(current + counts[:, source, None] * (gain * rows[source]))
+        return current
+
+    def _charge(self, name: str, cells: Population, sent: Mapping[str, Array]) -> Array:
+        state, rule, half = self.state, self.model.rule, 2 ** (self.model.state_bits - 1)
+        v, total = state[f"{name}.v"], np.zeros((), np.int64)
         for k, (decay, gain) in enumerate(cells.receptors):
-            current = self._decay(state[f"{name}.i{k}"], decay) + gain * self._sum(name, k, sent)
-            state[f"{name}.i{k}"] = current = self._saturate(current)
-            u += current
-        u = self._saturate(u)
+            if rule == "xylo":
+                current = self._decay(self._add_in_order(name, k, gain, sent), decay)
+            else:
+                current = self._decay(state[f"{name}.i{k}"], decay) + gain * self._sum(name, k, sent)
+                current = half - (half - current) % (2 * half) if rule == "loihi" else self._saturate(current)
+            state[f"{name}.i{k}"], total = current, total + current
+        kept = self._decay(v, cells.v_decay)
+        if rule == "xylo":
+            leak = np.where(kept - v == half, -half, kept - v)
+            return self._saturate(v + self._saturate(self._saturate(leak + total) + cells.bias))
+        return self._saturate(kept + total + cells.bias)
+
+    def _fire(self, name: str, cells: Population, sent: Mapping[str, Array]) -> Array:
+        state, u = self.state, self._charge(name, cells, sent)
         if cells.v_min is not None:
             u = np.maximum(u, cells.v_min)
+        if not cells.fires and self.model.rule != "generic":
+            highest = 2 ** (self.model.state_bits - 1) - (64 if self.model.rule == "loihi" else 2)
+            u = np.where(u > highest, 0, u)
         resting = state[f"{name}.wait"] > 0
         state[f"{name}.v"] = v = np.where(resting, state[f"{name}.v"], u)
         if not cells.fires:

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from eventsnn.checks import Array
 from eventsnn.engine.lowering import fitted
+from eventsnn.engine.trace import Value, maximum, minimum
 from eventsnn.export.graph import Graph
 from eventsnn.model import Conv, Network, Projection
 from eventsnn.model.timing import delay_steps
@@ -50,6 +51,42 @@ class Synapses:
             return [self._product("MatMul", sent, self._weights(weights))]
         listed = weights.tocoo()
         return [self._scattered(sent, listed.row, listed.col, listed.data, "")] if listed.nnz else []
+
+    def saturated(self, ends: list[Value], gain: int, delay: int, limit: int) -> list[Value]:
+        """Add the sources one by one to each of `ends`, ``[batch, targets]``, saturating after each.
+
+        Two runs of sources, each a ``clip(i + sum, low, high)``, make another. So they are joined in pairs.
+        """
+        graph, weights, sent = self.graph, self.projection.weights, self.source.now
+        if delay:
+            sent = graph.node("Gather", self.source.past, graph.constant(delay - 1), axis=1)
+        matrix = weights if isinstance(weights, np.ndarray) else weights.toarray()
+        sent = graph.node("Unsqueeze", self._widened(sent, self.source.dtype), graph.constant([2]))
+        moves = graph.node("Mul", sent, self._widened(self._weights(matrix, "_in_order"), self.stored))
+        rounds = (len(matrix) - 1).bit_length()
+        moves = graph.node("Pad", moves, graph.constant([0, 0, 0, 0, 2**rounds - len(matrix), 0]))
+
+        def clip(value: Value, low: Any, high: Any) -> Value:
+            return minimum(maximum(value, low), high)
+
+        def half(value: Any, first: int) -> Any:
+            if not isinstance(value, Value):
+                return value
+            bounds = map(graph.constant, ([first], [2**rounds], [1], [2]))
+            return Value(graph, graph.node("Slice", value.ref, *bounds), self.dtype)
+
+        reach = 2 * limit // gain + 1
+        run: list[Any] = [clip(Value(graph, moves, self.dtype), -reach, reach) * gain, -limit, limit - 1]
+        for _ in range(rounds):
+            (before, *ours), (after, *theirs) = ([half(part, first) for part in run] for first in (0, 1))
+            run = [clip(before + after, -2 * limit, 2 * limit), *(clip(after + end, *theirs) for end in ours)]
+        total, *bounds = (
+            Value(graph, graph.node("Squeeze", part.ref, graph.constant([1])), self.dtype)
+            if isinstance(part, Value)
+            else part
+            for part in run
+        )
+        return [clip(total + end, *bounds) for end in ends]
 
     def _weights(self, values: Array, suffix: str = "") -> str:
         values = fitted(f"{self.projection.label}: weights", values, self.stored)

@@ -8,7 +8,7 @@ from typing import Any
 
 from eventsnn.checks import one_of
 from eventsnn.errors import FileError, SettingError, UnsupportedError
-from eventsnn.export.comparison import Check, compare
+from eventsnn.export.comparison import Check, Skipped, compare
 from eventsnn.export.formats import FORMATS
 from eventsnn.export.probes import probes, stimulus
 from eventsnn.files import PathLike, write_atomically
@@ -25,7 +25,8 @@ class Export:
 
     @property
     def passed(self) -> bool:
-        return all(check.passed for check in self.checks.values())
+        """Whether no check failed. A skipped one has neither passed nor failed."""
+        return all(check.passed or check.skipped for check in self.checks.values())
 
     def summary(self) -> dict[str, dict[str, Any]]:
         return {name: {"passed": check.passed, **asdict(check)} for name, check in self.checks.items()}
@@ -35,7 +36,12 @@ class Export:
 
 
 def write(
-    network: Network, folder: PathLike, inputs: Any = None, *, formats: Sequence[str] | None = None
+    network: Network,
+    folder: PathLike,
+    inputs: Any = None,
+    *,
+    formats: Sequence[str] | None = None,
+    **options: Any,
 ) -> Export:
     """Write the network's files, read each back, run it and compare it with `simulate`.
 
@@ -47,17 +53,21 @@ def write(
     inputs
         A `Dataset`, or what `simulate` takes. By default, seeded input that makes the network fire.
     formats
-        By default ``"params"`` and ``"onnx"`` for an integer network, and ``"onnx"`` for a float one.
+        By default ``"onnx"``; for an integer network also ``"params"``, and its chip's own format.
+    options
+        Of the format ``"c"``: `prefix`, `unit` and `run_on`.
     """
-    names = _chosen(network, formats)
-    contents = {file: content for name in names for file, content in FORMATS[name].render(network).items()}
+    names, contents = _chosen(network, formats), dict[str, bytes | str]()
+    _check_options(names, options)
+    for name in names:
+        contents |= FORMATS[name].render(network, inputs, **options)
     for file in contents:
         if (Path(folder) / file).is_dir():
             raise FileError(f"Cannot write {Path(folder) / file}: it is a folder. Choose another place.")
     with tempfile.TemporaryDirectory(prefix="eventsnn-") as scratch:
         for file, content in contents.items():
             write_atomically(Path(scratch) / file, content)
-        checks = verify(network, scratch, inputs, names).checks
+        checks = verify(network, scratch, inputs, names, **options).checks
     if any(check.mismatches for check in checks.values()):
         return Export(checks)
     return Export(
@@ -66,25 +76,52 @@ def write(
 
 
 def verify(
-    network: Network, folder: PathLike, inputs: Any = None, formats: Sequence[str] | None = None
+    network: Network,
+    folder: PathLike,
+    inputs: Any = None,
+    formats: Sequence[str] | None = None,
+    **options: Any,
 ) -> Export:
     """Run the files that are in `folder` and compare them with `simulate`, as `write` does."""
-    runners = {name: FORMATS[name].runners(network, Path(folder)) for name in _chosen(network, formats)}
-    checks = {name: Check() for name in runners}
+    checks, runners = {name: Check() for name in _chosen(network, formats)}, {}
+    _check_options(list(checks), options)
+    for name, check in checks.items():
+        try:
+            runners[name] = FORMATS[name].runners(network, Path(folder), **options)
+        except Skipped as reason:
+            check.skipped = str(reason)
     for batch in batches(network, stimulus(network) if inputs is None else inputs):
         compare(network, batch, runners, checks, probe=False)
+    for name, group in runners.items():
+        checks[name].note = " ".join(note for runner in group for note in runner.notes) or None
     # Real data leaves some inputs silent, such as an image's corners, and their weights must be right too.
     for batch in batches(network, probes(network)) if network.inputs else ():
         compare(network, batch, runners, checks, probe=True)
     return Export(checks)
 
 
+def default_formats(rule: str) -> list[str]:
+    """The formats of an integer network whose arithmetic follows this rule."""
+    return ["params", "onnx", *{"loihi": ["netx"], "xylo": ["xylo"]}.get(rule, [])]
+
+
+def _check_options(names: list[str], options: dict[str, Any]) -> None:
+    taken = [option for name in names for option in FORMATS[name].options]
+    for option in options:
+        if option not in taken:
+            raise SettingError(
+                f"Export has no option {option!r} for the formats {names}. They take {', '.join(taken) or 'none'}."
+            )
+
+
 def _chosen(network: Network, formats: Sequence[str] | None) -> list[str]:
     if not isinstance(network, Network):
         raise SettingError(f"Export takes an es.Network, not a {type(network).__name__}.")
     usable = [name for name, kind in FORMATS.items() if kind.takes_floats or network.arithmetic is not None]
+    if formats is None and network.arithmetic is not None:
+        return default_formats(network.arithmetic.rule)
     if formats is None:
-        return [name for name in ("params", "onnx") if name in usable]
+        return ["onnx"]
     listed = [formats] if isinstance(formats, str) else formats
     names = list(dict.fromkeys(one_of("An export format", name, FORMATS, SettingError) for name in listed))
     if not names:

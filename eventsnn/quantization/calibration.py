@@ -84,7 +84,8 @@ def signals(network: Network, seen: dict[str, Array], bits: int) -> dict[str, Si
         if name in network.inputs and isinstance(network.encoder, Constant):
             found[name] = Signal(1 / network.encoder.levels, network.encoder.levels)
         elif name in network.inputs:
-            found[name] = Signal(1, 1 if network.encoder else INPUT_HEADROOM * max(1, int(seen[name].max())))
+            most = network.encoder.most if network.encoder else INPUT_HEADROOM * max(1, int(seen[name].max()))
+            found[name] = Signal(1, most)
         elif isinstance(population, LIF) and population.spiking:
             found[name] = Signal(1, population.max_spikes)
         elif _feeds_others(network, name):

@@ -102,7 +102,8 @@ class ChipLayer(ABC):
             fields: dict[str, Any] = {"v_threshold": None}
             if self.threshold is not None:
                 unit, fields = self.firing(unit, gain)
-            projections, reach = {}, 0.0
+            projections: dict[int, Projection] = {}
+            reach = 0.0
             for slot, (receptor, g) in enumerate(self._fed()):
                 step = np.divide(unit * gain, g, out=np.full(unit.shape, np.inf), where=g != 0)
                 whole = {place: receptor.rounded(place, step, self.arithmetic) for place in receptor.parts}
@@ -198,20 +199,30 @@ def convert_for_chip(
 ) -> tuple[dict[str, IntegerLIF], dict[int, Projection], list[str]]:
     """Return the populations, the projections by their places, and what was lost whole."""
     kind = LoihiLayer if target.rule == "loihi" else XyloLayer
-    chips = [kind(layer, seen, target, arithmetic, per_layer or kind is LoihiLayer) for layer in layers]
-    populations, projections, losses = {}, {}, []
+    chips: list[ChipLayer] = [
+        kind(layer, seen, target, arithmetic, per_layer or kind is LoihiLayer) for layer in layers
+    ]
+    projections: dict[int, Projection] = {}
+    populations, losses = {}, []
     for output in (False, True):
         group = [chip for chip in chips if chip.layer.is_output == output]
-        # Loihi's weights are the even numbers of nine bits, and narrower ones keep the top bits.
-        gain = LOIHI_UNIT * 2 ** max(9 - arithmetic.weight_bits, 1) if kind is LoihiLayer else _shift(group)
+        shared = _xylo_gain(group) if kind is XyloLayer else None
         for chip in group:
-            populations[chip.layer.name], converted = chip.convert(gain)
+            populations[chip.layer.name], converted = chip.convert(shared or _loihi_gain(chip))
             projections |= converted
             losses += chip.losses(populations[chip.layer.name])
     return populations, projections, losses
 
 
-def _shift(group: list[ChipLayer]) -> int:
+def _loihi_gain(chip: ChipLayer) -> int:
+    """Weights are even numbers of nine bits. Narrow ones take the top bits, which refines threshold and bias,
+    unless the accumulator's range would then coarsen them."""
+    shifts = range(max(9 - chip.arithmetic.weight_bits, 1), 0, -1)
+    errors = {LOIHI_UNIT << shift: chip.unit(LOIHI_UNIT << shift)[1] for shift in shifts}
+    return next(gain for gain, error in errors.items() if error <= 1.02 * min(errors.values()))
+
+
+def _xylo_gain(group: list[ChipLayer]) -> int:
     """Xylo has one gain for all hidden neurons: a larger one refines the state, and may coarsen the weights."""
 
     def error(gain: int) -> float:
@@ -220,7 +231,10 @@ def _shift(group: list[ChipLayer]) -> int:
             unit, weights = chip.unit(gain)
             # Each step's decays are off by about half a unit, which the slowest remembers.
             memory = (
-                chip.one / (chip.one - chip.v_decay) * chip.one / (chip.one - np.max(chip.i_decays or [0]))
+                chip.one
+                / (chip.one - chip.v_decay)
+                * chip.one
+                / (chip.one - max(map(np.max, chip.i_decays), default=0))
             )
             size = (
                 chip.least * 2**chip.arithmetic.state_bits / 8 if chip.threshold is None else chip.threshold

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array, one_of
+from eventsnn.checks import Array
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import Arithmetic, Constant, Network, Population, Projection
 from eventsnn.quantization import calibration, relays, rounding
@@ -14,7 +14,7 @@ from eventsnn.quantization.chips import convert_for_chip
 from eventsnn.quantization.fit import check_fit
 from eventsnn.quantization.latency import retimed
 from eventsnn.quantization.layer import COARSE, Layer
-from eventsnn.quantization.targets import SCALES, Target, TargetLike, load_target
+from eventsnn.quantization.targets import Target, TargetLike, load_target
 
 STATE_BITS = (24, 32)
 DECAY_BITS = (16, 24, 30)
@@ -55,15 +55,7 @@ def quantize(
         raise UnsupportedError(
             "The network is already quantised. Quantise the float network that it came from."
         )
-    if target.rule == "none":
-        raise UnsupportedError(
-            f"{target.name} is quantised by its maker's tools. Export the float network with the format 'nir'."
-        )
-    bits = min(8, target.weight_bits) if bits is None else bits
-    allowed = SCALES[SCALES.index(target.scales) :]
-    per_layer = (
-        one_of(f"For {target.name}, scales", scales or target.scales, allowed, SettingError) == "layer"
-    )
+    bits, per_layer = target.choose(bits, scales)
     calibration.refuse_what_has_no_integer_form(network, check_fit(network, target, bits=bits).refusal)
     network = retimed(network, target)
     seen, signals = _calibrate(network, data, target, bits, compensate)
@@ -77,6 +69,9 @@ def quantize(
     projections: dict[int, Projection] = {}
     if target.rule == "generic":
         arithmetic, units = _widths(network, layers, seen, signals, target, bits)
+        if target.sum_bits < 32 and network.inputs:
+            # The proof that such sums cannot overflow holds up to this count, so `simulate` takes no more.
+            arithmetic = arithmetic.replace(max_input=min(signals[name].most for name in network.inputs))
         losses: list[str] = []
         for layer in layers:
             populations[layer.name], converted = layer.convert(units[layer], arithmetic)

@@ -13,6 +13,7 @@ from eventsnn.errors import SettingError
 from eventsnn.model import Arithmetic, Constant, IntegerLIF, Network
 from eventsnn.quantization import relays
 from eventsnn.quantization.bounds import input_limit
+from eventsnn.quantization.latency import added_latency, in_order_of_source
 from eventsnn.quantization.replay import Batch, Values, batches
 from eventsnn.quantization.weights import per_weight
 
@@ -27,7 +28,7 @@ class LayerCost:
     weights_zeroed: int = 0
     biases_zeroed: int = 0
     leak_error: float = 0.0  # the largest change in what a decay takes in a step
-    saturations: int = 0  # values of the state that ended a step at the end of their range
+    saturations: int = 0  # values of the state that reached the end of their range, or wrapped round
     spikes: int = 0  # in the float network
     spikes_changed: int = 0  # spikes that one network has and the other lacks: one that moved counts twice
 
@@ -40,6 +41,7 @@ class Cost:
     input_limit: int
     layers: dict[str, LayerCost]
     samples: int
+    latency: int = 0  # how many steps later the output is
     predictions_changed: int | None = None
     accuracy_float: float | None = None
     accuracy_integer: float | None = None
@@ -49,17 +51,30 @@ class Cost:
 
     def __str__(self) -> str:
         a = self.arithmetic
-        rows = [["layer", "weight error", "clipped", "zeroed", "saturations", "spikes", "changed"]]
+        rows = [
+            ["layer", "weight error", "leak error", "clipped", "zeroed", "saturations", "spikes", "changed"]
+        ]
         for name, layer in self.layers.items():
             counts = [layer.weights_clipped, layer.weights_zeroed + layer.biases_zeroed, layer.saturations]
             counts += [layer.spikes, layer.spikes_changed]
-            rows.append([name, f"{layer.weight_error:.2%}", *(f"{count:,}" for count in counts)])
+            rows.append(
+                [
+                    name,
+                    f"{layer.weight_error:.2%}",
+                    f"{layer.leak_error:.2%}",
+                    *(f"{count:,}" for count in counts),
+                ]
+            )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
-            f"{a.weight_bits}-bit weights, {a.state_bits}-bit state, {a.decay_bits}-bit decays. "
+            f"{a.target}: {a.weight_bits}-bit weights, {a.state_bits}-bit state, {a.decay_bits}-bit decays. "
             f"No sum can overflow for input counts up to {self.input_limit:,}.",
             *("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows),
         ]
+        if self.latency:
+            lines.append(
+                f"The output is {self.latency} step(s) later. Spikes are compared at the same lateness."
+            )
         if self.predictions_changed is not None:
             lines.append(
                 f"{self.predictions_changed:,} of {self.samples:,} predictions changed. "
@@ -73,9 +88,19 @@ def cost(float_network: Network, integer_network: Network, data: Any) -> Cost:
     arithmetic = integer_network.arithmetic
     if float_network.arithmetic is not None or arithmetic is None:
         raise SettingError("cost takes the float network first, and then the integer one.")
+    original = float_network
+    if arithmetic.rule == "xylo":
+        float_network = in_order_of_source(float_network)
     owners = relays.owners(float_network, integer_network)
     if _graph(float_network, {}) != _graph(integer_network, owners):
         raise SettingError("The two networks differ in their graphs. Give the one that quantize was given.")
+    latency = added_latency(float_network, integer_network)
+    # Spikes are compared with those of a float network that is just as late.
+    pairs = zip(float_network.projections, integer_network.projections, strict=False)
+    float_network = float_network.replace(
+        projections=[real.replace(delay=whole.delay) for real, whole in pairs],
+        encoder=integer_network.encoder,
+    )
     names = [name for name in float_network.populations if name not in float_network.inputs]
     layers = {name: _rounding(float_network, integer_network, name) for name in names}
 
@@ -83,24 +108,29 @@ def cost(float_network: Network, integer_network: Network, data: Any) -> Cost:
     for batch in batches(float_network, data):
         samples += len(batch.indices)
         whole = _in_levels(batch, integer_network)
+        last: Values = {}
         for before, after in zip(batch.replay(float_network), whole.replay(integer_network), strict=True):
             for relay, name in owners.items():
                 layers[name].saturations += _saturations(integer_network, float_network, relay, after)
             for name, layer in layers.items():
-                layer.saturations += _saturations(integer_network, float_network, name, after)
+                if arithmetic.rule == "generic":
+                    layer.saturations += _saturations(integer_network, float_network, name, after)
+                else:
+                    layer.saturations += _chip_overflows(integer_network, name, after, last)
                 if float_network.populations[name].spiking:
                     layer.spikes += int(before[name].sum(dtype=float))
                     layer.spikes_changed += int(abs(before[name] - after[name]).sum(dtype=float))
+            last = {name: values[:, -1:] for name, values in after.items()}
 
     answers = {}
     if isinstance(data, Dataset) and data.labelled:
-        old, new = predict(float_network, data.x), predict(integer_network, data.x)
+        old, new = predict(original, data.x), predict(integer_network, data.x)
         answers = {
             "accuracy_float": np.mean(old == data.y).item(),
             "predictions_changed": (old != new).sum().item(),
         }
         answers["accuracy_integer"] = np.mean(new == data.y).item()
-    return Cost(arithmetic, input_limit(integer_network), layers, samples, **answers)
+    return Cost(arithmetic, input_limit(integer_network), layers, samples, latency, **answers)
 
 
 def _in_levels(batch: Batch, network: Network) -> Batch:
@@ -143,6 +173,31 @@ def _saturations(network: Network, original: Network, name: str, values: Values)
     return int(sum(map(np.count_nonzero, ends)))
 
 
+def _chip_overflows(network: Network, name: str, values: Values, last: Values) -> int:
+    """A chip's state seldom ends a step at the end of its range: it wraps, decays or fires from there."""
+    assert network.arithmetic is not None
+    cell, one = lower(network, name, np.float64), 2**network.arithmetic.decay_bits
+    p, limit = cell.coefficients, 2 ** (network.arithmetic.state_bits - 1)
+
+    def kept(key: str, factor: Array) -> Array:
+        now = values[f"{name}.{key}"]
+        first = last.get(f"{name}.{key}", np.zeros_like(now[:, :1]))
+        return np.asarray(np.concatenate([first, now[:, :-1]], axis=1) * (factor / one))
+
+    count, unbounded = 0, kept("v", p["b"]) + p["c"]
+    for k in cell.form.currents:
+        current, factor = values[f"{name}.i{k}"], p[f"a{k}"]
+        unbounded = unbounded + current
+        if cell.form.ordered:
+            count += int(np.sum((current != 0) & (abs(current) >= (limit - 1) * factor / one - 1)))
+        else:
+            count += int(np.sum(abs(current - kept(f"i{k}", factor)) > limit))
+    at_end = abs(values[f"{name}.v"]) >= limit - 1
+    return int(
+        count + np.count_nonzero(at_end | (abs(unbounded) >= (network.arithmetic.highest_threshold or limit)))
+    )
+
+
 def _rounding(before: Network, after: Network, name: str) -> LayerCost:
     """Measure what was lost in the numbers themselves, in the float network's volts."""
     assert after.arithmetic is not None
@@ -150,26 +205,30 @@ def _rounding(before: Network, after: Network, name: str) -> LayerCost:
     neurons, layer = after.populations[name], LayerCost()
     assert isinstance(neurons, IntegerLIF)
     error = total = 0.0
+    one, top = 2**after.arithmetic.decay_bits, 2 ** (after.arithmetic.weight_bits - 1) - 1
+    decays = [(old[key], new.get(key, 0) / one) for key in ("b", "rho") if key in old]
     for real, whole in zip(before.projections, after.projections, strict=False):
         if real.target != name:
             continue
-        step = per_weight(whole, new[f"g{whole.receptor}"] * neurons.v_scale) / _count_unit(
-            before, after, whole.source
-        )
+        was, now = old.get(f"a{real.receptor}", np.zeros(())), new.get(f"a{whole.receptor}", 0) / one
+        decays.append((was, now))
+        gain = new[f"g{whole.receptor}"] * neurons.v_scale
+        if after.arithmetic.rule == "xylo":
+            # Its weights are scaled to keep a spike's whole charge, whatever became of the decay.
+            gain = gain * now / (1 - now) * np.maximum(1 - was, 1 / one)
+        step = per_weight(whole, gain) / _count_unit(before, after, whole.source)
         wanted = real.values * per_weight(real, old.get(f"g{real.receptor}", np.ones(())))
         change = whole.values * step - wanted
-        at_end = abs(whole.values.astype(int)) >= 2 ** (after.arithmetic.weight_bits - 1) - 1
         error, total = error + float(np.sum(change**2)), total + float(np.sum(wanted**2))
         layer.weights += real.values.size
-        layer.weights_clipped += int(np.sum(at_end & (abs(change) > 0.500001 * abs(step))))
+        layer.weights_clipped += int(np.sum(abs(wanted) > (top + 0.500001) * abs(step)))
         layer.weights_zeroed += int(np.sum((real.values != 0) & (whole.values == 0)))
     layer.weight_error = (error / total) ** 0.5 if total else 0.0
     layer.biases_zeroed = int(np.broadcast_to((old["c"] != 0) & (new["c"] == 0), neurons.size).sum())
-    for key in old:
-        if key in ("b", "rho") or (key[1:].isdigit() and key[0] == "a"):
-            leak: Array = 1 - old[key]
-            change = abs(1 - new.get(key, 0) / 2**after.arithmetic.decay_bits - leak)
-            layer.leak_error = max(layer.leak_error, float(np.max(change / np.where(leak > 0, leak, 1))))
+    for was, now in decays:
+        layer.leak_error = max(
+            layer.leak_error, float(np.max(abs(now - was) / np.where(was < 1, 1 - was, 1)))
+        )
     return layer
 
 

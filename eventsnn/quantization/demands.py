@@ -122,7 +122,8 @@ class _Needs:
         return max(len({part.receptor for part in self._into(name)} - {"v"}) for name in names)
 
     def count(self) -> int:
-        return self.network.encoder.levels if isinstance(self.network.encoder, Constant) else 1
+        encoder = self.network.encoder
+        return encoder.levels if isinstance(encoder, Constant) else encoder.most if encoder else 1
 
     def spikes(self, names: list[str]) -> int:
         cells: list[Any] = [self.network.populations[name] for name in names]
@@ -130,11 +131,13 @@ class _Needs:
 
     def largest_sum(self) -> int:
         """What an integer network's accumulators cannot pass, whatever fires."""
+        assert self.network.arithmetic is not None
+        taken = self.network.arithmetic.max_input
         sums: dict[tuple[str, int | str, int], Any] = defaultdict(float)
         for part, sign in product(self.parts, (1, -1)):
             source: Any = self.network.populations[part.source]
             cells: Any = self.network.populations[part.target]
-            most = getattr(source, "max_spikes", self.target.max_input or self.count())
+            most = getattr(source, "max_spikes", self.target.max_input or taken)
             total = most * per_target(part, np.maximum(sign * part.values.astype(float), 0))
             if self.target.rule == "loihi" and part.receptor != "v":
                 total = total * cells.gain[part.receptor] / LOIHI_UNIT

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import whole_number
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import Network
 from eventsnn.model.timing import delay_steps
@@ -54,6 +53,13 @@ class TargetFit:
         lines = ["- {}: needs {}, allows {}. {}".format(*one.cells(), one.remedy) for one in self.failures]
         return "\n".join([f"The network does not fit {self.target.name}:", *lines]) if lines else ""
 
+    @property
+    def verdict(self) -> str:
+        name = self.target.name + (f" ({self.target.title})" if self.target.title else "")
+        if self.failures:
+            return f"{name}: does not fit, for {len(self.failures)} reason(s)."
+        return f"{name}: fits{' its documented limits' * (self.target.rule == 'none')}."
+
     def require(self) -> None:
         if self.refusal:
             raise UnsupportedError(self.refusal)
@@ -69,8 +75,7 @@ class TargetFit:
     def __str__(self) -> str:
         target, rows = self.target, [["", "needs", "allows"], *(limit.cells() for limit in self.limits)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        verdict = "fits" if self.fits else f"DOES NOT FIT, {len(self.failures)} of {len(self.limits)} limits"
-        lines = [f"{target.name}{f' ({target.title})' if target.title else ''}: {verdict}."]
+        lines = [self.verdict]
         for row, remedy in zip(rows, ["", *(limit.remedy for limit in self.limits)], strict=True):
             cells = [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]
             lines += ["  ".join([*cells, remedy and f"FAILS. {remedy}"]).rstrip()] * bool(self.limits)
@@ -93,9 +98,7 @@ def check_fit(network: Network, target: TargetLike, *, bits: int | None = None) 
     if not isinstance(network, Network):
         raise SettingError(f"check_fit takes an es.Network, not a {type(network).__name__}.")
     target = load_target(target)
-    if bits is None:
-        bits = network.arithmetic.weight_bits if network.arithmetic else min(8, target.weight_bits)
-    bits = whole_number("bits", bits, 2, 16, SettingError)
+    bits = target.width(network.arithmetic.weight_bits if network.arithmetic and bits is None else bits)
     late = latency.lags(network, target)
     limits = [
         Limit(what, needs, allows, remedy if needs > allows else "")

@@ -52,9 +52,13 @@ def retimed(network: Network, target: Target) -> Network:
     return in_order_of_source(network) if target.rule == "xylo" else network
 
 
-def in_order_of_source(network: Network) -> Network:
+def source_order(network: Network) -> list[str]:
     """Xylo adds what the Inputs send first, and then each population in turn."""
-    order = [*network.inputs, *network.populations]
+    return [*network.inputs, *network.populations]
+
+
+def in_order_of_source(network: Network) -> Network:
+    order = source_order(network)
     return network.replace(projections=sorted(network.projections, key=lambda part: order.index(part.source)))
 
 

@@ -54,7 +54,7 @@ class Receptor:
 
     def one_sided_sum(self) -> Array:
         """A closer bound, for counts that are never negative and no bias: all of one sign's weights at once."""
-        ends = [
+        ends: list[Any] = [
             sum(
                 signal.most * per_target(part, np.maximum(sign * self.worth(place), 0))
                 for place, (part, signal) in self.parts.items()

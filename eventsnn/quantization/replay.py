@@ -1,5 +1,6 @@
 """Running the engine over any amount of data, with every variable recorded, in bounded memory."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -76,6 +77,8 @@ def batches(network: Network, data: Any, *, most: int | None = None) -> Iterator
         network.populations[name.split(".")[0]].size for name in (*network.inputs, *variables(network))
     )
     scratch = sum(_scratch(projection, network.dt) for projection in network.projections)
+    if network.arithmetic is not None and network.arithmetic.rule == "xylo":
+        scratch += sum(4 * math.prod(projection.weights.shape) for projection in network.projections)
     # Long samples go side by side too, because the cost of a step is mostly fixed for a small batch.
     size = max(1, WINDOW_VALUES // (width * min(steps, 256) + scratch + steps * _input_width(network)))
     for first in range(0, len(chosen), size):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from eventsnn.checks import one_of, whole_number
-from eventsnn.errors import Error, FileError, SettingError
+from eventsnn.errors import Error, FileError, SettingError, UnsupportedError
 from eventsnn.model import Arithmetic
 from eventsnn.model.integer import INT32_MAX, RULES
 from eventsnn.quantization.features import FEATURES
@@ -27,7 +27,6 @@ class Target:
     name: str
     title: str = ""
     checked_by: str = ""
-    formats: Sequence[str] = ("params", "onnx")
 
     rule: str = "generic"  # "none" for a device that is only checked for fit
     weight_bits: int = 16
@@ -98,6 +97,21 @@ class Target:
                 f"Target rule={self.rule!r} needs state_bits and decay_bits. Use a chip as base."
             )
         self.arithmetic(2, 24, 16)
+
+    def choose(self, bits: int | None, scales: str | None) -> tuple[int, bool]:
+        """Return the width of a weight and whether a layer has one scale, for a target that is quantised here."""
+        if self.rule == "none":
+            raise UnsupportedError(
+                f"{self.name} is quantised by its maker's tools. Export the float network with the format 'nir'."
+            )
+        allowed = SCALES[SCALES.index(self.scales) :]
+        scales = one_of(
+            f"For {self.name}, scales", self.scales if scales is None else scales, allowed, SettingError
+        )
+        return self.width(bits), scales == "layer"
+
+    def width(self, bits: int | None) -> int:
+        return whole_number("bits", min(8, self.weight_bits) if bits is None else bits, 2, 16, SettingError)
 
     def arithmetic(self, bits: int, state_bits: int, decay_bits: int) -> Arithmetic:
         """The target's own widths go before those given."""

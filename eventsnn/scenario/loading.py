@@ -8,6 +8,7 @@ from typing import Any
 from eventsnn.data import BUILT_IN
 from eventsnn.data.arrays import SUFFIXES
 from eventsnn.data.reading import reading
+from eventsnn.data.sounds import holds_sound
 from eventsnn.data.sources import DOWNLOADS, is_file_of, is_table, neither_file_nor_name, spelt_as_built_in
 from eventsnn.errors import FileError, SettingError
 from eventsnn.files import PathLike
@@ -18,6 +19,10 @@ TABLE_DEFAULTS: dict[str, dict[str, Any]] = {
     # A table's few features need their precision, which a few random spikes would lose.
     "encoder": {"kind": "constant", "steps": 16},
     "train": {"learning_rate": 0.01},
+}
+SOUND_DEFAULTS: dict[str, dict[str, Any]] = {
+    "encoder": {"kind": "filterbank"},
+    "network": {"hidden": [128, 128], "dt": 16.0, "tau_mem": 64.0},
 }
 
 
@@ -57,6 +62,12 @@ def load_scenario(
     _anchor_paths(tables, Path.cwd())
     if isinstance(table := tables.get("data"), dict) and is_table(str(table.get("source"))):
         _fill_in(tables, TABLE_DEFAULTS)
+    elif (
+        isinstance(table, dict)
+        and (name := str(table.get("source"))) not in BUILT_IN
+        and holds_sound(Path(name))
+    ):
+        _fill_in(tables, SOUND_DEFAULTS)
     return Scenario.from_tables(tables, f"Scenario {source}")
 
 
@@ -119,6 +130,9 @@ def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
     train = tables.get("train")
     if isinstance(train, dict) and isinstance(value := train.get("checkpoint"), str) and value.strip():
         train["checkpoint"] = str((folder / Path(value).expanduser()).absolute())
+    for table in (train, tables.get("quantize")):
+        if isinstance(table, dict) and str(value := table.get("target")).lower().endswith(".toml"):
+            table["target"] = str((folder / Path(str(value)).expanduser()).absolute())
     data = tables.get("data")
     if not isinstance(data, dict):
         return

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ from eventsnn.scenario.schema import Scenario
 
 TRAINED = (result_folder.SUMMARY, "model.esnn", "scenario.resolved.toml", "predictions.csv")
 PROVEN = ("model.int.esnn", "report.html", MATERIAL)
+TRADEOFF_SAMPLES = 2000
 LIBRARIES = ("numpy", "scipy", "numba", "brian2", "onnx", "onnxruntime")
 
 
@@ -68,6 +70,8 @@ def run(
         network, data = job.train()
         if not train_only:
             job.prove(network, data)
+        elif job.chip:
+            job.quantize(network, data)
         job.finish(data, report=not train_only)
         result = Result(result_folder.publish(job.folder, folder, job.summary["passed"]), job.summary)
     if checkpoint := scenario.train.checkpoint:  # type: ignore[attr-defined]
@@ -88,6 +92,7 @@ class _Job:
     threads: int | None
     progress: bool | None
     announce: Callable[[str], None]
+    chip: Network | None = None  # set if the network was trained for its target
 
     def __post_init__(self) -> None:
         self.summary: dict[str, Any] = {
@@ -116,27 +121,35 @@ class _Job:
                 self.announce(note)
             keywords = training_keywords(scenario, data)
             network, data = build(scenario, data)
+            # Pruning may yet make it fit, and training for a target checks that itself.
+            if scenario.quantize.enabled and not any(
+                map(keywords.get, ("target", "bits", "sparsity", "fan_out"))
+            ):
+                es.check_fit(network, scenario.quantize.target, bits=scenario.quantize.bits).require()
             options = scenario.report.build()
             material = choose_samples(options, network, data, keywords["input_shape"])
         self.summary["data"] = {"source": scenario.data.source, "notes": data.notes} | {
             name: len(part or ()) for name, part in data.parts.items()
         }
+        self.fit = partial(
+            es.train,
+            network,
+            data,
+            device=self.device,
+            threads=self.threads,
+            progress=self.progress,
+            **keywords,
+        )
         with self.stage("train", f"Training on {len(data.train):,} samples"):
-            fit = es.train(
-                network,
-                data,
-                device=self.device,
-                threads=self.threads,
-                progress=self.progress,
-                **keywords,
-            )
+            fit = self.fit()
+        self.chip = fit.network if fit.network.arithmetic else None
         last = fit.history[-1].batch if fit.history else 0
         self.material = with_snapshots(material, options, fit.snapshots, last)
         self.summary["training"] = {"device": self.device, "stopped": fit.stopped, "problems": fit.problems}
         self.summary["history"] = [dataclasses.asdict(record) for record in fit.history]
         with self.stage("evaluate", "Evaluating"):
             for name, part in (("train", data.train), ("validation", data.validation), ("float", data.test)):
-                found = self.evaluate(name, fit.network, part)
+                found = self.evaluate(name, fit.master, part)
             if found and data.test:
                 write_columns(
                     self.folder / "predictions.csv",
@@ -144,13 +157,15 @@ class _Job:
                     label=class_names(network, data.test.y),
                     prediction=class_names(network, found.predictions),
                 )
-            self.require_answers("float", fit.network, data)
-        fit.network.save(self.folder / "model.esnn")
-        return fit.network, data
+            self.require_answers("float", fit.master, data)
+        fit.master.save(self.folder / "model.esnn")
+        return fit.master, data
 
     def prove(self, network: Network, data: Splits) -> None:
         self.validate(network, data)
         self.export_all(network, self.quantize(network, data), data)
+        if "tradeoff" in self.scenario.report.build().figures:
+            self.trade_off(network, data)
 
     def skip(self, stage: str, reason: str | None = None) -> None:
         self.summary["skipped"][stage] = reason = reason or f"{stage}.enabled is false."
@@ -177,7 +192,7 @@ class _Job:
 
     def quantize(self, network: Network, data: Splits) -> Network | None:
         settings = self.scenario.quantize
-        if not settings.enabled:
+        if not settings.enabled and not self.chip:
             self.skip("quantize")
             return None
         try:
@@ -185,8 +200,8 @@ class _Job:
         except es.UnsupportedError as error:
             self.skip("quantize", str(error))
             return None
-        with self.stage("quantize", f"Quantising to {settings.bits} bits"):
-            chip = es.quantize(network, data.train, **settings.model_dump(exclude={"enabled"}))
+        with self.stage("quantize", f"Quantising for {settings.target}"):
+            chip = self.chip or es.quantize(network, data.train, **settings.model_dump(exclude={"enabled"}))
             parts = {"integer": data.test, "integer_validation": data.validation, "integer_train": data.train}
             name = next(name for name, part in parts.items() if part)
             self.evaluate(name, chip, parts[name])
@@ -243,7 +258,25 @@ class _Job:
         self.summary["size"] = {
             key: size[key] for key in ("neurons", "weights", "weight_bits", "weight_bytes")
         }
-        self.summary["operations"] = es.count_operations(network, samples.x, threads=self.threads).summary()
+        cost = es.cost(network, samples.x, threads=self.threads)
+        self.summary |= {"operations": cost.operations.summary(), "cost": cost.summary()}
+
+    def trade_off(self, network: Network, data: Splits) -> None:
+        """Accuracy against operations, on the samples that settings are chosen on."""
+        name = "validation" if data.validation else "train"
+        samples = spread(data.validation or data.train, TRADEOFF_SAMPLES)
+        with self.stage("tradeoff", "Weighing accuracy against operations"):
+            found = es.tradeoff(network, samples, threads=self.threads)
+            curves = {"steps": found.fixed, "early-exit margin": found.early, "rate penalty": []}
+            for penalty in self.scenario.report.build().rate_penalties:
+                again = self.fit(rate_penalty=penalty, checkpoint=None).master
+                whole = es.tradeoff(again, samples, [], threads=self.threads).fixed[-1]
+                curves["rate penalty"] = [
+                    *curves["rate penalty"],
+                    dataclasses.replace(whole, setting=penalty),
+                ]
+        points = {key: list(map(dataclasses.asdict, curve)) for key, curve in curves.items()}
+        self.summary["tradeoff"] = {"part": name, "samples": len(samples), "curves": points}
 
     def finish(self, data: Splits, report: bool) -> None:
         write_atomically(self.folder / "scenario.resolved.toml", tomli_w.dumps(self.scenario.tables()))

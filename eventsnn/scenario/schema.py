@@ -14,12 +14,15 @@ import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
 
 from eventsnn.checks import one_of
+from eventsnn.data.events.folders import EventOptions
+from eventsnn.data.sounds import SoundOptions
 from eventsnn.data.tables import TableOptions
 from eventsnn.errors import Error, SettingError
 from eventsnn.export import FORMATS
-from eventsnn.model import LIF, Arithmetic, Encoder, feedforward
+from eventsnn.export.writing import default_formats
+from eventsnn.model import LIF, Encoder, Schema, Sound, feedforward
 from eventsnn.model.part import Part
-from eventsnn.quantization import TARGETS
+from eventsnn.quantization import load_target
 from eventsnn.report import Options
 from eventsnn.training import Settings, train
 
@@ -113,8 +116,14 @@ class Encoding(Table):
 
     kind: str
 
-    def build(self) -> Encoder | None:
-        return None if self.kind == "none" else _encoders()[self.kind](**self.model_dump(exclude={"kind"}))
+    def build(self, schema: Schema | None = None) -> Encoder | None:
+        settings = self.model_dump(exclude={"kind"})
+        if isinstance(schema, Sound) != (self.kind == "filterbank"):
+            raise SettingError(
+                f"encoder.kind is {self.kind!r}. 'filterbank' is for a folder of sound files, and no other is."
+            )
+        settings |= {"rate": schema.rate} if isinstance(schema, Sound) else {}
+        return None if self.kind == "none" else _encoders()[self.kind](**settings)
 
 
 class Training(Table):
@@ -132,12 +141,14 @@ class Validate(Stage):
 class Quantize(Stage):
     """The arguments of `quantize`."""
 
-    target: Annotated[str, _among("The target", TARGETS)] = "generic"
-    bits: int = 8
+    target: str = "generic"
+    bits: int | None = None
+    scales: str | None = None
+    compensate: bool = True
 
     @pydantic.model_validator(mode="after")
     def _possible(self) -> Self:
-        Arithmetic(weight_bits=self.bits)
+        load_target(self.target).choose(self.bits, self.scales)
         return self
 
 
@@ -166,7 +177,8 @@ def _encoders() -> dict[str, type[Encoder]]:
 
 @cache
 def _encoder_table(kind: str) -> Any:
-    return Encoding if kind == "none" else _with_fields_of(_encoders()[kind], Encoding)
+    derived = ("rate", "coefficients")
+    return Encoding if kind == "none" else _with_fields_of(_encoders()[kind], Encoding, derived)
 
 
 def _encoding(given: Any) -> Any:
@@ -181,7 +193,8 @@ if TYPE_CHECKING:
     ReportTable = Figures
 else:
     ReportTable = _with_fields_of(Options, Figures)
-    DataTable = _with_fields_of(TableOptions, Source)
+    DataTable = _with_fields_of(SoundOptions, _with_fields_of(TableOptions, Source))
+    DataTable = _with_fields_of(EventOptions, DataTable, without=["dt", "duration"])
 NetworkTable = _with_keywords_of(
     feedforward, _with_fields_of(LIF, Layers, without=["size"]), without=["encoder", "classes", "seed"]
 )
@@ -208,6 +221,28 @@ class Scenario(Table):
     quantize: Quantize = Quantize()
     export: Export = Export()
     report: ReportTable = ReportTable()
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _one_target(cls, given: Any) -> Any:
+        """A network that is trained in integers is not quantised again, so both tables say what it is."""
+        keys = "target", "bits", "scales"
+        match given:
+            case {"train": dict(train)} if train.keys() & keys:
+                if isinstance(quantize := given.get("quantize", {}), dict):
+                    shared = {key: value for key, value in (quantize | train).items() if key in keys}
+                    return {**given, "train": train | shared, "quantize": quantize | shared}
+        return given
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _formats_of_the_target(cls, tables: Any) -> Any:
+        match tables:
+            case {"train": {"target": str(target)}} | {"quantize": {"target": str(target)}} if isinstance(
+                export := tables.get("export", {}), dict
+            ):
+                return {**tables, "export": {"formats": default_formats(load_target(target).rule), **export}}
+        return tables
 
     @classmethod
     def from_tables(cls, tables: Mapping[str, Any], origin: str = "Scenario") -> Self:

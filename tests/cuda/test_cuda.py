@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import random_chips
 from numpy.testing import assert_allclose, assert_array_equal
 from random_networks import random_input, random_network
 
@@ -61,6 +62,17 @@ def test_an_integer_network_gives_the_cpus_bits(seed, size):
     chip = es.quantize(network, random_input(network, seed))
     inputs = es.Spikes.from_dense(random_input(network, seed, batch=size[0], steps=size[1]))
     assert_same_runs(*(es.simulate(chip, inputs, device=device) for device in ("cuda", "cpu")))
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_loihis_overflows_give_the_cpus_bits_and_xylos_are_refused(size):
+    chip, spikes = random_chips.loihi(3, loud=True)
+    inputs, record = spikes[:, : 2 * size[1]], ["layer0", "layer0.v", "layer0.i0"]
+    gpu, cpu = (es.simulate(chip, inputs, record=record, device=device) for device in ("cuda", "cpu"))
+    assert_same_runs(gpu, cpu)
+    assert abs(np.diff(cpu.traces["layer0.i0"], axis=1)).max() > 2**23
+    with pytest.raises(es.UnsupportedError, match="saturate after every source"):
+        es.simulate(*random_chips.xylo(0, loud=False), device="cuda")
 
 
 def test_a_network_without_input_runs():

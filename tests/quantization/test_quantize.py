@@ -38,7 +38,7 @@ def test_every_width_fits_and_more_bits_lose_less():
     inputs = random_input(network, steps=10)
     errors = []
     for bits in (2, 3, 4, 6, 8, 12, 16):
-        chip = es.quantize(network, inputs, bits=bits)
+        chip = es.quantize(network, inputs, bits=bits, compensate=False)
         assert abs(chip.projections[0].values).max() == 2 ** (bits - 1) - 1 or bits == 16
         errors.append(cost(network, chip, inputs).layers["hidden1"].weight_error)
 
@@ -179,7 +179,7 @@ def test_cost_counts_what_was_clipped_zeroed_and_saturated():
         {"in": es.Input(32), "sum": es.LIF(1, tau_mem=np.inf, v_threshold=None)},
         [es.Projection("in", "sum", weights)],
     )
-    chip = es.quantize(network, np.ones((2, 32), int), bits=2)
+    chip = es.quantize(network, np.ones((2, 32), int), bits=2, compensate=False)
 
     found = cost(network, chip, np.ones((100, 32), int))
 

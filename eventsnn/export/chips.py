@@ -1,0 +1,138 @@
+"""What the vendors' formats share: the refusal of a misfit, and running a file through the plain reader."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.errors import FileError, UnsupportedError
+from eventsnn.export import reader
+from eventsnn.export.comparison import Runner
+from eventsnn.model import IntegerLIF, Network, Projection
+from eventsnn.quantization import TARGETS, Target, check_fit
+from eventsnn.quantization.replay import Batch, Values
+
+# A user's own target was held to its own sizes when the network was quantised.
+_SIZES = ("inputs", "hidden", "outputs", "fan_in", "fan_out", "hidden_synapses", "cores")
+
+
+def chip_of(network: Network, format_name: str, like: str) -> Target:
+    """Return the network's target, having refused another arithmetic than that of the target `like`."""
+    arithmetic, chip = network.arithmetic, TARGETS[like]
+    assert arithmetic is not None
+    wanted = chip.arithmetic(arithmetic.weight_bits, 0, 0)
+    if arithmetic.replace(target=like, max_input=wanted.max_input) != wanted:
+        raise UnsupportedError(
+            f"The format {format_name!r} holds networks in the arithmetic of {like}, and this one has "
+            f"{arithmetic}. Quantise the float network with target={like!r}."
+        )
+    own = TARGETS.get(arithmetic.target)
+    unlimited: dict[str, Any] = dict.fromkeys(_SIZES)
+    return own if own and own.rule == chip.rule else replace(chip, **unlimited)
+
+
+def refuse(network: Network, chip: Target, format_name: str, reasons: Iterable[str]) -> None:
+    """Raise with all the reasons at once: the chip's, and the format's own."""
+    listed = [f"- {reason}" for reason in dict.fromkeys(reasons)]
+    lines = [
+        check_fit(network, chip).refusal,
+        *[f"The format {format_name!r} cannot hold it:"] * bool(listed),
+    ]
+    if message := "\n".join([*lines, *listed]).strip():
+        raise UnsupportedError(message)
+
+
+def cells_of(network: Network, name: str) -> IntegerLIF:
+    cells = network.populations[name]
+    assert isinstance(cells, IntegerLIF)
+    return cells
+
+
+def dense(values: Any) -> Array:
+    """A matrix of a `Projection` as an array of its own, wide enough to be scaled."""
+    return np.array(values.toarray() if hasattr(values, "toarray") else values, np.int64)
+
+
+def unplain(network: Network, parts: Iterable[Projection]) -> list[str]:
+    """What neither format has a place for."""
+    reasons = [f"{part.label} has a bias. Give it to the neurons." for part in parts if np.any(part.bias)]
+    if len(network.inputs) != 1 or network.output in network.inputs:
+        reasons.append(f"It has {len(network.inputs)} Inputs. Give it one, which is not the output.")
+    return reasons
+
+
+def population(
+    name: str, size: int, v_decay: Any, bias: Any, receptors: Any, **firing: Any
+) -> dict[str, Any]:
+    """A population as ``params.json`` has it. `receptors` are pairs of a decay and a gain."""
+    return {
+        "name": name,
+        "size": size,
+        "v_decay": v_decay,
+        "bias": bias,
+        "receptors": [{"decay": decay, "gain": gain} for decay, gain in receptors],
+        "firing": {"refractory": 0, "adaptation": 0, "w_decay": 0, **firing},
+        "v_init": 0,
+        "v_gain": 1,
+        "v_min": None,
+    }
+
+
+def projection(source: str, target: str, weights: Array, delay: Any, receptor: int = 0) -> dict[str, Any]:
+    ends = {"source": source, "target": target, "receptor": receptor}
+    return {**ends, "bias": 0, "delay": delay, "kind": "dense", "weights": weights}
+
+
+class Translated(Runner):
+    """A vendor's file, put into the words of ``params.json`` and run by that format's reader.
+
+    A subclass gives `translate`, and `places`: the file's population, and the neurons in it, for each of ours.
+    """
+
+    like: str
+
+    def __init__(self, network: Network, path: Path, places: Mapping[str, tuple[str, slice]]) -> None:
+        self.network, self.path, self.places = network, path, places
+        try:
+            inputs, populations, projections = self.translate()
+            self.model = reader.Model(
+                {
+                    "format": "eventsnn-params",
+                    "version": 1,
+                    "dt": network.dt,
+                    "readout": "count",
+                    **dict.fromkeys(("scaling", "encoder", "classes", "schema")),
+                    "arithmetic": vars(TARGETS[self.like].arithmetic(8, 0, 0)),
+                    "inputs": [{"name": "input", "size": inputs}],
+                    "populations": populations,
+                    "projections": projections,
+                    "output": populations[-1]["name"],
+                }
+            )
+        except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise FileError(f"Cannot read {path}: {error}. Check the path, or export again.") from error
+        if [inputs] != [network.populations[name].size for name in network.inputs]:
+            raise FileError(
+                f"{path} has {inputs} inputs, so it was not made from this network. Export again."
+            )
+
+    def translate(self) -> tuple[int, list[dict[str, Any]], list[dict[str, Any]]]:
+        """Return the number of inputs, the populations and the projections."""
+        raise NotImplementedError
+
+    def begin(self, batch: Batch) -> None:
+        self.run = reader.Simulation(self.model, len(batch.indices))
+
+    def step(self, inputs: Values) -> Values:
+        sent, found = self.run.step({"input": inputs[self.network.inputs[0]]}), {}
+        for name, (twin, neurons) in self.places.items():
+            for key, values in self.run.state.items():
+                if key.startswith(f"{twin}."):
+                    found[name + key.removeprefix(twin)] = values[:, neurons]
+            if twin in sent:
+                fires = self.network.populations[name].spiking
+                found[name] = sent[twin][:, neurons] if fires else found[f"{name}.v"]
+        return found
