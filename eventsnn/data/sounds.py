@@ -13,7 +13,7 @@ import numpy as np
 
 from eventsnn.checks import Array, finite, one_of, real_number, whole_number
 from eventsnn.data.dataset import Dataset, Splits
-from eventsnn.data.images import PARTS, files_under
+from eventsnn.data.images import PARTS, by_class, files_under
 from eventsnn.data.images import SUFFIXES as IMAGES
 from eventsnn.data.reading import reading, require_size
 from eventsnn.errors import DataError, SettingError
@@ -27,6 +27,8 @@ USUAL_RATE = 16_000
 WHOLE_SHARE = 0.99  # of the training recordings fit the default duration
 MAX_FILE_RATE = 768_000
 _UNKNOWN_SIZE = 0x7FFF0000  # a program that wrote to a pipe leaves at least this in the header
+
+Members = dict[str, list[tuple[Path, str]]]  # each part's files, with their labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,33 +126,39 @@ def _match(place: Path, pattern: str) -> re.Match[str] | None:
     return re.match(expression, place.as_posix() if "/" in pattern else place.name, re.IGNORECASE)
 
 
-def _members(folder: Path, files: list[Path], options: SoundOptions) -> dict[str, list[tuple[Path, str]]]:
-    """Each part's files, with their labels."""
+def _by_name(folder: Path, files: list[Path], pattern: str) -> Members:
     places = [file.relative_to(folder) for file in files]
-    depth = 1 if options.pattern else 2
-    divided = any(
-        len(place.parts) > depth and PARTS.get(place.parts[0].lower()) == "train" for place in places
+    parts = [PARTS.get(place.parts[0].lower(), "train") for place in places]
+    members: Members = {}
+    for file, place, part in zip(files, places, parts, strict=True):
+        if (label := label_in(place, pattern)) is None:
+            raise DataError(f"{file} does not fit the pattern {pattern!r}. Rename it or move it away.")
+        members.setdefault(part, []).append((file, label))
+    if "train" not in members:
+        raise DataError(f"All sound files in {folder} lie in test or val. Put some in a folder named train.")
+    return members
+
+
+def _members(folder: Path, files: list[Path], options: SoundOptions) -> Members:
+    if not options.pattern and all(file.parent == folder for file in files):
+        raise DataError(
+            f"The sound files in {folder} have no labels. Put each in a folder named after its class, "
+            f"or give a pattern for their names, such as '{LABEL}_*'."
+        )
+    found = (
+        _by_name(folder, files, options.pattern) if options.pattern else by_class(folder, files, "sound file")
     )
-    members: dict[str, list[tuple[Path, str]]] = {}
-    for file, place in zip(files, places, strict=True):
-        part = PARTS.get(place.parts[0].lower()) if divided else "train"
-        if part is None or len(place.parts) < depth + divided:
-            raise DataError(
-                f"{file} lies in no {'part' if options.pattern else 'class'}'s folder. Put each file in a folder "
-                f"named after its class, or give a pattern for the names, such as '{LABEL}_*'. Where there is a "
-                "folder named train, every file must lie in train, val or test."
+    members: Members = {}
+    for part, labelled in found.items():
+        for file, label in labelled:
+            tested = options.test_pattern is not None and _match(
+                file.relative_to(folder), options.test_pattern
             )
-        label = label_in(place, options.pattern) if options.pattern else place.parts[divided]
-        if label is None:
-            raise DataError(
-                f"{file} does not fit the pattern {options.pattern!r}. Rename it or move it away."
-            )
-        tested = options.test_pattern is not None and _match(place, options.test_pattern)
-        members.setdefault("test" if tested else part, []).append((file, label))
+            members.setdefault("test" if tested else part, []).append((file, label))
     if options.test_pattern is not None and not {"train", "test"} <= set(members):
         raise SettingError(
             f"test_pattern is {options.test_pattern!r}, which fits {'all' if 'test' in members else 'none'} of the "
-            f"files in {folder}, such as {places[0].as_posix()!r}. It must fit some of them."
+            f"files in {folder}, such as {files[0].name!r}. It must fit some of them."
         )
     return members
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 import eventsnn as es
 from eventsnn.cli.inputs import read_input
 from eventsnn.scenario import load_scenario, run
-from eventsnn.scenario.building import load_data
+from eventsnn.scenario.building import build, load_data
 
 PITCHES = {"high": 2000, "low": 400}
 
@@ -135,6 +135,15 @@ def test_a_folder_trains_with_defaults_and_the_saved_model_hears_new_files(tmp_p
 def test_spoken_digits_asks_for_its_recordings():
     with pytest.raises(es.SettingError, match="Free Spoken Digit Dataset with --data"):
         load_data(load_scenario("spoken-digits"))
+
+
+def test_the_xylo_scenario_gives_a_network_that_fits_the_chip(tmp_path):
+    folder = beeps(tmp_path / "beeps", "{name}_x_{k}.wav", 10)
+    scenario = load_scenario("spoken-digits-xylo", data=folder)
+
+    network, _ = build(scenario, load_data(scenario))
+
+    assert es.check_fit(network, "xylo-audio3").fits
 
 
 def test_spoken_digits_holds_out_the_official_test_split(data_folder):
