@@ -16,8 +16,8 @@ import eventsnn as es
 TRAINING = {"batch_size": 128, "label_smoothing": 0.1, "progress": False}
 FLOAT_EPOCHS = 8
 RETRAINED = {
-    "2 bits, trained for it": {"bits": 2, "epochs": 6, "learning_rate": 1e-3},
-    "90% pruned, 8 bits": {"bits": 8, "sparsity": 0.9, "epochs": 8},
+    "2 bits, trained for it": {"bits": 2, "epochs": 4, "learning_rate": 1e-3},
+    "90% pruned, 8 bits": {"bits": 8, "sparsity": 0.9, "epochs": 5},
     "Loihi's arithmetic, trained for it": {"target": "loihi", "epochs": 2, "learning_rate": 3e-4},
 }
 TIMED_STEPS = 100

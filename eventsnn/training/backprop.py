@@ -14,7 +14,7 @@ from eventsnn.memory import require_memory
 from eventsnn.training.backward import Shards
 from eventsnn.training.kernels import updates
 from eventsnn.training.kernels.sources import ROWS
-from eventsnn.training.layouts import backward_of
+from eventsnn.training.layouts import backward_of, own_weights
 from eventsnn.training.objective import Objective
 from eventsnn.training.parameters import Parameters
 from eventsnn.training.populations import Learned
@@ -60,6 +60,9 @@ class Backprop:
         if rounding:
             plan = self.plan = Plan(rounding.chip, rounding.chip.dtype)
             in_floats = [lay_out(network, projection, self.dtype) for projection in plan.projections]
+            for number, (whole, real) in enumerate(zip(plan.synapses, in_floats, strict=True)):
+                real.load(rounding.worth(number))
+                own_weights(whole)
         else:
             plan = self.plan = Plan(parameters.to_network() if delayed else network, self.dtype)
             in_floats = plan.synapses
@@ -186,6 +189,9 @@ class Backprop:
     def gradient(self, batch: Batch) -> Outcome:
         """Find the gradient of the batch's mean loss."""
         bench, count, extra, y = self.bench, len(batch.numbers), 0.0, self.objective.y[batch.numbers]
+        if self.rounding:
+            peaks = {name: feed.peak for name, feed in batch.feeds.items()}
+            self.plan.check_sums(peaks, self.rounding.arithmetic.state_bits)
         bench.keys[:count], bench.losses[:] = batch.keys, 0
         if self.objective.function:
             # A loss in Python needs the whole batch's output first, so the forward pass runs twice.

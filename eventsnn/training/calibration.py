@@ -11,7 +11,7 @@ from eventsnn.data import Dataset
 from eventsnn.data.splitting import spread
 from eventsnn.errors import UnsupportedError
 from eventsnn.model import Constant, Network
-from eventsnn.model.integer import LOIHI_UNIT
+from eventsnn.model.integer import INT32_MAX, LOIHI_UNIT
 from eventsnn.quantization import Target, check_fit, quantize
 from eventsnn.quantization.calibration import refuse_what_has_no_integer_form
 from eventsnn.quantization.latency import retimed
@@ -20,11 +20,13 @@ from eventsnn.quantization.weights import per_target, per_weight
 from eventsnn.training.parameters import Parameters
 from eventsnn.training.pruning import Pruner
 from eventsnn.training.rounding import Rounding
-from eventsnn.training.settings import Settings
+from eventsnn.training.settings import LEARNING_RATES, Settings
 
 SAMPLES = 128  # that a calibration sees
 # The shares of the batches after which scales are chosen anew. Weights grow most at first, and need time to settle.
 REFRESHES = (1 / 32, 1 / 8, 1 / 3)
+COARSE_BITS = 4
+PULL = 0.5  # on a weight that is a whole step from its integer, as a share of Adam's step
 
 
 def prepared(network: Network, settings: Settings, dtype: np.dtype[Any]) -> Network:
@@ -68,13 +70,17 @@ class Calibrator:
             **dict.fromkeys(("fan_in", "fan_out", "hidden_synapses", "memory_bytes", "cores")),
         )
         self.due = {int(share * batches) for share in REFRESHES} - {0}
+        self.scales, self.batches = settings.scales, batches
+        self._pull = PULL * LEARNING_RATES["adam"] / LEARNING_RATES[str(settings.optimizer)]
         self._source = parameters.values.copy()
         parameters.layer("calibrated")[:] = self._source
         self.current = self._calibrated(self._source)
 
     def _calibrated(self, values: Array) -> Rounding:
         master = self.parameters.to_network(values)
-        chip = quantize(master, self.data, target=self.target, bits=self.bits, compensate=False)
+        chip = quantize(
+            master, self.data, target=self.target, bits=self.bits, scales=self.scales, compensate=False
+        )
         return Rounding(self.parameters, master, chip)
 
     def rounding(self, flat: Array) -> Rounding:
@@ -94,6 +100,11 @@ class Calibrator:
     def restore(self) -> None:
         self.current = self.rounding(self.parameters.held)
         self._source = self.parameters.layer("calibrated").copy()
+
+    def settle(self, batch: int, rate: float) -> None:
+        """Draw coarse weights toward their integers, or those on a boundary would flip until the last batch."""
+        if self.current.arithmetic.weight_bits <= COARSE_BITS:
+            self.current.pull(self._pull * rate * batch / self.batches)
 
     def round(self) -> None:
         """Round the weights. Where a sum could then overflow a narrow accumulator, the master's weights shrink."""
@@ -131,5 +142,8 @@ class Calibrator:
     def _most(self, name: str) -> int:
         """The largest count that a population can send."""
         chip = self.current.chip
-        levels = chip.encoder.levels if isinstance(chip.encoder, Constant) else 1
-        return int(getattr(chip.populations[name], "max_spikes", self.target.max_input or levels))
+        levels = (
+            chip.encoder.levels if isinstance(chip.encoder, Constant) else getattr(chip.encoder, "most", 1)
+        )
+        counts = self.current.arithmetic.max_input
+        return int(getattr(chip.populations[name], "max_spikes", levels if counts == INT32_MAX else counts))

@@ -11,7 +11,14 @@ from eventsnn.training.projections import Dense, Sparse
 Backward = Dense | Sparse | Convolution
 
 
+def own_weights(forward: layouts.Synapses) -> None:
+    """Let a loaded layout take other weights: sparse ones may so far be the network's own array."""
+    if isinstance(forward, synapses.Sparse):
+        forward.weights = forward.weights.copy()
+
+
 def backward_of(forward: layouts.Synapses, dtype: np.dtype[Any]) -> Backward:
+    own_weights(forward)
     if isinstance(forward, convolution.Convolution):
         return Convolution(forward, dtype)
     return Dense(forward, dtype) if isinstance(forward, synapses.Dense) else Sparse(forward, dtype)

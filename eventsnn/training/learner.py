@@ -114,9 +114,12 @@ class CpuLearner:
             norms.append(self.optimizer.norms())
             if not math.isfinite(outcomes[-1].loss + (norm := math.hypot(*norms[-1]))):
                 break
-            self.optimizer.step(number + 1, task.settings.rate_at(number, task.total), norm)
+            rate = task.settings.rate_at(number, task.total)
+            self.optimizer.step(number + 1, rate, norm)
+            if task.calibrator:
+                task.calibrator.settle(number, rate)
             if task.pruner:
-                task.pruner.after(number + 1)
+                task.pruner.after(number + 1, self.optimizer.square)
             self._load()
         losses, scores, steps, events = zip(*outcomes, strict=True)
         answers = decide(np.concatenate(scores))

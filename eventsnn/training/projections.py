@@ -109,7 +109,6 @@ class Sparse:
 
     def __init__(self, synapses: forward.Sparse, dtype: np.dtype[Any]) -> None:
         self.synapses, self.size = synapses, synapses.targets.size
-        synapses.weights = synapses.weights.copy()  # They may have been the network's own.
 
     def load(self, values: Array) -> None:
         self.synapses.load(values)

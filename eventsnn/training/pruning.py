@@ -52,9 +52,12 @@ def budgets(network: Network, settings: Settings, prunable: list[int]) -> list[B
     return found
 
 
-def _importance(weights: Array) -> Array:
-    """Each square over the sum of those at least as large (LAMP), which makes layers of any scale comparable."""
-    squares = np.square(weights, dtype=float)
+def _importance(weights: Array, gradient_squares: Array) -> Array:
+    """Each square over the sum of those at least as large (LAMP), which makes layers of any scale comparable.
+
+    A square is weighted by the size of its gradient: a large weight from a silent source is of no use.
+    """
+    squares = np.square(weights, dtype=float) * np.sqrt(gradient_squares.astype(float) + 1e-40)
     order, found = np.argsort(squares), np.empty(squares.size)
     ranked = np.cumsum(squares[order][::-1])[::-1]
     # Equal weights take the same score, so that the order among them, which machines differ in, is of no account.
@@ -84,7 +87,7 @@ class Pruner:
         self.end = int(SHARE * batches)
         # What is left of the excess after so many batches. It falls as a cube: fast while there is much to spare.
         self.left = {-(-self.end * k // ROUNDS): (1 - k / ROUNDS) ** 3 for k in range(1, ROUNDS + 1)}
-        self.after(0)
+        self.after(0, np.zeros_like(self.alive))
 
     def _room(self, budget: Budget) -> Array:
         """What the synapses that stay anyway leave of a budget."""
@@ -102,18 +105,18 @@ class Pruner:
             )
         return np.asarray(budget.most - taken)
 
-    def after(self, done: int) -> None:
-        """Prune if it is due after so many batches."""
+    def after(self, done: int, squares: Array) -> None:
+        """Prune if it is due after so many batches. `squares` is the running mean of the squared gradient, or 0."""
         for budget, room in self.rooms if done in self.left else ():
             if numbers := [number for number in budget.projections if number in self.prunable]:
-                self._cut(numbers, budget.each, room, self.left[done])
+                self._cut(numbers, budget.each, room, self.left[done], squares)
         self.hold()
 
     def hold(self) -> None:
         """Set what was pruned back to 0."""
         self.parameters.values *= self.alive
 
-    def _cut(self, numbers: list[int], each: bool, room: Array, left: float) -> None:
+    def _cut(self, numbers: list[int], each: bool, room: Array, left: float, squares: Array) -> None:
         parameters, places, scores, groups = self.parameters, [], [], []
         at_first = np.zeros_like(room)
         for number in numbers:
@@ -121,7 +124,7 @@ class Pruner:
             living = np.flatnonzero(parameters.view(one, self.alive))
             at_first += np.bincount(group, minlength=room.size)
             places.append(one.start + living)
-            scores.append(_importance(parameters.values[places[-1]]))
+            scores.append(_importance(parameters.values[places[-1]], squares[places[-1]]))
             groups.append(group[living])
         place, score, group = map(np.concatenate, (places, scores, groups))
         order = np.lexsort((-score, group))

@@ -127,6 +127,15 @@ class Rounding:
             if one.field == "weights" and isinstance(one.owner, int):
                 self.whole[one.owner] = self._weights(one, None)
 
+    def pull(self, distance: float) -> None:
+        """Move the master's weights toward their integers: by `distance` for each step that they are off."""
+        for one in self.parameters.all:
+            if one.field == "weights" and isinstance(one.owner, int):
+                weights, gap = self.parameters.natural(one), self.worth(one.owner)
+                gap -= weights
+                gap *= np.minimum(distance * one.scale / abs(self._steps[one.owner]), 1)
+                weights += gap
+
     def worth(self, number: int) -> Array:
         """A projection's integer weights in the float network's units."""
         return np.asarray(self.whole[number] * self._steps[number], np.float32)

@@ -102,6 +102,7 @@ class Settings:
 
     target: Any = None
     bits: int | None = None
+    scales: str | None = None
     sparsity: float = 0.0
     fan_out: int | str | None = None
 
@@ -139,8 +140,10 @@ class Settings:
             object.__setattr__(self, field.name, value)
         if perceptron and (self.loss != "squared-error" or self.rate_penalty):
             raise SettingError("The perceptron rule has its own error: it takes no loss and no rate_penalty.")
-        if self.bits is not None and self.target is None:
+        if (self.bits or self.scales) and self.target is None:
             object.__setattr__(self, "target", _checked("target", "generic"))
+        if self.target:
+            self.target.choose(self.bits, self.scales)
         if self.fan_out == "target" and not (
             self.target and (self.target.fan_out or self.target.hidden_synapses)
         ):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import eventsnn as es
 from eventsnn.model.file import to_bytes
@@ -94,6 +95,21 @@ def test_the_gradient_passes_real_values_that_travel_as_counts(digits):
     network = es.feedforward([(8, 8, 1), "4c3", 10], encoder=es.Constant(2), activation="relu")
     data = digits.train.take(np.arange(64))
     assert_alike(first_step(network, data, bits=12), first_step(network, data), 0.02)
+
+
+def test_the_gradient_passes_sparse_weights_and_a_delay_for_each_synapse():
+    network, data = es.feedforward([16, 24, 4], delay=[0, 3], **NEURONS["generic"]), sequences(64)
+    thin = network.projections[0].weights * (np.random.default_rng(0).random((16, 24)) < 0.03)
+    first = es.Projection("input", "hidden1", sparse.csr_array(5 * thin))
+    network = network.replace(projections=[first, network.projections[1]])
+    assert_alike(first_step(network, data, bits=8), first_step(network, data), 0.05)
+
+
+def test_a_count_that_the_chip_cannot_take_is_refused_wherever_it_lies():
+    counts = sequences(300).x.to_dense().astype(np.uint8)
+    counts[1, 0, 0] = 16
+    with pytest.raises(es.Error, match="count of 16"):
+        es.train(recurrent("xylo-audio3"), es.Dataset(counts, np.arange(300) % 4), target="xylo-audio3")
 
 
 def test_two_bits_trained_for_beat_two_bits_rounded(digits):

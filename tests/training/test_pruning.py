@@ -58,6 +58,15 @@ def test_a_fan_out_counts_all_of_a_neurons_projections_and_spares_frozen_ones(di
         es.train(network, digits, fan_out=10, freeze="hidden1->output")
 
 
+def test_large_weights_from_silent_inputs_go_first(digits):
+    silent = ~digits.train.x.reshape(-1, 64).any(axis=0)
+    first, second = NETWORK.projections
+    network = NETWORK.replace(projections=[first.replace(weights=first.weights + silent[:, None]), second])
+    pruned = es.train(network, digits, sparsity=0.5, batches=100).network.projections[0]
+    assert silent.any()
+    assert not np.diff(pruned.weights.indptr)[silent].any()
+
+
 def test_a_layer_of_small_weights_is_not_pruned_away(digits):
     first, second = NETWORK.projections
     network = NETWORK.replace(projections=[first, second.replace(weights=second.weights * 1e-4)])
