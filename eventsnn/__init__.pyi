@@ -6,6 +6,9 @@ from .analysis.activity import interval_cv as interval_cv
 from .analysis.activity import population_activity as population_activity
 from .analysis.comparison import Comparison as Comparison
 from .analysis.comparison import compare as compare
+from .analysis.cost import Cost as Cost
+from .analysis.cost import cost as cost
+from .analysis.energy import EnergyModel as EnergyModel
 from .analysis.evaluation import Evaluation as Evaluation
 from .analysis.evaluation import evaluate as evaluate
 from .analysis.explanation import Explanation as Explanation
@@ -13,9 +16,13 @@ from .analysis.explanation import explain as explain
 from .analysis.operations import Operations as Operations
 from .analysis.operations import count_operations as count_operations
 from .analysis.responses import responses as responses
+from .analysis.tradeoff import Tradeoff as Tradeoff
+from .analysis.tradeoff import tradeoff as tradeoff
 from .data import Dataset as Dataset
 from .data import Splits as Splits
 from .data import load_dataset as load_dataset
+from .data.events import EventRecording as EventRecording
+from .data.events.heidelberg import read_heidelberg as read_heidelberg
 from .data.nmnist import read_nmnist as read_nmnist
 from .engine.inference import encode as encode
 from .engine.inference import predict as predict
@@ -24,6 +31,8 @@ from .engine.recording import Probe as Probe
 from .engine.simulation import Run as Run
 from .engine.simulation import simulate as simulate
 from .engine.state import State as State
+from .engine.stream import Stream as Stream
+from .errors import ClusterError as ClusterError
 from .errors import DataError as DataError
 from .errors import DeviceError as DeviceError
 from .errors import Error as Error
@@ -41,10 +50,12 @@ from .interop.recordings import to_pandas as to_pandas
 from .model import LIF as LIF
 from .model import Arithmetic as Arithmetic
 from .model import Background as Background
+from .model import Camera as Camera
 from .model import Constant as Constant
 from .model import Conv as Conv
 from .model import Delta as Delta
 from .model import Encoder as Encoder
+from .model import FilterBank as FilterBank
 from .model import Input as Input
 from .model import IntegerLIF as IntegerLIF
 from .model import Latency as Latency
@@ -60,6 +71,11 @@ from .model import feedforward as feedforward
 from .quantization import Target as Target
 from .quantization import check_fit as check_fit
 from .quantization import quantize as quantize
+from .quantization.margins import margins as margins
+from .quantization.robustness import robustness as robustness
+from .scenario.sweep import Range as Range
+from .scenario.sweep import Sweep as Sweep
+from .scenario.sweep import sweep as sweep
 from .training import Fit as Fit
 from .training import train as train
 from .training.estimator import SpikingClassifier as SpikingClassifier

@@ -26,12 +26,7 @@ def firing_rates(run: Run, population: str | None = None, *, start: float = 0, n
     name, first = population_of(run, population), _first_step(run, start)
     if name in run.counts and not first:
         counts = run.counts[name]
-        if counts.ndim > 1 and not run.spikes:
-            raise SettingError(
-                "A batch's samples may differ in length, which only recorded spikes tell. "
-                f"Simulate with record=[{run.network.output!r}], or divide run.counts yourself."
-            )
-        steps = _lengths(next(iter(run.spikes.values()))) if counts.ndim > 1 else np.array(run.steps)
+        steps = np.asarray(run.lengths)[..., None]
         return _ratio(counts[..., neuron_indices(neurons, counts.shape[-1])] * _MS_PER_SECOND, steps * run.dt)
     spikes, chosen = recorded_spikes(run, name, neurons)
     counts = _per_neuron(spikes, _train(spikes), spikes.count * (spikes.step >= first))[:, chosen]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from eventsnn.cli import comparing, models, report, scenarios
+from eventsnn.cli import comparing, models, report, robustness, scenarios, sweep
 from eventsnn.errors import Error
 
 app = typer.Typer(
@@ -22,11 +22,13 @@ app = typer.Typer(
 for command in (
     scenarios.run,
     scenarios.train,
+    sweep.sweep,
     scenarios.init,
     report.report,
     models.simulate,
     models.validate,
     comparing.compare,
+    robustness.robustness,
     models.quantize,
     models.export,
     models.inspect,

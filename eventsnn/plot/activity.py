@@ -9,7 +9,6 @@ from matplotlib.ticker import MaxNLocator
 
 from eventsnn.analysis.activity import neuron_indices, population_activity, population_of
 from eventsnn.checks import Array, one_of, whole_number
-from eventsnn.engine.recording import Probe
 from eventsnn.engine.simulation import Run
 from eventsnn.errors import SettingError
 from eventsnn.model import Spikes
@@ -88,30 +87,22 @@ def rate(
 
 def voltage(
     run: Run,
-    trace: str | Probe | None = None,
+    trace: str | None = None,
     *,
     sample: int = 0,
     neurons: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a recorded variable, such as ``"cells.v"``, of some `neurons`: by default the first five recorded.
-
-    If it was recorded through a `Probe` of chosen neurons or steps, give that probe as `trace`.
-    """
+    """Draw a recorded variable, such as ``"cells.v"``, of some `neurons`: by default the first five recorded."""
     population_of(run, None)
     if not run.traces:
         raise SettingError("The run recorded no variable. Simulate with record=['<population>.v'].")
-    probe = trace if isinstance(trace, Probe) else Probe(next(iter(run.traces)) if trace is None else trace)
-    values = run.traces[one_of("The trace", probe.name, run.traces, SettingError)]
+    name = one_of("The trace", next(iter(run.traces)) if trace is None else trace, run.traces, SettingError)
+    probe, values = run.probes[name], run.traces[name]
     values = values if values.ndim == 3 else values[None]
     size = run.network.populations[probe.population].size
     recorded = neuron_indices(probe.neurons, size)
     steps = np.arange((run.steps - run.state.step) % probe.every, run.steps, probe.every)
-    if values.shape[1:] != (steps.size, recorded.size):
-        raise SettingError(
-            f"{probe.name!r} holds {values.shape[1]:,} steps of {values.shape[2]:,} neurons, not "
-            f"{steps.size:,} of {recorded.size:,}. Give the es.Probe that recorded it in place of its name."
-        )
     values = values[checked_sample(sample, len(values))]
     columns = dict(zip(recorded.tolist(), range(recorded.size), strict=True))
     chosen = recorded[:DEFAULT_TRACES] if neurons is None else neuron_indices(neurons, size)

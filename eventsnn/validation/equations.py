@@ -29,6 +29,19 @@ class Equations:
     refractory: str | bool = False
     # Statements that run between the integration and the threshold.
     after_integration: list[str] = field(default_factory=list)
+    initial: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def declarations(self) -> list[str]:
+        """The equations, and a line for each constant."""
+        return self.lines + [
+            f"{name} : {unit} ({'constant' if np.ndim(values) else 'constant, shared'})"
+            for name, (values, unit) in self.constants.items()
+        ]
+
+    @property
+    def first_values(self) -> dict[str, Any]:
+        return {name: values for name, (values, _) in self.constants.items()} | self.initial
 
     def constant(self, name: str, values: Any, unit: str) -> str:
         self.constants[name] = (values, unit)
@@ -37,7 +50,7 @@ class Equations:
 
 def lif_equations(lif: LIF, receptors: Collection[int], dt: float) -> Equations:
     """Return the model of a population whose `receptors` receive anything. `dt` is in ms."""
-    model = Equations()
+    model = Equations(initial={"v": lif.v_rest if lif.v_init is None else lif.v_init})
     if lif.spiking:
         _fire(model, lif)
     _integrate(model, lif, sorted(receptors), dt)
@@ -108,7 +121,7 @@ def _integrate(model: Equations, lif: LIF, receptors: list[int], dt: float) -> N
             slopes[name] = f"{name} * ohm / dt"
         else:
             # The capacitance at which one ampere adds one volt in a step.
-            capacitance = model.constant(f"C_{name}", _response(lif.tau_mem, tau, dt), "farad")
+            capacitance = model.constant(f"C_{name}", response(lif.tau_mem, tau, dt), "farad")
             slopes[name] = f"{name} / {capacitance}"
     if leaks:
         model.constant("tau_mem", lif.tau_mem * MS, "second")
@@ -123,8 +136,8 @@ def _integrate(model: Equations, lif: LIF, receptors: list[int], dt: float) -> N
     else:
         rises = []
         for name, slope in slopes.items():
-            response = _response(lif.tau_mem, currents.get(name, np.inf), dt)
-            rises.append(f"{model.constant(f'response_{name}', response, 'second')} * {slope}")
+            rise = response(lif.tau_mem, currents.get(name, np.inf), dt)
+            rises.append(f"{model.constant(f'response_{name}', rise, 'second')} * {slope}")
         decays = [f"{name} *= exp(-dt / {tau})" for name, tau in decaying.items()]
         model.method = lambda *_, **__: "\n".join([f"v = v + {' + '.join(rises)}", *decays])
 
@@ -142,7 +155,7 @@ def _solvable(tau_mem: Array, tau_syn: list[Array], dt: float) -> bool:
     )
 
 
-def _response(tau_mem: Any, tau: Any, dt: float) -> Array:
+def response(tau_mem: Any, tau: Any, dt: float) -> Array:
     """Return v after a step of ``dv/dt = -v / tau_mem + x, dx/dt = -x / tau`` from v = 0, x = 1, in seconds.
 
     It is the numerical exponential of that system's matrix, which holds for any time constants.

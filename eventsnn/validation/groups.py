@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -69,7 +69,16 @@ def input_cells(spikes: Spikes, clock: Any, slot: str) -> Cells:
     return Cells(group, slot, values)
 
 
-def neuron_cells(network: Network, name: str, batch: int, clock: Any, slot: str) -> Cells:
+class Chore(NamedTuple):
+    """Statements that a group runs in every step, beside its equations."""
+
+    label: str
+    code: str
+    when: str
+    order: int
+
+
+def population_equations(network: Network, name: str, slot: str) -> tuple[Equations, list[Chore]]:
     population = network.populations[name]
     assert isinstance(population, LIF | Rate)
     incoming = [projection for projection in network.projections if projection.target == name]
@@ -87,14 +96,11 @@ def neuron_cells(network: Network, name: str, batch: int, clock: Any, slot: str)
             variable, unit = receiver(projection.receptor)
             biases.append(f"{variable} += {model.constant(f'projection_bias{k}', projection.bias, unit)}")
 
-    group = _group(model, population.size, batch, clock, slot)
-    if isinstance(population, LIF):
-        start = population.v_rest if population.v_init is None else population.v_init
-        state(group, "v").reshape(batch, -1)[:] = start
+    chores = []
 
     def regularly(label: str, statements: list[str], when: str, order: int) -> None:
         if statements:
-            group.run_regularly("\n".join(statements), when=when, order=order, name=f"{slot}_{label}")
+            chores.append(Chore(label, "\n".join(statements), when, order))
 
     regularly("biases", biases, slot, BIAS)
     regularly("finish", model.after_integration, slot, FINISH)
@@ -103,7 +109,15 @@ def neuron_cells(network: Network, name: str, batch: int, clock: Any, slot: str)
         awake = ["not_refractory = not_refractory or timestep(t_refractory, dt) < 1"]
         regularly("awake", awake if model.refractory else [], slot, REMEMBER)
         regularly("jump", ["v += jump", "jump = 0 * volt"], "synapses", JUMP)
+    return model, chores
 
+
+def neuron_cells(network: Network, name: str, batch: int, clock: Any, slot: str) -> Cells:
+    population = network.populations[name]
+    model, chores = population_equations(network, name, slot)
+    group = _group(model, population.size, batch, clock, slot)
+    for chore in chores:
+        group.run_regularly(chore.code, when=chore.when, order=chore.order, name=f"{slot}_{chore.label}")
     if "sent" not in group.variables:
         return Cells(group, slot, None)
     sent = state(group, "sent")
@@ -131,13 +145,9 @@ def _rate_equations(rate: Rate) -> Equations:
 
 
 def _group(model: Equations, size: int, batch: int, clock: Any, slot: str) -> Any:
-    declared = [
-        f"{name} : {unit} ({'constant' if np.ndim(values) else 'constant, shared'})"
-        for name, (values, unit) in model.constants.items()
-    ]
     group = b2.NeuronGroup(
         size * batch,
-        "\n".join(model.lines + declared),
+        "\n".join(model.declarations),
         method=model.method,
         threshold=model.threshold,
         reset=model.reset,
@@ -146,7 +156,7 @@ def _group(model: Equations, size: int, batch: int, clock: Any, slot: str) -> An
         namespace={},
         name=slot,
     )
-    for name, (values, _) in model.constants.items():
+    for name, values in model.first_values.items():
         state(group, name)[:] = np.tile(values, batch) if np.ndim(values) else values
     if model.refractory:
         # Brian2's own starting value, -10,000 s, is not before every refractory period.

@@ -46,9 +46,11 @@ def _neurons(network: Network) -> int:
 class Lockstep:
     """Compares one batch, whose first sample has the number `offset`, and adds what it finds to `tally`."""
 
-    def __init__(self, network: Network, drive: Drive, offset: int, tally: Tally, seed: int = 0) -> None:
+    def __init__(
+        self, network: Network, drive: Drive, offset: int, tally: Tally, seed: int, target: str
+    ) -> None:
         self.network, self.drive, self.offset, self.tally = network, drive, offset, tally
-        self.model = model = build(network, drive, seed)
+        self.model = model = build(network, drive, seed, target)
         self.seed = seed
         self.senders = [name for name in model.cells if name not in network.inputs]
         self.voltages = {

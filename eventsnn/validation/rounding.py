@@ -2,13 +2,16 @@
 
 A weight of 1 meets the default threshold of 1 exactly. Two correct simulators may round that either way, and
 all that follows would differ. So Brian2's voltage is moved to the engine's side, and the case is counted.
+That would hide an engine with the wrong comparison, so it must first decide an exact tie as the model says.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from eventsnn.checks import Array
+from eventsnn.engine.simulation import simulate
 from eventsnn.model import LIF, Network
 from eventsnn.validation.drive import Drive
 from eventsnn.validation.translation import Brian2Model
@@ -40,10 +43,19 @@ class Referee:
     """Settles the roundings of one population, between its integration and its threshold."""
 
     def __init__(self, model: Brian2Model, name: str, lif: LIF) -> None:
-        self.lif, self.v = lif, model.values(name, "v")
+        self.name, self.lif, self.v = name, lif, model.values(name, "v")
         self.w = model.values(name, "w") if lif.adaptation.any() else None
         self.awake = model.values(name, "not_refractory") if lif.refractory.any() else True
         self.least_scale = float(abs(lif.v_threshold).max())
+
+    @cached_property
+    def engine_keeps_the_rule(self) -> bool:
+        """Whether these neurons, held exactly on their threshold, fire in the engine as ``fire`` says."""
+        lif = self.lif
+        still = {"tau_mem": np.inf, "resistance": None, "bias": 0, "v_min": None, "method": "exact"}
+        tie = Network({self.name: lif.replace(v_init=lif.v_threshold, **still)})
+        counts = simulate(tie, steps=1, record=[], dtype="float64", progress=False).counts[self.name]
+        return bool((counts == (lif.fire == ">=")).all())
 
     def settle(self, fired: Array) -> int:
         """Take the engine's spike counts, ``[batch, neurons]``; return how many of Brian2's changed."""
@@ -63,6 +75,9 @@ class Referee:
             inside = (v - edge) * side
             agrees = inside >= 0 if (side > 0) == (lif.fire == ">=") else inside > 0
             near = applies & self.awake & (abs(inside) <= margin)
+            if near.any() and not self.engine_keeps_the_rule:
+                v[near] = np.broadcast_to(edge, v.shape)[near]  # Brian2's own comparison decides the tie
+                continue
             v[near] = np.broadcast_to(edge + side * margin * 1e-3, v.shape)[near]
             moved += int(np.count_nonzero(near & ~agrees))
         return moved

@@ -12,10 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.errors import UnsupportedError
+from eventsnn.checks import one_of
+from eventsnn.errors import SettingError, UnsupportedError
 
+TARGETS = ("numpy", "cython")
 _PREFERENCES = {
-    "codegen.target": "numpy",
+    # Brian2's own flags include -ffast-math, which may reorder sums.
+    "codegen.cpp.extra_compile_args_gcc": ["-w", "-O2", "-std=c++11"],
     "codegen.string_expression_target": "numpy",
     "core.default_float_dtype": np.float64,
     "core.default_integer_dtype": np.int32,
@@ -48,19 +51,30 @@ b2 = _import_brian2()
 
 
 @contextmanager
-def numpy_target() -> Iterator[None]:
-    """Run Brian2 on NumPy in float64, whatever the user has chosen for their own models."""
+def runtime_target(target: str = "numpy") -> Iterator[None]:
+    """Run Brian2 on `target` in float64, whatever the user has chosen for their own models."""
     devices: Any = importlib.import_module("brian2.devices.device")
+    preferences = _PREFERENCES | {"codegen.target": target}
     with _lock:
-        before, device = {name: b2.prefs[name] for name in _PREFERENCES}, devices.active_device
+        before, device = {name: b2.prefs[name] for name in preferences}, devices.active_device
         # set_device would activate each device anew, which resets its default clock and build options.
         devices.active_device = devices.runtime_device
-        b2.prefs.update(_PREFERENCES)
+        b2.prefs.update(preferences)
         try:
             yield
         finally:
             b2.prefs.update(before)
             devices.active_device = device
+
+
+def checked_target(target: str) -> str:
+    if one_of("Brian2's target", target, TARGETS, SettingError) == "cython":
+        with runtime_target():
+            if not b2.CythonCodeObject.is_available():
+                raise UnsupportedError(
+                    "Brian2's target 'cython' needs a C++ compiler, and none works here. Use target='numpy'."
+                )
+    return target
 
 
 def state(group: Any, name: str) -> Any:

@@ -15,19 +15,34 @@ from eventsnn.validation.runtime import b2, state
 MAX_COPIED_SYNAPSES = 2**18
 
 
-def connect(projection: Projection, source: Cells, target: Cells, batch: int, dt: float, index: int) -> Any:
-    """Return the projection's ``Synapses``, which contain every other object that it needs."""
-    weights = projection.weights.to_sparse() if isinstance(projection.weights, Conv) else projection.weights
-    variable, unit = receiver(projection.receptor)
+def matrix(projection: Projection) -> Any:
+    return projection.weights.to_sparse() if isinstance(projection.weights, Conv) else projection.weights
+
+
+def edges(weights: Any) -> tuple[Array, Array, Array]:
+    """Return each synapse's source, target and weight."""
+    if sparse.issparse(weights):
+        return np.repeat(np.arange(weights.shape[0]), np.diff(weights.indptr)), weights.indices, weights.data
+    i, j = np.indices(weights.shape, np.int32).reshape(2, -1)
+    return i, j, weights.ravel()
+
+
+def timing(projection: Projection, source_slot: str, dt: float) -> tuple[Array, str]:
+    """Return Brian2's delays, in seconds, and the slot in which it delivers."""
     # Halves round up, which float error must not decide: 0.15 / 0.1 is 1.4999999999999998.
     delays = (projection.delays.astype(float).ravel() + 1e-6 * dt) * MS
-    when = "synapses"
-    if projection.receptor != "v":
-        if projection.delays.all():
-            # A current that Brian2 delivers at the end of a step acts in the next.
-            delays = np.maximum(delays - dt * MS, 0)
-        else:
-            when = source.slot
+    if projection.receptor == "v":
+        return delays, "synapses"
+    if projection.delays.all():
+        # A current that Brian2 delivers at the end of a step acts in the next.
+        return np.maximum(delays - dt * MS, 0), "synapses"
+    return delays, source_slot
+
+
+def connect(projection: Projection, source: Cells, target: Cells, batch: int, dt: float, index: int) -> Any:
+    """Return the projection's ``Synapses``, which contain every other object that it needs."""
+    weights, (variable, unit) = matrix(projection), receiver(projection.receptor)
+    delays, when = timing(projection, source.slot, dt)
     pathway = _Pathway(source, f"projection{index}", when, DELIVER + 2 * index)
 
     if batch > 1 and batch * weights.size > MAX_COPIED_SYNAPSES and not projection.delays.ndim:
@@ -36,10 +51,7 @@ def connect(projection: Projection, source: Cells, target: Cells, batch: int, dt
         )
 
     sources, targets = weights.shape
-    if sparse.issparse(weights):
-        i, j, values = np.repeat(np.arange(sources), np.diff(weights.indptr)), weights.indices, weights.data
-    else:
-        (i, j), values = np.indices(weights.shape, np.int32).reshape(2, -1), weights.ravel()
+    i, j, values = edges(weights)
     copies = np.arange(batch, dtype=np.int32)[:, None]
     return pathway.synapses(
         target.group,

@@ -13,7 +13,7 @@ from eventsnn.model import Network, Spikes
 from eventsnn.validation.background import draws
 from eventsnn.validation.drive import Drive, drive_of
 from eventsnn.validation.groups import Cells, input_cells, neuron_cells, receiver
-from eventsnn.validation.runtime import b2, numpy_target, state
+from eventsnn.validation.runtime import b2, checked_target, runtime_target, state
 from eventsnn.validation.synapses import connect
 
 
@@ -39,6 +39,7 @@ class Brian2Model:
     clock: Any
     batch: int
     steps: int
+    target: str = "numpy"
 
     @property
     def groups(self) -> dict[str, Any]:
@@ -55,36 +56,39 @@ class Brian2Model:
         return np.asarray(state(self.cells[population].group, variable)).reshape(self.batch, -1)
 
     def every_step(self, function: Callable[[], None], when: str = "end", order: int = 0) -> None:
-        with numpy_target():
+        with runtime_target():
             self.network.add(b2.NetworkOperation(function, clock=self.clock, when=when, order=order))
 
     def run(self, steps: int | None = None) -> None:
-        """Go on for `steps`, by default to the end of the input, on Brian2's NumPy target."""
+        """Go on for `steps`, by default to the end of the input, on Brian2's `target`."""
         steps = max(self.steps - self.step, 0) if steps is None else steps
-        with numpy_target():
+        with runtime_target(self.target):
             self.network.run(
                 whole_number("steps", steps, 0, error=SettingError) * self.clock.dt, namespace={}
             )
 
 
 def to_brian2(
-    network: Network, inputs: Any = None, *, steps: int | None = None, seed: int = 0
+    network: Network, inputs: Any = None, *, steps: int | None = None, seed: int = 0, target: str = "numpy"
 ) -> Brian2Model:
     """Build a float network in Brian2, from its differential equations. `inputs` and `seed` are as for `simulate`."""
-    return build(network, drive_of(network, inputs, steps), seed)
+    return build(network, drive_of(network, inputs, steps), seed, checked_target(target))
 
 
-def build(network: Network, drive: Drive, seed: int = 0) -> Brian2Model:
+def require_float(network: Network) -> None:
     if network.arithmetic is not None:
         raise UnsupportedError(
             "This network is quantised, and Brian2 has no integer arithmetic. Translate the float network "
             "that it came from; validate holds this one to the reader of its parameter file."
         )
-    with numpy_target():
+
+
+def build(network: Network, drive: Drive, seed: int = 0, target: str = "numpy") -> Brian2Model:
+    require_float(network)
+    with runtime_target():
         clock = b2.Clock(network.dt * b2.ms)
         cells = {}
-        for k, name in enumerate(_firing_order(network)):
-            slot = f"population{k}"
+        for name, slot in slots(network).items():
             spikes: Spikes | None = drive.inputs.get(name)
             if spikes is None:
                 cells[name] = neuron_cells(network, name, drive.batch, clock, slot)
@@ -98,9 +102,9 @@ def build(network: Network, drive: Drive, seed: int = 0) -> Brian2Model:
         )
         objects = b2.Network(*(part.group for part in cells.values()), *synapses)
         # Populations integrate and fire one after another, so that a delay of 0 acts within the step.
-        slots = [part.slot for part in cells.values()]
-        objects.schedule = ["start", "groups", *slots, "thresholds", "synapses", "resets", "end"]
-    model = Brian2Model(objects, cells, synapses, clock, drive.batch, drive.steps)
+        order = [part.slot for part in cells.values()]
+        objects.schedule = ["start", "groups", *order, "thresholds", "synapses", "resets", "end"]
+    model = Brian2Model(objects, cells, synapses, clock, drive.batch, drive.steps, target)
     if network.background:
         _replay_background(model, network, whole_number("seed", seed, 0, 2**32 - 1, SettingError))
     return model
@@ -117,9 +121,10 @@ def _replay_background(model: Brian2Model, network: Network, seed: int) -> None:
     model.every_step(add, "start")
 
 
-def _firing_order(network: Network) -> list[str]:
+def slots(network: Network) -> dict[str, str]:
+    """Return each population's slot in Brian2's schedule, in the order in which they fire."""
     sources: dict[str, list[str]] = {name: [] for name in network.populations}
     for projection in network.projections:
         if projection.receptor != "v" and not projection.delays.all():
             sources[projection.target].append(projection.source)
-    return list(TopologicalSorter(sources).static_order())
+    return {name: f"population{k}" for k, name in enumerate(TopologicalSorter(sources).static_order())}

@@ -48,8 +48,7 @@ def test_a_short_sample_counts_by_its_own_length():
         assert_allclose(es.firing_rates(run, start=start)[1], es.firing_rates(alone, start=start))
     assert np.isnan(es.population_activity(run).rate[1, 20:]).all()
     assert es.to_neo(run, sample=1)[0].t_stop.item() == 20
-    with pytest.raises(es.SettingError, match="differ in length"):
-        es.firing_rates(replayed(samples, record=[]))
+    assert_allclose(es.firing_rates(replayed(samples, record=[]))[1], es.firing_rates(alone))
 
 
 def test_rates_need_no_recording():

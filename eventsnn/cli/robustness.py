@@ -1,0 +1,39 @@
+"""The command that tries a saved network on imperfect devices."""
+
+from typing import Annotated
+
+import typer
+
+import eventsnn as es
+from eventsnn.cli.common import AsJson, Threads, finish
+from eventsnn.cli.models import INPUT, Data, Model, Samples
+
+
+def robustness(
+    model: Model,
+    source: Annotated[str, INPUT],
+    data: Data = None,
+    samples: Samples = 1000,
+    draws: Annotated[int, typer.Option(min=1, help="How many chips to draw for each mismatch.")] = 5,
+    seed: Annotated[int, typer.Option(min=0, help="For the mismatch.")] = 0,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure accuracy in float32, at other steps, with fewer bits and with mismatch."""
+    from eventsnn.cli.inputs import read_input
+
+    network = es.load(model)
+    calibration, test = read_input(network, source, data)
+    if not test.has_labels:
+        raise es.DataError(
+            f"{source} has no labels, so it gives no accuracy. Give samples with their classes."
+        )
+    found = es.robustness(
+        network,
+        test.at_most(samples).data,
+        calibration=calibration.inputs,
+        draws=draws,
+        seed=seed,
+        threads=threads,
+    )
+    finish(found.summary(), str(found), as_json)

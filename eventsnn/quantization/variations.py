@@ -1,0 +1,130 @@
+"""The same network on another clock, or as an analogue chip would make it."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from eventsnn.checks import Array
+from eventsnn.model import LIF, Conv, Network, Projection, Spikes
+from eventsnn.model.coefficients import coefficients, parameters
+
+
+def retimed(network: Network, dt: float) -> Network:
+    """Return the network at another `dt`, without its encoder. Each spike keeps the area of its response.
+
+    Weights and biases count per step, so the same numbers would describe other differential equations.
+    """
+    ratio, populations = dt / network.dt, dict(network.populations)
+    for name, cells in network.populations.items():
+        if isinstance(cells, LIF) and cells.resistance is None:
+            change = _effect(network, name, None, network.dt) / _effect(network, name, None, dt)
+            populations[name] = cells.replace(bias=cells.bias * change * ratio)
+    projections = []
+    for part in network.projections:
+        before, after = (_effect(network, part.target, part.receptor, step) for step in (network.dt, dt))
+        # Real values and biases are sent in every step, however many there are.
+        steady = part.source not in network.inputs and not network.populations[part.source].spiking
+        delays = np.where(part.delays > 0, np.maximum(part.delays, dt), 0)
+        projections.append(
+            part.replace(
+                weights=_scaled(part, before / after * (ratio if steady else 1)),
+                bias=None if part.bias is None else part.bias * before / after * ratio,
+                delay=part.shaped(delays) if delays.ndim else delays,
+            )
+        )
+    background = []
+    for noise in network.background:
+        before, after = (_effect(network, noise.target, noise.receptor, step) for step in (network.dt, dt))
+        background.append(noise.replace(weight=noise.weight * float(np.mean(before / after))))
+    return network.replace(
+        populations=populations,
+        projections=projections,
+        background=background,
+        dt=dt,
+        encoder=None,
+        scaling=None,
+    )
+
+
+def _effect(network: Network, name: str, receptor: int | str | None, dt: float) -> Array:
+    """The area under the response to one unit, up to a factor that `dt` does not change. ``None`` is the bias."""
+    cells = network.populations[name]
+    if not isinstance(cells, LIF):
+        return np.asarray(dt)
+    if receptor == "v":
+        return np.ones(())
+
+    def area(tau: Array) -> Array:
+        """Of a sampled decay, over that of the continuous one."""
+        rate = np.maximum(dt / np.where(tau > 0, tau, 1), 1e-300)
+        return np.asarray(rate / -np.expm1(-rate) if cells.method == "exact" else 1.0)
+
+    if receptor is None:
+        return area(cells.tau_mem)
+    gain, tau = (
+        coefficients(parameters(cells), cells.method, dt)[f"g{receptor}"],
+        cells.tau_syn[int(receptor)],
+    )
+    return np.asarray(gain * area(cells.tau_mem) * np.where(tau > 0, area(tau) / dt, 1))
+
+
+def _scaled(projection: Projection, factor: Array) -> Any:
+    """Return the weights times one number, or one for each target."""
+    if not np.ndim(factor):
+        return projection.shaped(projection.values * factor)
+    if isinstance(projection.weights, Conv):
+        projection = projection.replace(weights=projection.weights.to_sparse())
+    weights = projection.weights
+    return projection.shaped(
+        projection.values * (factor[weights.indices] if sparse.issparse(weights) else factor)
+    )
+
+
+def rebinned(spikes: Spikes, finer: int, coarser: int, steady: bool) -> Spikes:
+    """Return the input for steps of ``dt * coarser / finer``. A `steady` one is spread over the finer steps."""
+    copies = finer if steady else 1
+
+    def length(steps: Any) -> Any:
+        return -(-steps * finer // coarser)
+
+    return Spikes(
+        sample=np.repeat(spikes.sample, copies),
+        step=(spikes.step[:, None] * finer + np.arange(copies)).ravel() // coarser,
+        neuron=np.repeat(spikes.neuron, copies),
+        count=np.repeat(spikes.count / copies, copies),
+        shape=(spikes.batch, length(spikes.steps), spikes.neurons),
+        lengths=None if spikes.lengths is None else length(spikes.lengths),
+    )
+
+
+def mismatched(network: Network, spread: float, random: np.random.Generator) -> Network:
+    """Multiply each weight, time constant and distance from reset to threshold by its own random factor.
+
+    The factors are log-normal, with mean 1 and standard deviation `spread`. A `Conv`'s kernel stays shared.
+    """
+    sigma = np.sqrt(np.log1p(spread**2))
+
+    def factors(shape: Any) -> Array:
+        return np.asarray(random.lognormal(-(sigma**2) / 2, sigma, shape))
+
+    def varied(cells: Any) -> Any:
+        if not isinstance(cells, LIF):
+            return cells
+
+        def time(tau: Array) -> Array:
+            shortest = network.dt * (cells.method == "euler") * (tau > 0)
+            return np.asarray(np.maximum(tau * factors(cells.size), shortest))
+
+        changes = {"tau_mem": time(cells.tau_mem), "tau_adapt": time(cells.tau_adapt)}
+        if cells.spiking:
+            changes["v_threshold"] = cells.v_reset + (cells.v_threshold - cells.v_reset) * factors(cells.size)
+        return cells.replace(tau_syn=tuple(map(time, cells.tau_syn)), **changes)
+
+    return network.replace(
+        populations={name: varied(cells) for name, cells in network.populations.items()},
+        projections=[
+            part.replace(weights=part.shaped(part.values * factors(part.values.shape)))
+            for part in network.projections
+        ],
+    )

@@ -1,0 +1,145 @@
+"""What Brian2's strings mean: SymPy finds their structure, and the live objects give the numbers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import sympy
+from sympy.core.function import AppliedUndef
+
+from eventsnn.checks import Array
+from eventsnn.errors import ModelError, UnsupportedError
+from eventsnn.validation.runtime import b2
+
+_PLAIN_FUNCTIONS = {"clip": np.clip, "int_": np.trunc}
+_CHANGING = ("t", "t_in_timesteps", "lastspike", "not_refractory", "lastupdate")
+
+
+def symbol(name: str) -> Any:
+    return b2.parsing.sympytools.str_to_sympy(name)
+
+
+def refuse(owner: Any, reason: str) -> NoReturn:
+    raise UnsupportedError(f"{type(owner).__name__} {owner.name!r} has no exact counterpart: {reason}")
+
+
+class Scope:
+    """The names that one group's strings can use. Values are in SI units, one for each neuron or synapse."""
+
+    def __init__(self, group: Any, namespace: Mapping[str, Any]) -> None:
+        self.group, self.namespace = group, namespace
+
+    def resolve(self, name: str) -> Any:
+        try:
+            return self.group.resolve_all([name], self.namespace, user_identifiers=set())[name]
+        except KeyError:
+            raise ModelError(
+                f"{self.group.name!r} uses {name!r}, which is not defined. Give it in namespace=, as for run."
+            ) from None
+
+    def parse(self, text: str) -> Any:
+        """Return an expression with its subexpressions written out."""
+        expression = symbol(text.strip())
+        for name in expression.free_symbols:
+            if name.name == "_placeholder_arg":  # what Brian2 gives a function without arguments
+                refuse(self.group, f"{text.strip()!r} calls a function such as rand(), which is no constant.")
+            if name.name == "xi" or name.name.startswith("xi_"):
+                refuse(self.group, f"the term {name} is noise. Give it as a TimedArray or a PoissonInput.")
+            if isinstance(variable := self.resolve(name.name), b2.core.variables.Subexpression):
+                expression = expression.xreplace({name: self.parse(variable.expr)})
+        return expression
+
+    def statements(self, code: str) -> Iterator[tuple[Any, Any]]:
+        """Yield each variable that the code writes, and its new value in terms of the old ones."""
+        written: dict[Any, Any] = {}
+        for line in code.splitlines():
+            for statement in filter(str.strip, line.partition("#")[0].split(";")):
+                name, operator, text, _ = b2.parsing.statements.parse_statement(statement.strip())
+                if name not in self.group.variables:
+                    refuse(
+                        self.group, f"{statement.strip()!r} sets a temporary. Write it out where it is used."
+                    )
+                value = self.parse(text if operator == "=" else f"{name} {operator[:-1]} ({text})")
+                written[symbol(name)] = value.xreplace(written)
+        yield from written.items()
+
+    def timed_arrays(self, expression: Any) -> list[Any]:
+        calls = [call for call in expression.atoms(AppliedUndef) if call.name not in _PLAIN_FUNCTIONS]
+        return sorted((call for call in calls if isinstance(self.resolve(call.name), b2.TimedArray)), key=str)
+
+    def linear(self, expression: Any, variables: Sequence[Any], where: str) -> tuple[dict[Any, Array], Array]:
+        """Return the factor of each of the `variables` that occurs, and the constant term."""
+        unknowns = {variable: sympy.Dummy(real=True) for variable in variables}
+        factors: dict[Any, Any] = {}
+        for term in sympy.Add.make_args(sympy.expand_mul(expression.xreplace(unknowns))):
+            if term.is_zero:
+                continue
+            factor, unknown = term.as_independent(*unknowns.values(), as_Add=False)
+            original = term.xreplace({dummy: variable for variable, dummy in unknowns.items()})
+            if unknown not in (1, *unknowns.values()):
+                refuse(self.group, f"in {where}, the term {_shown(original)} is not linear.")
+            self._require_constant(factor, f"in {where}, the term {_shown(original)}")
+            factors[unknown] = factors.get(unknown, 0) + factor
+        found = {
+            name: self.value(factors[dummy], where) for name, dummy in unknowns.items() if dummy in factors
+        }
+        constant = self.value(factors.get(1, 0), where)
+        return {name: factor for name, factor in found.items() if factor.any()}, constant
+
+    def constant(self, expression: Any, where: str) -> Array:
+        return self.linear(expression, [], where)[1]
+
+    def value(self, expression: Any, where: str) -> Array:
+        value = np.asarray(self.function(expression, where)(None), float)
+        if not np.isfinite(value).all():
+            raise ModelError(
+                f"{self.group.name!r}: in {where}, {_shown(expression)} is not finite. Set its parameters."
+            )
+        return np.asarray(value.flat[0]) if value.size and (value == value.flat[0]).all() else value
+
+    def function(self, expression: Any, where: str) -> Any:
+        """Return the expression as a function of the time, with the parameters as they are now."""
+        expression, time = sympy.sympify(expression), symbol("t")
+        timed = {call.name for call in self.timed_arrays(expression)}
+        fixed = expression.xreplace({call: sympy.Add(*call.args) for call in self.timed_arrays(expression)})
+        self._require_constant(fixed.xreplace({time: sympy.Dummy()}), f"in {where}, {_shown(expression)}")
+        names = sorted(expression.free_symbols - {time}, key=str)
+        values = [self._numbers(name.name) for name in names]
+        # SymPy would print only 15 digits of each.
+        floats = {number: sympy.Dummy() for number in expression.atoms(sympy.Float)}
+        lookups = {name: self.resolve(name).implementations["numpy"].get_code(self.group) for name in timed}
+        evaluate = sympy.lambdify(
+            [time, *names, *floats.values()],
+            expression.xreplace(floats),
+            [_PLAIN_FUNCTIONS | lookups, "numpy"],
+            dummify=True,
+        )
+
+        def at(times: Any) -> Any:
+            with np.errstate(all="ignore"):
+                return evaluate(times, *values, *map(np.float64, floats))
+
+        return at
+
+    def _numbers(self, name: str) -> Array:
+        variable = self.resolve(name)
+        if variable.scalar:
+            return np.array(variable.get_value()).reshape(())
+        return np.array(self.group.state(name, use_units=False)[:])
+
+    def _require_constant(self, expression: Any, what: str) -> None:
+        for call in expression.atoms(AppliedUndef):
+            if call.name not in _PLAIN_FUNCTIONS:
+                refuse(self.group, f"{what} calls {call.name}, where only a constant can stand.")
+        for name in expression.free_symbols:
+            if isinstance(name, sympy.Dummy):
+                continue
+            variable = self.resolve(name.name)
+            equations = getattr(variable.owner, "equations", None)
+            integrated = equations is not None and variable.name in equations.diff_eq_names
+            if name.name in _CHANGING or variable.name in _CHANGING or integrated:
+                refuse(self.group, f"{what} changes with {name}, where only a constant can stand.")
+
+
+def _shown(expression: Any) -> str:
+    return str(sympy.nsimplify(expression, rational=True))

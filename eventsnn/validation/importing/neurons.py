@@ -1,0 +1,236 @@
+"""A ``NeuronGroup`` as a `LIF`: which variable is the voltage, which are currents, which adapts."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy
+
+from eventsnn.checks import Array
+from eventsnn.errors import ModelError
+from eventsnn.model import LIF
+from eventsnn.model.timing import refractory_steps
+from eventsnn.validation.equations import MS, response
+from eventsnn.validation.importing.expressions import Scope, refuse, symbol
+from eventsnn.validation.runtime import b2, state
+
+_METHODS = {"exact": "exact", "linear": "exact", "exponential_euler": "exact", "euler": "euler"}
+
+
+class Port(NamedTuple):
+    """Where an addition to a Brian2 variable goes, and what one SI unit of it is worth there."""
+
+    receptor: int | str
+    scale: Array
+
+
+class Neurons:
+    """One group, read.
+
+    Attributes
+    ----------
+    ports
+        By the name of each variable that synapses can add to.
+    stimuli
+        The port of each call of a ``TimedArray`` in the voltage's equation.
+    kicks
+        What the reset adds to each current.
+    initial
+        The first values of the variables other than ``v``, where they are not 0.
+    """
+
+    def __init__(self, group: Any, namespace: Mapping[str, Any], dt: float) -> None:
+        self.group, self.scope, self.dt = group, Scope(group, namespace), dt
+        if set(group.events) - {"spike"}:
+            refuse(group, f"it has the custom events {sorted(set(group.events) - {'spike'})}.")
+        self.slopes = {
+            symbol(name): self.scope.parse(group.user_equations[name].expr.code)
+            for name in sorted(group.equations.diff_eq_names)
+        }
+        self.ports: dict[str, Port] = {}
+        self.stimuli: dict[Any, Port] = {}
+        self.kicks: dict[str, Array] = {}
+        self.initial: dict[str, Array] = {}
+        self.fields: dict[str, Any] = {}
+        self.adapting: Any = None
+        self._read_threshold()
+        self._read_voltage()
+        self._read_reset()
+        self._read_refractoriness()
+        try:
+            self.lif = LIF(len(group), **self.fields)
+        except ModelError as error:
+            refuse(group, str(error))
+
+    def _read_threshold(self) -> None:
+        text = self.group.events.get("spike")
+        if text is None:
+            feeding = {name for own, slope in self.slopes.items() for name in slope.free_symbols - {own}}
+            last = [name for name in self.slopes if name not in feeding]
+            if len(last) != 1:
+                refuse(
+                    self.group, f"without a threshold it needs one variable that the others feed, not {last}."
+                )
+            self.voltage, self.fields["v_threshold"] = last[0], None
+            return
+        where, condition = f"the threshold {text!r}", self.scope.parse(text)
+        if getattr(condition, "rel_op", None) not in (">", ">=", "<", "<="):
+            refuse(self.group, f"{where} is not one comparison with > or >=.")
+        factors, constant = self.scope.linear(condition.gts - condition.lts, list(self.slopes), where)
+        rising = [name for name, factor in factors.items() if (factor > 0).all()]
+        if len(rising) != 1 or len(factors) > 2:
+            refuse(
+                self.group, f"{where} must hold one voltage above a level, of which one variable may adapt."
+            )
+        self.voltage = rising[0]
+        unit = factors.pop(self.voltage)
+        self.fields |= {"v_threshold": -constant / unit, "fire": ">=" if "=" in condition.rel_op else ">"}
+        for name, factor in factors.items():
+            tau, rest = self._relaxation(name)
+            self.adapting = name, -factor / unit
+            self.fields |= {"tau_adapt": tau, "v_threshold": -(constant + factor * rest) / unit}
+            self._start("w", self.adapting[1] * (state(self.group, name.name) - rest))
+
+    def _equation(self, name: Any, variables: list[Any]) -> tuple[Array, dict[Any, Array], Array]:
+        """Return a variable's time constant in ms, the other variables' factors, and the constant term."""
+        factors, constant = self.scope.linear(self.slopes[name], variables, f"d{name}/dt")
+        rate = -factors.pop(name, np.zeros(()))
+        if (rate < 0).any():
+            refuse(self.group, f"in d{name}/dt, the term in {name} makes it grow, and not decay.")
+        with np.errstate(divide="ignore"):
+            return np.asarray(1 / abs(rate) / MS), factors, constant
+
+    def _relaxation(self, name: Any) -> tuple[Array, Array]:
+        """Return the time constant of a current or an adapting level, and the value that it tends to."""
+        tau, others, constant = self._equation(name, list(self.slopes))
+        if others:
+            refuse(
+                self.group, f"d{name}/dt has a term in {next(iter(others))}, and may only decay by itself."
+            )
+        if (np.isinf(tau) & (constant != 0)).any():
+            refuse(self.group, f"d{name}/dt has a constant term and no decay.")
+        if self._frozen(name):
+            refuse(self.group, f"d{name}/dt is '(unless refractory)', and only the voltage can be held.")
+        return tau, np.where(np.isinf(tau), 0, tau) * MS * constant
+
+    def _frozen(self, name: Any) -> bool:
+        flags = self.group.equations[name.name].flags
+        return self.group._refractory is not False and "unless refractory" in flags
+
+    def _read_voltage(self) -> None:
+        voltage, dt = self.voltage, self.dt
+        calls = self.scope.timed_arrays(self.slopes[voltage])
+        tau_mem, factors, drift = self._equation(voltage, [*calls, *self.slopes])
+        adapting = self.adapting[0] if self.adapting else None
+        if adapting in factors:
+            refuse(self.group, f"{adapting} is both in the threshold and in d{voltage}/dt.")
+        currents = {name: self._relaxation(name) for name in self.slopes if name not in (voltage, adapting)}
+        method, leaks = self._method(), np.isfinite(tau_mem).all()
+
+        def worth(tau: Any) -> Array:
+            """Our current for a term of 1 V/s in dv/dt that decays with `tau`."""
+            # Exponential Euler holds each current still for the step.
+            held = np.inf if method == "exponential_euler" else tau
+            rise = np.asarray(dt * MS) if method == "euler" else response(tau_mem, held, dt)
+            if not leaks:
+                return rise
+            return np.asarray(tau_mem * MS * (rise / response(tau_mem, tau, dt) if held is not tau else 1))
+
+        for k, (name, (tau, rest)) in enumerate(currents.items()):
+            factor = factors.get(name, np.zeros(()))
+            self.ports[name.name] = port = Port(k, factor * worth(tau))
+            drift = drift + factor * rest
+            first = port.scale * (state(self.group, name.name) - rest)
+            if first.any():
+                # Our step decays a current before it uses it, and Brian2's afterwards.
+                kept = 1 - dt / tau if method == "euler" else np.exp(-dt / tau)
+                if (kept <= 0).any():
+                    refuse(self.group, f"{name} lasts one step and does not start at rest. Start it at rest.")
+                self._start(f"i{k}", first / kept)
+        self.ports[voltage.name] = Port("v", np.ones(()))
+        self.stimuli = {
+            call: Port(len(currents), factors[call] * worth(np.inf)) for call in calls if call in factors
+        }
+        self.fields |= {
+            "tau_mem": tau_mem,
+            "tau_syn": (*(tau for tau, _ in currents.values()), *[0] * bool(self.stimuli or not currents)),
+            "v_init": state(self.group, voltage.name).astype(float),
+            "method": _METHODS[method],
+            **(
+                {"resistance": 1, "v_rest": drift * tau_mem * MS}
+                if leaks
+                else {"bias": drift * worth(np.inf)}
+            ),
+        }
+
+    def _method(self) -> str:
+        """Return the method that Brian2 uses: of several, the first that takes the equations."""
+        choice, equations = self.group.method_choice, self.group.equations
+        if isinstance(choice, list | tuple):
+            variables = {name: self.scope.resolve(name) for name in equations.names | equations.identifiers}
+            for method in tuple(choice):
+                choice = method
+                try:
+                    b2.StateUpdateMethod.apply_stateupdater(
+                        equations, variables | {"dt": self.scope.resolve("dt")}, method
+                    )
+                    break
+                except b2.stateupdaters.base.UnsupportedEquationsException:
+                    continue
+        if not isinstance(choice, str) or choice not in _METHODS:
+            refuse(self.group, f"its method is {choice!r}. Use one of {', '.join(map(repr, _METHODS))}.")
+        return choice
+
+    def _read_reset(self) -> None:
+        self.fields["reset"] = "none"
+        for name, value in self.scope.statements(self.group.event_codes.get("spike") or ""):
+            where = f"the reset of {name}"
+            if name not in self.slopes:
+                refuse(self.group, f"the reset writes the parameter {name}.")
+            if name == self.voltage and name not in value.free_symbols:
+                self.fields |= {"reset": "value", "v_reset": self.scope.constant(value, where)}
+                continue
+            change = sympy.expand_mul(value - name)
+            if name in change.free_symbols:
+                refuse(
+                    self.group, f"{where} scales or sets it. Only '{name} += constant' can be represented."
+                )
+            step = self.scope.constant(change, where)
+            if name == self.voltage:
+                self.fields |= {"reset": "subtract", "v_drop": -step}
+            elif name.name in self.ports:
+                self.kicks[name.name] = step
+            else:
+                self.fields["adaptation"] = step * self.adapting[1]
+        if "w" in self.initial and not np.any(self.fields.get("adaptation", 0)):
+            refuse(
+                self.group,
+                f"{self.adapting[0]} moves the threshold, but no spike raises it. Start it at rest.",
+            )
+
+    def _read_refractoriness(self) -> None:
+        period = self.group._refractory
+        if period is False:
+            return
+        if isinstance(period, str):
+            expression = self.scope.parse(period)
+            if not isinstance(expression, sympy.Expr):
+                refuse(self.group, f"refractory={period!r} is a condition, and not a period.")
+            period = self.scope.constant(expression, "the refractory period")
+        seconds = np.asarray(period, float)
+        if (state(self.group, "lastspike") + seconds > 0).any():
+            refuse(self.group, "lastspike makes some neurons refractory at the start.")
+        steps = refractory_steps(seconds / MS, self.dt)
+        if self._frozen(self.voltage):
+            # Even a period of 0 shields the voltage from the synapses in the step of the spike.
+            self.fields["refractory"] = np.maximum(steps, 1) * self.dt
+        elif (steps > 1).any():
+            refuse(
+                self.group,
+                f"d{self.voltage}/dt lacks '(unless refractory)', so the voltage goes on integrating while the "
+                "neuron is refractory. Ours is held: add the flag, if that is what you mean.",
+            )
+
+    def _start(self, name: str, values: Array) -> None:
+        if values.any():
+            self.initial[name] = values

@@ -1,0 +1,81 @@
+"""What drives a Brian2 network from outside, as the input of `Input` populations."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.errors import DataError
+from eventsnn.memory import require_memory
+from eventsnn.model import Spikes
+from eventsnn.validation.importing.expressions import Scope, refuse
+from eventsnn.validation.runtime import state
+
+_BLOCK_VALUES = 2**20
+
+
+class Source(NamedTuple):
+    """`make` takes a number of steps and a random generator."""
+
+    size: int
+    make: Callable[[int, np.random.Generator], Spikes | Array]
+
+
+def generated(group: Any) -> Source:
+    dt, size, neurons = float(group.clock.dt), len(group), state(group, "neuron_index").copy()
+    first = ((state(group, "spike_time") + 1e-3 * dt) / dt).astype(np.int64)
+    period = float(np.ravel(state(group, "period"))[0]) / dt
+    if np.isfinite(period) and abs(period - round(period)) > 1e-9 * period:
+        refuse(group, "its period is no whole number of steps.")
+
+    def make(steps: int, _: np.random.Generator) -> Spikes:
+        every = round(period) if 0 < period < steps else max(steps, 1)
+        step = (np.arange(0, steps, every)[:, None] + first).ravel()
+        inside = step < steps
+        spikes = Spikes(step=step[inside], neuron=np.resize(neurons, step.size)[inside], shape=(steps, size))
+        if (spikes.count > 1).any():
+            raise DataError(
+                f"A neuron of {group.name!r} fires twice in a step, which Brian2 refuses. Lower dt."
+            )
+        return spikes
+
+    return Source(size, make)
+
+
+def poisson_group(scope: Scope) -> Source:
+    size, dt = len(scope.group), float(scope.group.clock.dt)
+    rates = scope.function(scope.parse("rates"), "its rates")
+    return _dense(
+        size, bool, lambda steps, random: random.random((len(steps), size)) < rates(steps * dt) * dt
+    )
+
+
+def poisson_input(noise: Any, size: int) -> Source:
+    """Each of the N sources fires once a step at most, so the counts are binomial, unlike `Background`'s."""
+    sources, chance = int(noise.N), float(noise.rate * noise.clock.dt)
+    if not 0 <= chance <= 1:
+        refuse(noise, f"rate * dt is {chance:g}, which is no probability.")
+    dtype = np.min_scalar_type(sources)
+    return _dense(size, dtype, lambda steps, random: random.binomial(sources, chance, (len(steps), size)))
+
+
+def timed_array(scope: Scope, call: Any) -> Source:
+    """One channel if all neurons get the same value, or else one for each."""
+    dt = float(scope.group.clock.dt)
+    values = scope.function(call, f"the call of {call.name}")
+    size = np.size(values(np.zeros((1, 1))))
+    return _dense(size, float, lambda steps, _: values(steps * dt))
+
+
+def _dense(size: int, dtype: Any, block: Callable[[Array, np.random.Generator], Any]) -> Source:
+    def make(steps: int, random: np.random.Generator) -> Array:
+        require_memory("The input", steps * size * np.dtype(dtype).itemsize, "Give a shorter duration.")
+        values, length = np.empty((steps, size), dtype), max(_BLOCK_VALUES // size, 1)
+        for start in range(0, steps, length):
+            values[start : start + length] = block(
+                np.arange(start, min(start + length, steps))[:, None], random
+            )
+        return values
+
+    return Source(size, make)

@@ -1,0 +1,46 @@
+"""The brian2 export format."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from random_networks import random_input, random_network
+
+import eventsnn as es
+
+NAME = '"""\' + 1/0 # {{ 7*7 }} \\ é'
+
+
+def network(weight=0.6):
+    populations = {"in": es.Input(3), NAME: es.LIF(2, tau_mem=[10, 20], refractory=2)}
+    return es.Network(populations, [es.Projection("in", NAME, np.full((3, 2), weight), delay=2)])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_script_of_a_random_network_matches_the_engine(tmp_path, seed):
+    cells = random_network(seed).replace(background=[])
+    export = es.export.write(cells, tmp_path, random_input(cells, steps=30), formats="brian2")
+    assert export.passed, export
+
+
+def test_the_script_runs_without_eventsnn_and_names_stay_text(tmp_path):
+    spikes = np.random.default_rng(0).random((40, 3)) < 0.4
+    assert es.export.write(network(), tmp_path, spikes, formats="brian2").passed
+    np.save(tmp_path / "in.npy", spikes)
+    start = "import runpy, sys; sys.modules['eventsnn'] = None; runpy.run_path('brian2_network.py', None, '__main__')"
+    subprocess.run([sys.executable, "-c", start, "in.npy", "-o", "out.npy"], cwd=tmp_path, check=True)
+    assert_array_equal(np.load(tmp_path / "out.npy"), es.simulate(network(), spikes).output)
+
+    assert es.export.verify(network(0.7), tmp_path, spikes, "brian2").checks["brian2"].mismatches
+    (tmp_path / "brian2_network.py").write_text("1 / 0")
+    with pytest.raises(es.FileError, match="was not run"):
+        es.export.verify(network(), tmp_path, spikes, "brian2")
+
+
+def test_background_noise_is_refused(tmp_path):
+    with pytest.raises(es.UnsupportedError, match="Background"):
+        es.export.write(
+            network().replace(background=[es.Background(NAME, 10, 1)]), tmp_path, formats="brian2"
+        )
