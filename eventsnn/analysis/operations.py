@@ -13,7 +13,7 @@ from eventsnn.engine.inference import encode
 from eventsnn.engine.plan import resolve_dtype
 from eventsnn.engine.simulation import Run, simulate
 from eventsnn.errors import DataError, SettingError
-from eventsnn.model import Conv, Network, Spikes
+from eventsnn.model import Conv, Network, Rate, Spikes
 
 SAMPLES_TO_COUNT = 200  # what the commands count in
 _EVENTS_AT_ONCE = 2**25
@@ -41,11 +41,17 @@ class Synaptic:
 
 @dataclass(frozen=True, repr=False)
 class Operations:
-    """Means over `samples`. `updates` counts every neuron in every step, for each population but the inputs."""
+    """Means over `samples`. `updates` counts every neuron in every step, for each population but the inputs.
+
+    `outputs` counts the same for those that fire or have a nonlinear activation, and `active` those not zero.
+    """
 
     samples: int
     projections: tuple[Synaptic, ...]
     updates: Mapping[str, float]
+    steps: float
+    outputs: float = 0.0
+    active: float = 0.0
 
     @classmethod
     def of(cls, *runs: Run) -> "Operations":
@@ -55,7 +61,7 @@ class Operations:
     @staticmethod
     def record(network: Network) -> list[str]:
         """The senders whose events must be recorded, because spike counts do not tell their number."""
-        senders = {projection.source for projection in network.projections}
+        senders = {projection.source for projection in network.projections} | _activations(network)
         return [name for name in network.populations if name in senders and not _fires_once(network, name)]
 
     def summary(self) -> dict[str, Any]:
@@ -83,6 +89,10 @@ class Operations:
     def neuron_updates(self) -> float:
         return sum(self.updates.values())
 
+    @property
+    def activation_sparsity(self) -> float:
+        return 1 - self.active / self.outputs if self.outputs else 0.0
+
     def __repr__(self) -> str:
         return (
             f"Operations({self.acs:,.0f} ACs and {self.macs:,.0f} MACs of {self.dense:,.0f} dense, "
@@ -92,7 +102,7 @@ class Operations:
 
 def count_operations(network: Network, samples: Any, *, threads: int | None = None) -> Operations:
     """Return the mean work of classifying a raw sample."""
-    return _count(network, _runs(network, samples, threads))
+    return _count(network, runs_of(network, samples, Operations.record(network), threads))
 
 
 def fan_out(weights: Any) -> Array:
@@ -126,9 +136,17 @@ def _fires_once(network: Network, name: str) -> bool:
     return population.spiking and getattr(population, "max_spikes", 1) == 1
 
 
-def _runs(network: Network, samples: Any, threads: int | None) -> Iterator[Run]:
+def _activations(network: Network) -> set[str]:
+    return {
+        name
+        for name, population in network.populations.items()
+        if population.spiking or (isinstance(population, Rate) and population.activation != "linear")
+    }
+
+
+def runs_of(network: Network, samples: Any, record: list[str], threads: int | None) -> Iterator[Run]:
     """Run a few samples at a time, so that the recorded events stay few."""
-    data, record = Samples(network, samples, resolve_dtype(network, None)).data, Operations.record(network)
+    data = Samples(network, samples, resolve_dtype(network, None)).data
     is_events, first, size = isinstance(data, Spikes), 0, 8
     width = sum(network.populations[name].size for name in {*record, *network.inputs, network.output})
     while first < data.shape[0]:
@@ -155,7 +173,9 @@ def _by_input(network: Network, spikes: Spikes) -> dict[str, Spikes]:
 
 def _count(network: Network, runs: Iterable[Run]) -> Operations:
     populations, recorded = network.populations, Operations.record(network)
-    sent = {edge.source: np.zeros(populations[edge.source].size, np.int64) for edge in network.projections}
+    activations = _activations(network)
+    counted = {edge.source for edge in network.projections} | activations
+    sent = {name: np.zeros(populations[name].size, np.int64) for name in counted}
     graded, samples, steps = set(), 0, 0
     for run in runs:
         if missing := [name for name in recorded if name not in run.spikes]:
@@ -168,9 +188,8 @@ def _count(network: Network, runs: Iterable[Run]) -> Operations:
                 graded |= {name} if (abs(run.spikes[name].count) != 1).any() else set()
             else:
                 events += run.counts[name].reshape(-1, events.size).sum(axis=0)
-        lengths = next((spikes.lengths for spikes in run.spikes.values()), None)
         samples += run.state.samples
-        steps += run.state.samples * run.steps if lengths is None else int(lengths.sum())
+        steps += int(np.sum(run.lengths))
     if not samples:
         raise DataError("There are no samples to count operations in. Give at least one.")
 
@@ -183,5 +202,10 @@ def _count(network: Network, runs: Iterable[Run]) -> Operations:
         )
     updated = [name for name in populations if name not in network.inputs]
     return Operations(
-        samples, tuple(projections), {name: populations[name].size * steps / samples for name in updated}
+        samples,
+        tuple(projections),
+        {name: populations[name].size * steps / samples for name in updated},
+        steps / samples,
+        sum(populations[name].size for name in activations) * steps / samples,
+        sum(int(sent[name].sum()) for name in activations) / samples,
     )

@@ -10,20 +10,23 @@ import typer
 
 from eventsnn.data import Dataset, load_dataset
 from eventsnn.data.arrays import SUFFIXES, Samples, read_arrays
+from eventsnn.data.events.folders import event_files, is_heidelberg, read_recordings
+from eventsnn.data.events.heidelberg import read_heidelberg
 from eventsnn.data.idx import holds_idx
 from eventsnn.data.images import files_under, is_image, read_images
 from eventsnn.data.nmnist import nmnist_files, read_nmnist
+from eventsnn.data.sounds import cut_note, label_in, read_sounds, sound_files
 from eventsnn.data.sources import BUILT_IN, is_table, labelled
 from eventsnn.data.splitting import evenly, spread
 from eventsnn.errors import DataError, SettingError
-from eventsnn.model import Columns, Network, Pixels, Spikes
+from eventsnn.model import Camera, Columns, Network, Pixels, Sound, Spikes
 
 
 @dataclass(frozen=True)
 class Given:
     """Samples, raw or else `Spikes`. Where the file had no labels, those in `data` are zeros.
 
-    `files` names the image that each sample came from.
+    `files` names the file that each sample came from.
     """
 
     data: Dataset
@@ -53,8 +56,13 @@ def read_input(network: Network, source: str, folder: Path | None) -> tuple[Give
     path = Path(source)
     if folder is not None and source.lower() not in BUILT_IN:
         raise SettingError(f"--data is for a built-in data set, and {source} is none. Leave it out.")
+    if source not in BUILT_IN and (recorded := _events(network, path)):
+        return recorded, recorded
     if is_table(source):
         given = _table(network, path)
+        return given, given
+    if source not in BUILT_IN and (sounds := sound_files(path)):
+        given = _sounds(network, path, sounds)
         return given, given
     if source not in BUILT_IN and (images := _images_at(path)):
         given = _images(network, path, images)
@@ -75,6 +83,21 @@ def read_input(network: Network, source: str, folder: Path | None) -> tuple[Give
         )
     fitted = _fitted(network, train, source)
     return fitted, fitted if test is None else _fitted(network, test, source)
+
+
+def _events(network: Network, path: Path) -> Given | None:
+    """Recordings, binned as those that the network was trained on."""
+    camera = network.schema if isinstance(network.schema, Camera) else None
+    if is_heidelberg(path):
+        data = read_heidelberg(path, dt=network.dt, duration=camera.duration if camera else None)
+        return _fitted(network, Samples(data.x, _labels(network, data), encoded=True), str(path))
+    if camera is None or not (found := event_files(path)) or path.suffix.lower() in SUFFIXES:
+        return None
+    folders = [file.absolute().parent.name for file in found]
+    known = set(folders) <= set(network.classes or ())
+    files = tuple(file.relative_to(path).as_posix() if path.is_dir() else file.name for file in found)
+    x = read_recordings(found, camera, network.dt)
+    return Given(Dataset(x, folders if known else np.zeros(len(found), int), network.classes), known, files)
 
 
 def _table(network: Network, path: Path) -> Given:
@@ -109,6 +132,24 @@ def _images(network: Network, path: Path, images: list[Path]) -> Given:
     known = set(folders) <= set(network.classes or ())
     files = tuple(image.relative_to(path).as_posix() if path.is_dir() else image.name for image in images)
     return Given(Dataset(x, folders if known else np.zeros(len(x), int), network.classes), known, files)
+
+
+def _sounds(network: Network, path: Path, sounds: list[Path]) -> Given:
+    if not isinstance(sound := network.schema, Sound):
+        raise DataError(
+            f"{path} holds sound, and this network was not trained on any. Give its kind of data."
+        )
+    x, cut = read_sounds(sounds, sound)
+    for note in cut_note(cut, sound):
+        typer.echo(note, err=True)
+    places = [file.relative_to(path if path.is_dir() else path.parent) for file in sounds]
+    labels = [
+        label_in(place, sound.pattern) if sound.pattern else file.absolute().parent.name
+        for file, place in zip(sounds, places, strict=True)
+    ]
+    known = set(labels) <= set(network.classes or ())
+    files = tuple(place.as_posix() for place in places)
+    return Given(Dataset(x, labels if known else np.zeros(len(x), int), network.classes), known, files)
 
 
 def _labels(network: Network, part: Dataset) -> Any:

@@ -64,13 +64,15 @@ def _samples(arrays: Mapping[str, Array], x: str, y: str) -> Samples:
     samples = finite(x, arrays[x], DataError)
     if not samples.size or not samples.ndim:
         raise DataError(f"{x} has shape {samples.shape}. It must hold at least one sample.")
+    if y in arrays and not arrays[y].ndim and (len(samples) > 1 or samples.ndim == 1):
+        samples = samples[None]  # a scalar label says that all of it is one sample
     return Samples(samples, _labels(arrays, y, len(samples)), encoded=x == "input")
 
 
 def _labels(arrays: Mapping[str, Array], name: str, samples: int) -> Array | None:
     if name not in arrays:
         return None
-    labels = arrays[name]
+    labels = np.atleast_1d(arrays[name])
     if labels.shape not in ((samples,), (samples, 1)):
         raise DataError(f"{name} has shape {labels.shape}, for {samples:,} samples. Give one label a sample.")
     if labels.dtype.kind in "SU":

@@ -38,21 +38,27 @@ def files_under(folder: Path) -> list[Path]:
     ]
 
 
+def by_class(folder: Path, files: Sequence[Path], kind: str) -> dict[str, list[tuple[Path, str]]]:
+    """Each part's files with their labels, from ``CLASS/*`` or from ``train/CLASS/*`` and so on."""
+    places = [path.relative_to(folder).parts for path in files]
+    divided = any(len(place) > 2 and PARTS.get(place[0].lower()) == "train" for place in places)
+    members: dict[str, list[tuple[Path, str]]] = {}
+    for path, place in zip(files, places, strict=True):
+        part = PARTS.get(place[0].lower()) if divided else "train"
+        if part is None or len(place) < 2 + divided:
+            raise DataError(
+                f"{path} lies in no class's folder. Put each {kind} in a folder named after its class, "
+                "and those folders, if you wish, in train and test."
+            )
+        members.setdefault(part, []).append((path, place[divided]))
+    return members
+
+
 def read_image_folder(folder: Path) -> Splits:
     """Read ``folder/CLASS/*``, or ``folder/train/CLASS/*`` with ``test`` and ``val`` beside it, as bytes."""
     files = files_under(folder)
     images = [path for path in files if is_image(path)]
-    places = [path.relative_to(folder).parts for path in images]
-    divided = any(len(place) > 2 and PARTS.get(place[0].lower()) == "train" for place in places)
-    members: dict[str, list[tuple[Path, str]]] = {}
-    for path, place in zip(images, places, strict=True):
-        part = PARTS.get(place[0].lower()) if divided else "train"
-        if part is None or len(place) < 2 + divided:
-            raise DataError(
-                f"{path} lies in no class's folder. Put each image in a folder named after its class, "
-                "and those folders, if you wish, in train and test."
-            )
-        members.setdefault(part, []).append((path, place[divided]))
+    members = by_class(folder, images, "image")
 
     notes = []
     if others := [path for path in files if not is_image(path)]:

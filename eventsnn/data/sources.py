@@ -13,10 +13,12 @@ import numpy as np
 from eventsnn.data.arrays import SUFFIXES, Samples, read_arrays
 from eventsnn.data.dataset import Dataset, Splits, class_indices
 from eventsnn.data.download import Download, fetch
+from eventsnn.data.events.folders import EventOptions, holds_events, read_labelled
 from eventsnn.data.generators import GENERATORS, generate
 from eventsnn.data.idx import holds_idx, read_idx_folder
 from eventsnn.data.images import files_under, is_image, read_image_folder
 from eventsnn.data.reading import reading
+from eventsnn.data.sounds import SoundOptions, holds_sound, read_sound_folder
 from eventsnn.data.splitting import hold_out, portion
 from eventsnn.data.tables import TableOptions
 from eventsnn.errors import DataError, FileError, SettingError
@@ -95,7 +97,7 @@ def load_dataset(
     progress: bool | None = None,
     **table: Any,
 ) -> Splits:
-    """Load and split a built-in set, a table, an ``.npz`` file, or a folder of images or of IDX files.
+    """Load and split a built-in set, a table, an ``.npz`` file, or a folder of images, sounds or IDX files.
 
     Images of the built-in sets and of folders come flat, as float32 in 0..1.
 
@@ -115,7 +117,8 @@ def load_dataset(
     seed
         Chooses the samples that are held out. The test part of a built-in set is the same for every seed.
     table
-        For a table, the fields of `TableOptions`, such as ``label="quality"``.
+        For a table, the fields of `TableOptions`, such as ``label="quality"``. For sound, of `SoundOptions`.
+        For recordings of events, of `EventOptions`.
     """
     source = spelt_as_built_in(str(name), BUILT_IN)
     if not source.strip():
@@ -124,11 +127,19 @@ def load_dataset(
         raise SettingError(f"A path is for {', '.join(DOWNLOADS)}; {source!r} takes none. Leave it out.")
     if size is not None and source not in GENERATORS:
         raise SettingError(f"A size is for {', '.join(GENERATORS)}; {source!r} takes none. Leave it out.")
-    options, file = TableOptions.of(table), Path(source).expanduser()
+    file = Path(source).expanduser()
     test_file, share = (
         (Path(test).expanduser(), None) if isinstance(test, str | os.PathLike) else (None, test)
     )
     divide = partial(_divided, source, fraction, validation, share, seed)
+    if source not in BUILT_IN and holds_events(file):
+        return divide(read_labelled(file, test_file, EventOptions.of(table)))
+    if misplaced := [name for name in table if name in vars(EventOptions()).keys() - vars(SoundOptions())]:
+        raise SettingError(f"{', '.join(misplaced)} is for recordings of events, and {source} holds none.")
+    heard = source not in BUILT_IN and holds_sound(file)
+    if not heard and (misplaced := [name for name in table if name in vars(SoundOptions())]):
+        raise SettingError(f"{', '.join(misplaced)} is for a folder of sound files, and {source} is none.")
+    options = TableOptions.of({} if heard else table)
 
     if is_table(source):
         from eventsnn.data.tables.loading import load_table
@@ -143,6 +154,8 @@ def load_dataset(
             f"The test part is the file {test_file}, but {source} takes a share. Give a number."
         )
 
+    if heard:
+        return divide(read_sound_folder(file, SoundOptions.of(table)))
     if source in GENERATORS:
         return divide(generate(source, size))
     if source in DOWNLOADS:

@@ -121,7 +121,7 @@ def simulate(
     if seed is None:
         seed = state.seed if state else 0
     seed = whole_number("seed", seed, 0, 2**32 - 1, SettingError)
-    feeds, batch, steps, lengths = _gather(network, plan, inputs, steps, state)
+    feeds, batch, steps, lengths = gather(network, plan, inputs, steps, state)
     samples, origin = len(lengths), state.step if state else 0
 
     variables = state.fitted_to(plan) if state else None
@@ -179,7 +179,7 @@ def simulate(
     )
 
 
-def _gather(
+def gather(
     network: Network, plan: Plan, inputs: Any, steps: int | None, state: State | None
 ) -> tuple[dict[str, Source], int | None, int, Array]:
     """Return a source for every Input, the batch size (None without that axis), the steps, and the lengths."""

@@ -33,6 +33,13 @@ class Source:
         arguments = self.arguments | {"rows": self.arguments["rows"][chosen]}
         return replace(self, arguments=arguments, lengths=self.lengths[chosen])
 
+    def delayed(self, steps: int) -> "Source":
+        """One sample of events or frames, beginning so many steps later."""
+        if "shift" in self.arguments:
+            return replace(self, arguments=self.arguments | {"shift": -steps})
+        origin = {"rows": np.array([-steps]), "sample_stride": self.arguments["step_stride"]}
+        return replace(self, arguments=self.arguments | origin)
+
     def call(self, queue: Queue, cursor: Array) -> Call:
         scratch = {name: aligned(size, np.int32) for name, size in self.scratch.items()}
         return Call(self.kernel, queue=queue, cursor=cursor, **scratch, **self.arguments)

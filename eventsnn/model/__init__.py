@@ -16,13 +16,14 @@ from eventsnn.model.integer import Arithmetic, IntegerLIF
 from eventsnn.model.network import Network, Population
 from eventsnn.model.populations import LIF, Input, Rate
 from eventsnn.model.projections import Background, Projection
-from eventsnn.model.schema import Column, Columns, Pixels, Schema, Sound
+from eventsnn.model.schema import Camera, Column, Columns, Pixels, Schema, Sound
 from eventsnn.model.spikes import Spikes
 
 __all__ = [
     "LIF",
     "Arithmetic",
     "Background",
+    "Camera",
     "Column",
     "Columns",
     "Constant",

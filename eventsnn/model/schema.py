@@ -20,7 +20,7 @@ def _names(what: str, names: Any) -> tuple[str, ...]:
 
 
 class Schema(Part):
-    """The base of `Columns` and `Pixels`."""
+    """The base of `Columns`, `Pixels` and `Camera`."""
 
     @property
     def features(self) -> int:
@@ -135,3 +135,54 @@ class Sound(Schema):
     @property
     def features(self) -> int:
         return 1
+
+
+@dataclass(frozen=True)
+class Camera(Schema):
+    """A sample is a recording of a sensor's events. Its neurons are numbered ``[y, x, polarity]``, with off first.
+
+    Parameters
+    ----------
+    polarities
+        With 1, events count alike whether the light rose or fell.
+    crop
+        ``(left, top, width, height)``, in pixels of the sensor.
+    downsample
+        The side of the square of pixels that feed one neuron. Those at the edge may be cut short.
+    duration
+        How much of a recording is used, in ms. By default all.
+    """
+
+    width: int
+    height: int
+    polarities: int = 2
+    crop: Sequence[int] | None = None
+    downsample: int = 1
+    duration: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, most in (("width", 2**14), ("height", 2**14), ("polarities", 2), ("downsample", 2**14)):
+            self._set(**{name: whole_number(f"The camera's {name}", getattr(self, name), 1, most)})
+        if self.duration is not None:
+            self._set(duration=real_number("The duration", self.duration, 0.001, 1e12))
+        if self.crop is None:
+            return
+        if not isinstance(self.crop, list | tuple) or len(self.crop) != 4:
+            raise ModelError(f"The crop is {self.crop!r}. Give (left, top, width, height).")
+        what = f"On a sensor of {self.width} x {self.height}, the crop's"
+        left = whole_number(f"{what} left", self.crop[0], 0, self.width - 1)
+        top = whole_number(f"{what} top", self.crop[1], 0, self.height - 1)
+        width = whole_number(f"{what} width", self.crop[2], 1, self.width - left)
+        self._set(crop=(left, top, width, whole_number(f"{what} height", self.crop[3], 1, self.height - top)))
+
+    @property
+    def window(self) -> Sequence[int]:
+        return self.crop or (0, 0, self.width, self.height)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return -(-self.window[3] // self.downsample), -(-self.window[2] // self.downsample), self.polarities
+
+    @property
+    def features(self) -> int:
+        return math.prod(self.shape)

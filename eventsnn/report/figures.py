@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import eventsnn as es
+from eventsnn.analysis.tradeoff import Point
 from eventsnn.model import Network, Spikes
 from eventsnn.report.material import Material
 from eventsnn.report.options import Options
@@ -172,6 +173,15 @@ class Figures:
             "classes for which it fires. A dead one does the same for every training sample tried."
         )
         return Section("Circuit", reading, [Picture(draw, height=max(HEIGHT, 0.62 * rows + 0.5))])
+
+    def tradeoff(self) -> Section:
+        found = self.summary["tradeoff"]
+        curves = {name: [Point(**point) for point in points] for name, points in found["curves"].items()}
+        reading = (
+            f"On {found['samples']:,} {found['part']} samples; up and left is better. A number is the setting: a "
+            "fixed length, the lead at which a sample stops early, or the rate penalty in training."
+        )
+        return Section("Accuracy against operations", reading, [Picture(partial(es.plot.tradeoff, curves))])
 
     @cached_property
     def judged(self) -> tuple[str, Mapping[str, Any]]:

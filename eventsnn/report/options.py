@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eventsnn.checks import one_of, whole_number
+from eventsnn.checks import one_of, real_number, whole_number
 from eventsnn.errors import SettingError
 
 FIGURES = (
@@ -23,6 +23,7 @@ FIGURES = (
     "mapping",
     "dendrogram",
     "circuit",
+    "tradeoff",
 )
 MAX_CASES = 1000
 MAX_SNAPSHOTS = 12
@@ -45,6 +46,8 @@ class Options:
         How many unfinished networks ``hinton`` and ``matrix`` show, of those that ``train.snapshot_every`` kept.
     distance, labels
         For ``dendrogram``.
+    rate_penalties
+        For ``tradeoff``: the network is trained again with each.
     """
 
     figures: Sequence[str] = ("accuracy", "loss", "confusion", "metrics", "input", "activity")
@@ -55,6 +58,7 @@ class Options:
     snapshots: int = 2
     distance: str = "euclidean"
     labels: str = "class"
+    rate_penalties: Sequence[float] = ()
 
     def __post_init__(self) -> None:
         for name in ("figures", "layers"):
@@ -62,6 +66,12 @@ class Options:
                 object.__setattr__(self, name, _names(name, names))
         for figure in self.figures:
             one_of("A figure", figure, FIGURES, SettingError)
+        if not isinstance(self.rate_penalties, list | tuple):
+            raise SettingError(f"rate_penalties is {self.rate_penalties!r}. Give a list of numbers.")
+        for penalty in self.rate_penalties:
+            real_number("A rate penalty", penalty, 0, 1e30, SettingError)
+        if self.rate_penalties and "tradeoff" not in self.figures:
+            raise SettingError("rate_penalties is for the figure 'tradeoff'. Add that to figures.")
         one_of("part", self.part, ("train", "validation", "test"), SettingError)
         one_of("distance", self.distance, ("euclidean", "manhattan"), SettingError)
         one_of("labels", self.labels, ("class", "pattern"), SettingError)

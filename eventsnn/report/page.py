@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import eventsnn as es
+from eventsnn.analysis.energy import in_joules
 from eventsnn.errors import FileError
 from eventsnn.files import PathLike, write_atomically
 from eventsnn.model import Network, file
@@ -35,7 +36,7 @@ def write_report(folder: Path, summary: Mapping[str, Any]) -> Path:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("eventsnn.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    templates.filters |= {"png": _png, "whole": "{:,.0f}".format, "share": "{:.1%}".format}
+    templates.filters |= {"png": png, "whole": "{:,.0f}".format, "share": "{:.1%}".format, "joules": in_joules}
     page = templates.get_template("report.html.j2").render(
         summary=summary,
         name=Path(summary["data"]["source"]).name,
@@ -70,7 +71,7 @@ def redraw(folder: PathLike) -> Path:
         ) from error
 
 
-def _png(picture: Picture) -> str:
+def png(picture: Picture) -> str:
     from matplotlib import style
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure

@@ -1,18 +1,24 @@
 """The untrained network that a scenario describes for its data."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from eventsnn.data import Dataset, Splits, load_dataset
+from eventsnn.data import BUILT_IN, Dataset, Splits, load_dataset
+from eventsnn.data.events.folders import holds_events
 from eventsnn.errors import DataError, SettingError
-from eventsnn.model import Columns, Network, Pixels, Scaling, Spikes, feedforward
+from eventsnn.model import Camera, Columns, Network, Pixels, Scaling, Sound, Spikes, feedforward
 from eventsnn.scenario.schema import Scenario
 
 
 def load_data(scenario: Scenario, progress: bool | None = None) -> Splits:
+    if (place := Path(scenario.data.source)).parent == Path(__file__).parent / "builtin":
+        raise SettingError(f"This scenario downloads nothing. Give the folder of {place.name} with --data.")
     options = scenario.data.model_dump(exclude={"source"}, exclude_defaults=True)
+    if scenario.data.source not in BUILT_IN and holds_events(place):
+        options["dt"] = scenario.network.dt  # type: ignore[attr-defined]
     return load_dataset(scenario.data.source, **options, seed=scenario.seed, progress=progress)
 
 
@@ -24,7 +30,7 @@ def build(scenario: Scenario, data: Splits) -> tuple[Network, Splits]:
     top = max(part.y.max() for part in data.parts.values() if part)
     classes = data.train.classes or tuple(map(str, range(top + 1)))
 
-    encoder = None if isinstance(x, Spikes) else scenario.encoder.build()
+    encoder = None if isinstance(x, Spikes) else scenario.encoder.build(data.schema)
     timed = _over_time(scenario, data)
     if timed and len(x.shape) != 3:
         raise SettingError(
@@ -54,11 +60,12 @@ def build(scenario: Scenario, data: Splits) -> tuple[Network, Splits]:
     network = feedforward(
         [first, *hidden, len(classes)], encoder=encoder, classes=classes, seed=scenario.seed, **options
     )
-    return network.replace(scaling=None if encoder is None else _scaling(data), schema=data.schema), data
+    scaling = None if encoder is None or isinstance(data.schema, Sound) else _scaling(data)
+    return network.replace(scaling=scaling, schema=data.schema), data
 
 
 def _over_time(scenario: Scenario, data: Splits) -> bool:
-    encoder = scenario.encoder.build()
+    encoder = scenario.encoder.build(data.schema)
     return isinstance(data.train.x, Spikes) or encoder is None or encoder.timed
 
 
@@ -68,7 +75,7 @@ def image_shape(scenario: Scenario, data: Splits) -> tuple[int, ...] | None:
     sample = x.shape[2:] if _over_time(scenario, data) else x.shape[1:]
     shape = scenario.network.input_shape  # type: ignore[attr-defined]
     if shape is None:
-        shape = data.schema.shape if isinstance(data.schema, Pixels) else sample
+        shape = data.schema.shape if isinstance(data.schema, Pixels | Camera) else sample
     elif math.prod(shape) != math.prod(sample):
         raise SettingError(
             f"network.input_shape is {shape}, but a sample has {math.prod(sample):,} values. Make them agree."

@@ -1,0 +1,104 @@
+"""Accuracy against operations, as an inference is cut short at a fixed length or once its answer is clear."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eventsnn.analysis.evaluation import class_labels
+from eventsnn.analysis.operations import fan_out, runs_of
+from eventsnn.checks import Array, numbers, require
+from eventsnn.data import Dataset
+from eventsnn.engine.inference import decide
+from eventsnn.engine.simulation import Run
+from eventsnn.engine.stream.stream import lead
+from eventsnn.errors import DataError, SettingError
+from eventsnn.model import Network
+
+# The usual margins, as shares of the median lead at the end of a sample.
+_SHARES = np.geomspace(1 / 512, 1, 37)
+
+
+@dataclass(frozen=True)
+class Point:
+    """The accuracy at one `setting`, with the mean effective synaptic `operations` and `steps` of a sample."""
+
+    setting: float
+    accuracy: float
+    operations: float
+    steps: float
+
+
+@dataclass(frozen=True, repr=False)
+class Tradeoff:
+    """A point for each `fixed` number of steps, and one for each margin at which a sample exits `early`."""
+
+    fixed: Sequence[Point]
+    early: Sequence[Point]
+
+    def margin(self, loss: float = 0.0) -> float | None:
+        """The least margin from which on all are within `loss` of the full length's accuracy, if there is one."""
+        found = None
+        for point in sorted(self.early, key=lambda point: -point.setting):
+            if point.accuracy < self.fixed[-1].accuracy - loss - 1e-12:
+                break
+            found = point.setting
+        return found
+
+    def shortest(self, accuracy: float) -> Point | None:
+        """The shortest fixed length that is as accurate, if there is one."""
+        return next((point for point in self.fixed if point.accuracy >= accuracy), None)
+
+    def __repr__(self) -> str:
+        return f"Tradeoff({len(self.fixed):,} lengths, {len(self.early)} margins)"
+
+
+def tradeoff(
+    network: Network, dataset: Dataset, margins: Any = None, *, threads: int | None = None
+) -> Tradeoff:
+    """Run each raw sample once, and find what `Stream.run` would answer and spend with each length and margin.
+
+    By default the `margins` reach from a small share of the usual final lead up to all of it.
+    """
+    labels = class_labels(network, dataset)
+    if margins is not None:
+        margins = numbers("margins", margins, SettingError).ravel().astype(float)
+        rule = "A margin is a finite number above 0."
+        require("margins", margins, (margins > 0) & np.isfinite(margins), rule, SettingError)
+    fans: dict[str, Any] = {}
+    for edge in network.projections:
+        fans[edge.source] = fans.get(edge.source, 0) + fan_out(edge.weights)
+    courses = [_course(run, fans) for run in runs_of(network, dataset.x, [*fans, network.output], threads)]
+    answers, leads, work, lengths = (np.concatenate(part) for part in zip(*courses, strict=True))
+    right, samples = answers == labels[:, None], np.arange(labels.size)
+
+    def point(setting: float, steps: Array) -> Point:
+        steps = np.minimum(steps, lengths)
+        at = samples, np.maximum(steps - 1, 0)
+        return Point(setting, float(right[at].mean()), float(work[at].mean()), float(steps.mean()))
+
+    if margins is None:
+        usual = np.median(leads[:, -1]) * _SHARES
+        margins = np.unique([float(f"{margin:.3g}") for margin in usual if margin > 0])
+    reached = np.maximum.accumulate(leads, axis=1)
+    return Tradeoff(
+        [point(steps, np.array(steps)) for steps in range(1, leads.shape[1] + 1)],
+        [point(float(margin), (reached < margin).sum(axis=1) + 1) for margin in margins],
+    )
+
+
+def _course(run: Run, fans: dict[str, Array]) -> tuple[Array, Array, Array, Array]:
+    """Each sample's answer, lead and operations after each step, which hold still past its end; and its length."""
+    if not run.steps:
+        raise DataError("The samples have no steps. Give at least one.")
+    evidence, readout = run.output.astype(float), run.network.readout
+    if readout != "final":
+        evidence = (np.maximum if readout == "peak" else np.add).accumulate(evidence, axis=1)
+    last = np.minimum(np.arange(run.steps), run.lengths[:, None] - 1)
+    evidence = np.take_along_axis(evidence, last[..., None], axis=1)
+    work = np.zeros(last.size)
+    for name, fan in fans.items():
+        sent = run.spikes[name]
+        work += np.bincount(sent.sample.astype(np.int64) * run.steps + sent.step, fan[sent.neuron], work.size)
+    return decide(evidence), lead(evidence), work.reshape(last.shape).cumsum(axis=1), run.lengths

@@ -1,0 +1,108 @@
+"""Labelled recordings: a folder for each class, or a file in the Heidelberg layout."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+from eventsnn.checks import one_of
+from eventsnn.data.dataset import Dataset, Splits
+from eventsnn.data.events import heidelberg
+from eventsnn.data.events.formats import OPENERS
+from eventsnn.data.events.recording import EventRecording
+from eventsnn.data.images import by_class, files_under
+from eventsnn.errors import DataError, SettingError
+from eventsnn.memory import require_memory
+from eventsnn.model import Camera, Spikes
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventOptions:
+    """The keywords of `EventRecording` that hold for a whole data set."""
+
+    dt: float = 1.0
+    sensor: Sequence[int] | None = None
+    crop: Sequence[int] | None = None
+    downsample: int = 1
+    duration: float | None = None
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        for name in keywords:
+            one_of(
+                "A keyword for recordings of events",
+                name,
+                [field.name for field in fields(cls)],
+                SettingError,
+            )
+        return cls(**keywords)
+
+
+def is_heidelberg(path: Path) -> bool:
+    return path.suffix.lower() in heidelberg.SUFFIXES and not path.is_dir()
+
+
+def event_files(path: Path) -> list[Path]:
+    """The recordings of a folder that holds mostly those, or the one that `path` is."""
+    files = files_under(path) if path.is_dir() else [path]
+    found = [file for file in files if file.suffix.lower() in OPENERS]
+    return found if 2 * len(found) >= len(files) else []
+
+
+def holds_events(path: Path) -> bool:
+    return is_heidelberg(path) or (path.is_dir() and bool(event_files(path)))
+
+
+def read_labelled(path: Path, test: Path | None, options: EventOptions) -> Splits:
+    """Read what `holds_events`. Only a Heidelberg file takes a second one as its `test` part."""
+    if is_heidelberg(path):
+        if options != EventOptions(dt=options.dt, duration=options.duration):
+            raise SettingError(f"sensor, crop and downsample are for cameras, and {path} is of a cochlea.")
+        train, second = (
+            file and heidelberg.read_heidelberg(file, dt=options.dt, duration=options.duration)
+            for file in (path, test)
+        )
+        assert train is not None
+        return Splits(train, test=second, schema=Camera(heidelberg.CHANNELS, 1, 1, duration=options.duration))
+    if test is not None:
+        raise SettingError(f"The test part is the file {test}, but {path} takes a share. Give a number.")
+    files = event_files(path)
+    members = by_class(path, files, "recording")
+    camera = EventRecording(files[0], **vars(options)).camera
+    classes = sorted({label for part in members.values() for _, label in part})
+    parts = {
+        name: Dataset(
+            read_recordings([file for file, _ in part], camera, options.dt),
+            [label for _, label in part],
+            classes,
+        )
+        for name, part in members.items()
+    }
+    height, width, polarities = camera.shape
+    notes = [
+        f"Events are counted in steps of {options.dt:g} ms, for {width} x {height} places and {polarities} "
+        "polarities. Each folder's name is the label."
+    ]
+    if others := sorted(set(files_under(path)) - set(files)):
+        notes.append(f"Left out {len(others):,} files that are not recordings, such as {others[0].name!r}.")
+    return Splits(**parts, schema=camera, notes=notes)
+
+
+def read_recordings(files: Sequence[Path], camera: Camera, dt: float) -> Spikes:
+    """Return a batch, in which each recording keeps its length."""
+    sensor, samples, events = (camera.width, camera.height, camera.polarities), [], 0
+    window: dict[str, Any] = {
+        "crop": camera.crop,
+        "downsample": camera.downsample,
+        "duration": camera.duration,
+    }
+    for file in files:
+        recording = EventRecording(file, dt=dt, sensor=sensor, **window)
+        samples.append(recording.read())
+        events += samples[-1].step.size
+        require_memory("Reading the recordings", 64 * events, "Use fewer, a longer dt or more downsample.")
+    if not events:
+        raise DataError(
+            f"No event of {files[0]} or the others lies within the crop and duration. Widen them."
+        )
+    return Spikes.stack(samples)

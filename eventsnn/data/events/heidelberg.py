@@ -1,0 +1,67 @@
+"""The HDF5 layout of the Heidelberg spiking data sets, SHD and SSC (Cramer et al. 2020)."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import finite, real_number, require
+from eventsnn.data.dataset import Dataset
+from eventsnn.data.events.recording import MAX_STEPS, counted, steps_of
+from eventsnn.data.reading import reading, require_size
+from eventsnn.errors import DataError, SettingError
+from eventsnn.files import PathLike
+from eventsnn.model import Spikes
+
+SUFFIXES = (".h5", ".hdf5")
+CHANNELS = 700
+
+
+def read_heidelberg(path: PathLike, *, dt: float = 1.0, duration: float | None = None) -> Dataset:
+    """Count the spikes of 700 channels in steps of `dt` ms. A sample lasts `duration` ms, or to its last spike."""
+    import h5py
+
+    path, dt = Path(path).expanduser(), real_number("dt", dt, 0.001, 1e12, SettingError)
+    if duration is not None:
+        duration = real_number("duration", duration, 0, 1e12, SettingError, above=True)
+    with reading(path, "an HDF5 file of spikes"), path.open("rb") as raw, h5py.File(raw) as file:
+        times, units, labels = (
+            _array(path, file, name) for name in ("spikes/times", "spikes/units", "labels")
+        )
+        if not len(times) == len(units) == len(labels) > 0:
+            raise DataError(
+                f"It has {len(times):,} lists of times, {len(units):,} of units and {len(labels):,} labels. "
+                "Give one of each for every sample."
+            )
+        classes = None
+        if file.get("extra/keys") is not None:
+            names = _array(path, file, "extra/keys")[:]
+            classes = [name.decode() if isinstance(name, bytes) else str(name) for name in names]
+        samples = [_sample(k, times[k], units[k], dt, duration) for k in range(len(times))]
+        return Dataset(Spikes.stack(samples), labels[:], classes)
+
+
+def _array(path: Path, file: Any, name: str) -> Any:
+    found = file.get(name)
+    if getattr(found, "ndim", 0) != 1 or found.external or found.is_virtual or found.file != file:
+        raise DataError(f"It holds no list {name} of its own. Give a file such as shd_train.h5.")
+    require_size(path, found.nbytes)
+    return found
+
+
+def _sample(number: int, times: Any, units: Any, dt: float, duration: float | None) -> Spikes:
+    what = f"Sample {number}"
+    # The published times are float16 seconds, which would overflow as microseconds.
+    seconds, units = finite(f"{what}: times", times, DataError).astype(float), finite(what, units, DataError)
+    if seconds.shape != units.shape or seconds.ndim != 1:
+        raise DataError(f"{what} has {seconds.size:,} times and {units.size:,} units. Give a list of each.")
+    ok = (seconds >= 0) & (seconds < min(MAX_STEPS * dt / 1000, 1e9))
+    require(f"{what}: times", seconds, ok, "A time is in seconds since the sample began.", DataError)
+    ok = (units >= 0) & (units.astype(float) < CHANNELS) & (units % 1 == 0)
+    require(f"{what}: units", units, ok, f"It must be a channel in 0..{CHANNELS - 1}.", DataError)
+    microseconds = np.rint(seconds * 1e6).astype(np.int64)
+    step = steps_of(microseconds, dt)
+    steps = int(step.max(initial=0)) + 1 if duration is None else math.ceil(duration / dt - 1e-9)
+    kept = microseconds < 1000 * (duration or np.inf)
+    return counted((step * CHANNELS + units.astype(np.int64))[kept], steps, CHANNELS)

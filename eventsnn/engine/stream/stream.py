@@ -1,0 +1,221 @@
+"""`Stream`: one step or one chunk at a time, with the results of `simulate`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array, finite, numbers, real_number, require
+from eventsnn.engine.inference import decide
+from eventsnn.engine.jit import aligned
+from eventsnn.engine.simulation import gather, simulate
+from eventsnn.engine.sources import Source
+from eventsnn.engine.state import State
+from eventsnn.engine.stream.kernels import OVERFLOWED, TROUBLE
+from eventsnn.engine.stream.machine import Machine
+from eventsnn.errors import DataError, SettingError
+from eventsnn.memory import require_memory
+from eventsnn.model import Network
+
+# Where a saved state keeps the steps and the evidence of the readout. No population's entry has such a name.
+_READOUT = "readout"
+_FRAME_TYPES = tuple(map(np.dtype, (bool, np.uint8, np.int32, np.int64, np.float32, np.float64)))
+
+
+def lead(evidence: Array) -> Array:
+    """How far the highest value lies above the next, along the last axis."""
+    if evidence.shape[-1] < 2:
+        raise SettingError("A margin lies between two output neurons, and the network has one. Leave it out.")
+    ranked = np.partition(evidence, -2, axis=-1)
+    return np.asarray(ranked[..., -1] - ranked[..., -2])
+
+
+class Stream:
+    """A network that keeps its state between calls, for one source of encoded input and one thread.
+
+    Parameters
+    ----------
+    state
+        That of a stream, or of a run of one sample, to go on from.
+    dtype, seed
+        As for `simulate`.
+    """
+
+    def __init__(
+        self, network: Network, *, state: State | None = None, dtype: Any = None, seed: int | None = None
+    ) -> None:
+        self.network = network
+        start = self._checked(state, dtype, seed)
+        self._fresh = start if state is None else self._checked(None, start.dtype, start.seed)
+        output = network.populations[network.output]
+        self._evidence = aligned(output.size, np.float64)
+        self._output = aligned(output.size, np.int32 if output.spiking else start.dtype)
+        self._build(start, set())
+        self._begin_readout(state)
+
+    def step(self, frame: Any = None) -> Array:
+        """Run one step, and return what the output sent, ``[neurons]``.
+
+        `frame` has a value for each input neuron; for several Inputs it is a dictionary of those. Without it
+        the input is silent.
+        """
+        try:
+            buffer, advance = self._inlets[frame.dtype, frame.shape]
+        except (AttributeError, KeyError):
+            return self._unusual_step(frame)
+        buffer[...] = frame
+        advance()
+        if self._clock[TROUBLE]:
+            self._refuse_overflow()
+            return np.asarray(self.run(frame[None])[0])
+        return self._output.copy()
+
+    def step_events(self, neurons: Any) -> Array:
+        """Run one step in which these input neurons fire, each as often as it is listed."""
+        if len(self.network.inputs) != 1:
+            raise DataError(f"The network has the Inputs {list(self.network.inputs)}. Use step or run.")
+        size, neurons = self._size(self.network.inputs[0]), numbers("The events", neurons, DataError)
+        if neurons.ndim != 1 or (neurons.size and neurons.dtype.kind not in "iu"):
+            raise DataError(
+                f"The events are {neurons.dtype} of shape {neurons.shape}. Give a flat list of neurons' indices."
+            )
+        if neurons.size and not 0 <= neurons.min() <= neurons.max() < size:
+            rule = f"It must be an index in 0..{size - 1}."
+            require("The events", neurons, (neurons >= 0) & (neurons < size), rule, DataError)
+        return self.step(np.bincount(neurons.astype(np.intp, copy=False), minlength=size))
+
+    def run(self, inputs: Any = None, *, steps: int | None = None, margin: float | None = None) -> Array:
+        """Run a chunk of one sample, as `simulate` takes it, and return the output, ``[steps, neurons]``.
+
+        With a `margin`, stop after the first step at which `lead` reaches it, and return only the steps run.
+        """
+        if margin is not None:
+            margin = real_number("margin", margin, 0, error=SettingError, above=True)
+            lead(self._evidence)
+        feeds, _, _, lengths = gather(self.network, self._machine.plan, inputs, steps, None)
+        if len(lengths) != 1:
+            raise DataError(f"The input is a batch of {len(lengths)}, and a stream is one sample. Give one.")
+        self._prepare_for(feeds)
+        machine, shape = self._machine, (int(lengths[0]), self._output.size)
+        require_memory("The chunk's output", shape[0] * self._output.nbytes, "Give shorter chunks.")
+        output, before = np.empty(shape, self._output.dtype), machine.now
+        machine.advance(feeds, output, margin or 0.0)(0, shape[0])
+        self._refuse_overflow()
+        machine.variables()
+        return output[: machine.now - before]
+
+    def reset(self, state: State | None = None) -> None:
+        """Go back to before the first step, or to a saved `state`."""
+        start = self._fresh if state is None else self._checked(state, self._fresh.dtype, None)
+        if start is self._machine.start:
+            self._machine.rewind()
+        else:
+            self._build(start, self._machine.graded)
+        self._begin_readout(state)
+
+    @property
+    def steps(self) -> int:
+        """The number of steps run so far."""
+        return self._machine.start.step + self._machine.now
+
+    @property
+    def state(self) -> State:
+        """A copy of all that the next step depends on, for `reset`, `simulate` or ``.save(path)``."""
+        state, counted = self._machine.state(), self.steps - self._readout_start
+        readout = np.append(counted, self._evidence) if counted else np.zeros(0)
+        return state.replace(deferred={**state.deferred, _READOUT: readout})
+
+    @property
+    def scores(self) -> Array:
+        """The readout so far, as `es.scores` would give it if the sample ended here."""
+        counted = self.steps - self._readout_start
+        if not counted:
+            return np.zeros_like(self._evidence)
+        return self._evidence / (counted if self.network.readout == "mean" else 1)
+
+    @property
+    def answer(self) -> int:
+        """The index of the class that leads, or -1 where the top scores tie or the output is silent."""
+        return int(decide(self.scores))
+
+    @property
+    def lead(self) -> float:
+        """How far the top score lies above the next. A ``"mean"`` counts as its sum, so that evidence adds up."""
+        return float(lead(self._evidence if self.steps > self._readout_start else self.scores))
+
+    def _checked(self, state: State | None, dtype: Any, seed: int | None) -> State:
+        if isinstance(state, State) and state.samples != 1:
+            raise DataError(
+                f"The state has a batch of {state.samples}, and a stream is one sample. Give one."
+            )
+        run = simulate(self.network, steps=0, state=state, record=[], dtype=dtype, seed=seed, threads=1)
+        readout = state.deferred.get(_READOUT, np.zeros(0)) if state else np.zeros(0)
+        sizes = (0,), (1 + self._size(self.network.output),)
+        if finite("The state's readout", readout, DataError).shape not in sizes or (readout[:1] < 1).any():
+            raise DataError("The state's readout belongs to another network. Give a state of this one.")
+        return run.state.replace(batch=None)
+
+    def _begin_readout(self, state: State | None) -> None:
+        saved = state.deferred.get(_READOUT, ()) if state else ()
+        self._readout_start = self.steps - (int(saved[0]) if len(saved) else 0)
+        self._evidence[:] = saved[1:] if len(saved) else -np.inf if self.network.readout == "peak" else 0
+
+    def _build(self, start: State, graded: set[str]) -> None:
+        self._machine = Machine(self.network, start, graded, self._evidence)
+        self._clock = self._machine.clock.data  # indexing a memoryview is quicker than indexing an array
+        self._inlets: dict[tuple[Any, ...], tuple[Array, Callable[[], None]]] = {}
+
+    def _prepare_for(self, feeds: Mapping[str, Source]) -> None:
+        """A stream starts with the kernels for single spikes, and widens once other values arrive."""
+        machine, arithmetic = self._machine, self.network.arithmetic
+        peaks = {name: max(feed.peak, machine.peaks[name]) for name, feed in feeds.items()}
+        if arithmetic is not None and (peaks != machine.peaks or not machine.now):
+            machine.plan.check_sums(peaks, arithmetic.state_bits)
+            self._inlets.clear()
+        if wider := {name for name, feed in feeds.items() if feed.graded} - machine.graded:
+            self._build(machine.state(), machine.graded | wider)
+        self._machine.peaks = peaks
+
+    def _unusual_step(self, given: Any) -> Array:
+        """Take the first frame of its type, and those that are no plain array."""
+        names = self.network.inputs
+        if len(names) == 1 and not isinstance(given, Mapping):
+            frame = self._frame(names[0], np.zeros(self._size(names[0]), bool) if given is None else given)
+            if (frame.dtype, frame.shape) not in self._inlets:
+                # Checks the sums of single spikes, which `admit` lets through.
+                self._prepare_for(
+                    gather(self.network, self._machine.plan, np.ones((1, frame.size), bool), 1, None)[0]
+                )
+                buffer = aligned(frame.size, frame.dtype)
+                advance = self._machine.step_from(
+                    buffer.view(np.uint8) if frame.dtype == bool else buffer, self._output
+                )
+                self._inlets[frame.dtype, frame.shape] = buffer, advance
+            return self.step(frame)
+        if isinstance(given, Mapping):
+            given = {
+                name: self._frame(name, one)[None] if name in names else one for name, one in given.items()
+            }
+        return np.asarray(self.run(given, steps=1)[0])
+
+    def _frame(self, name: str, given: Any) -> Array:
+        frame, size = numbers(f"The frame of {name!r}", given, DataError), self._size(name)
+        if frame.shape != (size,):
+            raise DataError(
+                f"The frame of {name!r} has shape {frame.shape}. It must be [{size}], a value for each input "
+                "neuron. For several steps use run, and for neurons' indices step_events."
+            )
+        return frame if frame.dtype in _FRAME_TYPES else frame.astype(np.float64)
+
+    def _size(self, name: str) -> int:
+        return self.network.populations[name].size
+
+    def _refuse_overflow(self) -> None:
+        trouble, self._clock[TROUBLE] = self._clock[TROUBLE], 0
+        if trouble == OVERFLOWED:
+            raise DataError(
+                f"The output overflowed {self._fresh.dtype}. Lower the weights or the input, and reset."
+            )
+
+    def __repr__(self) -> str:
+        return f"Stream({self._fresh.dtype}, after {self.steps:,} steps)"
