@@ -103,6 +103,7 @@ class _Float(_Maths):
 @dataclass
 class _Integer(_Maths):
     arithmetic: Arithmetic
+    form: Form
 
     def widen(self, value: Value) -> Value:
         return value.astype(np.int64)
@@ -143,6 +144,21 @@ class _Loihi(_Integer):
 
 
 class _Xylo(_Integer):
+    def widen(self, value: Value) -> Value:
+        # With the chip's own widths, every product fits 32 bits.
+        narrow = self.arithmetic.state_bits <= 16 and self.arithmetic.decay_bits <= 15
+        return (
+            value if narrow and self.form.max_spikes < 256 and not self.form.jumps else super().widen(value)
+        )
+
+    def whole_drops(self, excess: Value, drop: Value, strict: bool) -> Value:
+        # No processor divides vectors of integers, and the few bits of a count are found sooner one by one.
+        left, count = excess - 1 if strict else excess, excess.tracer.lift(1, excess.dtype)
+        for bit in reversed(range((self.form.max_spikes - 1).bit_length())):
+            fits = left >= drop * 2**bit
+            left, count = where(fits, left - drop * 2**bit, left), fits.astype(left.dtype) * 2**bit + count
+        return count
+
     def decay(self, value: Value, factor: Value) -> Value:
         bits = self.arithmetic.decay_bits
         # A shift rounds down, so only a positive value needs help to lose its last units.
@@ -155,7 +171,8 @@ class _Xylo(_Integer):
         # In xylosim the change has the state's width, so forgetting the lowest voltage whole wraps round.
         change = where(change >= limit, -limit, change)
         for k in form.receptors:
-            current = minimum(maximum(old[f"i{k}"] + p[f"g{k}"] * x[f"x{k}"], x[f"low{k}"]), x[f"high{k}"])
+            moved = old[f"i{k}"] + p[f"g{k}"] * minimum(maximum(x[f"x{k}"], -2 * limit), 2 * limit)
+            current = minimum(maximum(moved, x[f"low{k}"]), x[f"high{k}"])
             new[f"i{k}"] = self.decay(current, p[f"a{k}"])
             change = change + new[f"i{k}"]
         return self.bound(old["v"] + self.bound(self.bound(change) + p["c"]))
@@ -169,7 +186,7 @@ def step(form: Form, coefficients: Values, state: Values, inputs: Values) -> tup
     if form.activation:
         return _activate(form.activation, sum(inputs.values(), coefficients["c"])), {}
 
-    maths = _RULES[form.arithmetic.rule](form.arithmetic) if form.arithmetic else _Float()
+    maths = _RULES[form.arithmetic.rule](form.arithmetic, form) if form.arithmetic else _Float()
     p, old, x = (
         {name: maths.widen(value) for name, value in group.items()} for group in (coefficients, state, inputs)
     )
