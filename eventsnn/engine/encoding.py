@@ -131,7 +131,7 @@ class Samples:
         if isinstance(encoder, Poisson | PopulationCode):
             keys = mix(np.full(len(batch), encoder.seed, np.uint32)) if keys is None else keys
             chances, peak = (
-                (batch, encoder.peak) if isinstance(encoder, Poisson) else (_tuned(batch, encoder), 1)
+                (batch, encoder.peak) if isinstance(encoder, Poisson) else (tuned(batch, encoder), 1)
             )
             return sources.from_probabilities(chances, peak, encoder.steps, keys)
         if isinstance(encoder, Latency):
@@ -203,7 +203,7 @@ def _over_time(samples: Any) -> Spikes | Array:
     return samples if isinstance(samples, Spikes) else finite("The samples", samples, DataError)
 
 
-def _tuned(features: Array, code: PopulationCode) -> Array:
+def tuned(features: Array, code: PopulationCode) -> Array:
     """The chance that each neuron fires. Unlike a Gaussian, a triangle has the same bits on every machine."""
     places = features[:, :, None] * np.float32(code.neurons - 1)
     distances = abs(places - np.arange(code.neurons, dtype=np.float32)) / np.float32(code.width)

@@ -13,10 +13,15 @@ from eventsnn.model import LIF, Network
 from eventsnn.quantization.replay import Batch, Values, variables
 
 
+class Skipped(Exception):
+    """Raised by a format's `runners` when this machine cannot run its files. The message says why."""
+
+
 class Runner(ABC):
     """One exported file, running."""
 
     path: Path
+    notes: tuple[str, ...] = ()  # sentences for the `Check`
 
     @abstractmethod
     def begin(self, batch: Batch) -> None:
@@ -48,6 +53,10 @@ class Check:
         Those of a float network whose first difference was a rounding at threshold. They are no mismatches.
     spikes
         How many spikes of the samples were compared; for a network that has none, values other than 0.
+    skipped
+        Why nothing could be run, if so.
+    note
+        What else there is to know, such as a part of the check that could not run.
     """
 
     samples: int = 0
@@ -56,12 +65,17 @@ class Check:
     roundings: int = 0
     spikes: int = 0
     first_mismatch: str | None = None
+    skipped: str | None = None
+    note: str | None = None
 
     @property
     def passed(self) -> bool:
         return self.spikes > 0 and not self.mismatches
 
     def __str__(self) -> str:
+        return f"skipped. {self.skipped}" if self.skipped else f"{self._outcome()} {self.note or ''}".rstrip()
+
+    def _outcome(self) -> str:
         on = f"{self.samples:,} samples" + (f" and {self.probes:,} probes" if self.probes else "")
         if self.mismatches:
             return f"FAILED, {self.mismatches:,} mismatches on {on}. First: {self.first_mismatch}."

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pydantic_core
 
-FORMAT_NAMES = {"params": "Parameter file", "onnx": "ONNX, integer", "onnx_float": "ONNX, float"}
+FORMAT_NAMES = {"c": "C", "params": "Parameter file", "onnx": "ONNX, integer", "onnx_float": "ONNX, float"}
 
 
 class Finding(NamedTuple):
@@ -78,7 +78,8 @@ def _detail(check: Mapping[str, Any]) -> str:
     detail = f"{check['mismatches']:,} mismatches in {check['samples']:,} samples, {check['spikes']:,} {unit}"
     if check.get("roundings"):
         detail += f"; {check['roundings']:,} roundings at threshold"
-    return detail + (f"; the first: {check['first_mismatch']}" if check.get("first_mismatch") else "")
+    detail += f"; the first: {check['first_mismatch']}" if check.get("first_mismatch") else ""
+    return detail + (f". {check['note']}" if check.get("note") else "")
 
 
 def verdict(summary: Mapping[str, Any]) -> str:

@@ -118,11 +118,13 @@ def test_a_faulty_core_fails_the_export(tmp_path, monkeypatch):
     assert not result.files
 
 
-def test_without_iverilog_it_says_skipped_and_why(tmp_path, monkeypatch, caplog):
+def test_without_iverilog_it_says_skipped_and_why(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
 
-    assert es.export.write(harsh(), tmp_path, formats="fpga").passed
-    assert "skipped: iverilog is not on PATH" in caplog.text
+    result = es.export.write(harsh(), tmp_path, formats="fpga")
+
+    assert result.passed
+    assert "skipped: iverilog is not on PATH" in result.checks["fpga"].note
 
 
 def test_a_misfit_is_refused_with_every_reason_and_no_file(tmp_path):

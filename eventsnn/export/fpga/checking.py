@@ -1,6 +1,5 @@
 """The images beside the engine, and the golden vectors beside the images and the Verilog core."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -37,7 +36,7 @@ class _Runner(Runner):
         if verdict.status == "failed":
             self.faults.append(f"Verilog core's run ({verdict.detail})")
         elif verdict.status == "skipped":
-            logging.getLogger("eventsnn").warning("fpga: Verilog simulation skipped: %s.", verdict.detail)
+            self.notes = (f"Verilog simulation skipped: {verdict.detail}.",)
 
     def _golden_faults(self) -> list[str]:
         p, memories = self.images.parameters, self.images.memories

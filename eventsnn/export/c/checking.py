@@ -1,0 +1,191 @@
+"""The C, compiled and run beside the engine."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array, one_of
+from eventsnn.engine.inference import decide, encode, read_out, scores
+from eventsnn.errors import DataError, FileError, SettingError
+from eventsnn.export.c import raw
+from eventsnn.export.c.encoders import TABLED
+from eventsnn.export.c.machines import MACHINES, Program
+from eventsnn.export.c.source import PREFIX, Files, checked_prefix
+from eventsnn.export.c.text import encoded
+from eventsnn.export.comparison import Runner, Skipped
+from eventsnn.model import Network, Spikes
+from eventsnn.quantization.replay import Batch, Values, variables
+
+
+def read(network: Network, folder: Path, prefix: str) -> tuple[Files, Path]:
+    """Return what the header in `folder` describes, and the path of the source."""
+    header, source = (folder / f"{checked_prefix(prefix)}.{kind}" for kind in "hc")
+    try:
+        text, _ = header.read_text(errors="replace"), source.read_bytes()
+    except OSError as error:
+        raise FileError(
+            f"Cannot read {error.filename}: {error.strerror}. Check the path and the prefix."
+        ) from error
+    foreign, unit = (
+        FileError(f"{header} was not made from this network, or was edited. Export it again."),
+        None,
+    )
+    if isinstance(network.encoder, TABLED):
+        stated = re.findall(r'_UNITS "(.*)"', text)
+        try:
+            unit = raw.units(network, None, np.array("".join(stated).split(","), float).squeeze())
+        except ValueError as error:
+            raise foreign from error
+    if (files := Files(network, prefix, unit)).header != text:
+        raise foreign
+    return files, source
+
+
+def raw_values(files: Files, samples: Any) -> list[Array]:
+    """Each raw sample as the C takes it."""
+    if files.unit is not None:
+        return list(raw.whole(samples, files.unit))
+    if isinstance(samples, Spikes):
+        lengths = [samples.steps] * samples.batch if samples.lengths is None else samples.lengths
+        return [sound[:length].ravel() for sound, length in zip(samples.to_dense(), lengths, strict=True)]
+    return [np.ravel(sound) for sound in samples]
+
+
+def runners(
+    network: Network,
+    folder: Path,
+    *,
+    prefix: str = PREFIX,
+    unit: Any = None,
+    run_on: Sequence[str] = ("host",),
+) -> list[Runner]:
+    """The header states its own `unit`."""
+    names = [run_on] if isinstance(run_on, str) else run_on
+    lacks = {
+        name: MACHINES[one_of("The C export's run_on", name, MACHINES, SettingError)].lack() for name in names
+    }
+    if not lacks:
+        raise SettingError(f"The C export's run_on is empty. Choose from {', '.join(map(repr, MACHINES))}.")
+    files, source = read(network, folder, prefix)
+    found: list[Runner] = [_Compiled(files, source, name) for name, lack in lacks.items() if not lack]
+    missing = [f"{name}: {lack}." for name, lack in lacks.items() if lack]
+    if not found:
+        raise Skipped(" ".join(missing))
+    sizes = f"{files.flash:,} bytes of constants and {files.code.state.bytes:,} of RAM."
+    ran = ", ".join(name for name, lack in lacks.items() if not lack)
+    found[0].notes = (f"{sizes} Run on {ran}.", *(f"Skipped on {line}" for line in missing))
+    return found
+
+
+class _Compiled(Runner):
+    def __init__(self, files: Files, source: Path, machine: str) -> None:
+        self.files, self.network = files, files.network
+        self.path = source if machine == "host" else source.with_name(f"{source.name} on {machine}")
+        names = (self.network.output, *variables(self.network))
+        self.sizes = {name: self.network.populations[name.split(".")[0]].size for name in names}
+        self.ending = np.dtype(
+            [("answer", "i8"), ("steps", "i8"), ("scores", "i8", (files.stepping.outputs,))]
+        )
+        self.program, self.rounded, self.changed = Program(MACHINES[machine], source, self._main()), 0, 0
+
+    def _main(self) -> str:
+        stepping, prefix, lines = self.files.stepping, self.files.prefix, []
+        for name, size in self.sizes.items():
+            if "." in name or name == self.network.output:
+                place = stepping.places.get(name, "s->output")
+                lines.append(f"for (int32_t j = 0; j < {size}; j++) *next++ = {place}[j];")
+                continue
+            queue = stepping.queues[name]
+            last = queue.bucket(1)
+            count = f"{queue.counts}[{last}][e]" if queue.graded else "1"
+            lines += [
+                f"for (int32_t j = 0; j < {size}; j++) next[j] = 0;",
+                f"for (uint32_t e = 0; e < {queue.events}[{last}]; e++) next[{queue.neurons}[{last}][e]] = {count};",
+                f"next += {size};",
+            ]
+        classes = f"fwrite({prefix}_classes, sizeof {prefix}_classes, 1, out);"
+        return Template(Path(__file__).with_name("bench.c.in").read_text()).substitute(
+            prefix=prefix,
+            upper=prefix.upper(),
+            width=max(3, stepping.inputs, sum(self.sizes.values())),
+            variables="\n".join(lines),
+            classes=classes if self.network.classes else "",
+        )
+
+    def _run(self, is_raw: bool, parts: Sequence[Array], steps: int, record: list[Any]) -> Any:
+        """Return a record for each sample, which stays on disk, and the bytes that follow them."""
+        with (self.program.folder / "in.bin").open("wb") as file:
+            for part in (np.array([is_raw, len(parts), steps]), *parts):
+                part.astype(np.int32).tofile(file)
+        # A new file, because the last one may still be mapped.
+        (path := self.program.folder / "out.bin").unlink(missing_ok=True)
+        self.program.run()
+        found, size = np.memmap(path, np.uint8, "r"), len(parts) * np.dtype(record).itemsize
+        return found[:size].view(record), bytes(found[size:])
+
+    def begin(self, batch: Batch) -> None:
+        count, (low, high) = len(batch.indices), self.files.stepping.input_range
+        frames = [np.zeros((count, batch.steps, 0), np.int16)]
+        for name in self.network.inputs:
+            given = batch.inputs[name]
+            if given.count.size and not low <= given.count.min() <= given.count.max() <= high:
+                raise DataError(
+                    f"Input {name!r} carries counts from {given.count.min():g} to {given.count.max():g}, and this "
+                    f"network's C takes {low} to {high}. Use shorter steps, or clip the counts yourself."
+                )
+            frames.append(given.to_dense().reshape(count, batch.steps, -1).astype(np.int16))
+        record = [("rows", "i4", (batch.steps, sum(self.sizes.values()))), ("ending", self.ending)]
+        self.found, self.classes = self._run(False, list(np.concatenate(frames, 2)), batch.steps, record)
+        self.clock = itertools.count()
+
+    def step(self, inputs: Values) -> Values:
+        row, ends = np.array(self.found["rows"][:, next(self.clock)]), np.cumsum([*self.sizes.values()])
+        return dict(zip(self.sizes, np.split(row, ends[:-1], axis=1), strict=True))
+
+    def wrong_ends(self, batch: Batch, output: Array) -> Mapping[str, Array]:
+        network = self.network
+        # `output` may be only the first stretch. The C's own is compared with the engine's step by step.
+        sent = self.found["rows"][:, :, : self.files.stepping.outputs]
+        wrong = {"readout or answer": self._differs(self.found["ending"], read_out(network, sent))}
+        names = [encoded(name) for name in network.classes or ()]
+        listed = b"".join(name.ljust(max(map(len, names)) + 1, b"\0") for name in names)
+        wrong["list of classes"] = np.full(len(output), self.classes != listed)
+        if network.encoder is None or batch.raw is None:
+            return wrong
+
+        values, samples, unit = raw_values(self.files, batch.raw), batch.raw, self.files.unit
+        if unit is not None:
+            samples = np.array(values) / unit
+            samples = samples if network.scaling else samples.clip(0, 1)
+        expected, spikes = scores(network, samples), encode(network, samples)
+        record = [("ending", self.ending), ("input", "i4", spikes.shape[-2:])]
+        found, _ = self._run(True, [np.append(len(one), one) for one in values], spikes.steps, record)
+        wrong["scaling or encoder"] = (found["input"] != spikes.to_dense()).any((1, 2))
+        wrong["class of the raw sample"] = self._differs(found["ending"], expected)
+        if unit is not None:
+            self._count_roundings(batch.raw, unit, decide(expected))
+        return wrong
+
+    def _differs(self, ending: Array, expected: Array) -> Array:
+        found = ending["scores"] / (
+            np.maximum(ending["steps"][:, None], 1) if self.network.readout == "mean" else 1
+        )
+        return np.asarray(
+            ~np.isclose(found, expected, 1e-12, 0).all(1) | (ending["answer"] != decide(expected))
+        )
+
+    def _count_roundings(self, samples: Array, unit: Array, answers: Array) -> None:
+        if (
+            inexact := ~raw.is_whole(np.reshape(samples, (-1, unit.size)) * unit).all(1)
+        ).any() and self.notes:
+            self.rounded += int(inexact.sum())
+            self.changed += int((answers != decide(scores(self.network, samples))).sum())
+            self.notes = (
+                *(note for note in self.notes if "were rounded" not in note),
+                f"{self.rounded:,} samples were rounded to whole numbers, which changed {self.changed:,} answers.",
+            )

@@ -1,0 +1,179 @@
+"""Scaling and encoding in integers, and the answer.
+
+What the engine computes in floats from one feature becomes a table over that feature's whole values, so the two
+cannot round differently. Random draws and the filter bank are traced.
+"""
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.engine import audio, randomness
+from eventsnn.engine.encoding import tuned
+from eventsnn.engine.trace import equal, maximum, minimum
+from eventsnn.errors import UnsupportedError
+from eventsnn.export.c import raw
+from eventsnn.export.c.text import INT32, UINT32, Code, Type, block, each, encoded, holds, limits, quoted
+from eventsnn.export.c.tracer import Body
+from eventsnn.model import Constant, FilterBank, Latency, Network, Poisson, PopulationCode, Scaling
+
+MAX_TABLE = 2**20
+TABLED = Poisson | PopulationCode | Latency | Constant
+
+
+def add_encoder(code: Code, network: Network, unit: Array | None, count: Type) -> Type:
+    """Add ``encode`` and ``classify``, and return the type of a raw value."""
+    encoder, prefix, upper = network.encoder, code.prefix, code.prefix.upper()
+    if isinstance(encoder, FilterBank) and network.scaling is None:
+        code.macros |= {"RATE": encoder.rate, "HOP": encoder.hop}
+        dtype, lines = np.dtype(np.int16), _filter_bank(code, encoder)
+        what = f"the next {upper}_HOP samples of sound"
+        whole, length = (
+            "`length` samples of sound. Those after the last whole step are not heard",
+            ", uint32_t length",
+        )
+        loop = f"for (; length >= {upper}_HOP; length -= {upper}_HOP, raw += {upper}_HOP)"
+    elif isinstance(encoder, TABLED) and unit is not None:
+        code.macros |= {"FEATURES": unit.size, "STEPS": encoder.steps, "UNITS": f'"{spelled(unit)}"'}
+        dtype, lines = _tabled(code, network, unit)
+        what = whole = f"a sample: {upper}_FEATURES values, each the feature times its unit in {upper}_UNITS"
+        length, loop = "", f"for (uint32_t t = 0; t < {upper}_STEPS; t++)"
+    else:
+        part = network.scaling if encoder is None or isinstance(encoder, FilterBank) else encoder
+        raise UnsupportedError(
+            f"The network's {type(part).__name__} computes in floats, which the C export cannot repeat exactly. "
+            "Export network.replace(encoder=None, scaling=None), and give the C spike counts."
+        )
+    buffer = code.member("input", count, network.populations[network.inputs[0]].size)
+    head = f"{code.owner}, const {prefix}_raw *raw"
+    code.public(
+        f"Write the coming step's counts to `input`, from {what}. Call it once before each step.",
+        f"void {prefix}_encode({head}, {prefix}_count *input)",
+        *lines,
+    )
+    code.public(
+        f"Reset, encode, run and answer, for {whole}.",
+        f"int32_t {prefix}_classify({head}{length})",
+        f"{prefix}_reset(s);",
+        block(
+            loop,
+            f"{prefix}_encode(s, raw, {buffer});",
+            f"if ({prefix}_step(s, {buffer})) return {upper}_NO_ANSWER;",
+        ),
+        f"return {prefix}_answer(s);",
+    )
+    return dtype
+
+
+def spelled(unit: Array) -> str:
+    return ",".join(
+        repr(one).removesuffix(".0") for one in (unit[:1] if np.ptp(unit) == 0 else unit).tolist()
+    )
+
+
+def _filter_bank(code: Code, encoder: FilterBank) -> list[str]:
+    kept = {name: code.member(f"band_{name}", INT32, encoder.bands) for name in audio.STATE}
+    hearing, firing = Body(code), Body(code)
+    p, q = (
+        {name: body.stored(f"band_{name}", row) for name, row in audio.coefficients(encoder).items()}
+        for body in (hearing, firing)
+    )
+    old, heard = ({name: body.read(name, *limits(INT32)) for name in kept} for body in (hearing, firing))
+    new = audio.listen(p, old, hearing.read("raw[n]", *limits(np.dtype(np.int16))))
+    count, after = audio.fire(q, heard)
+    results = {f"{place}[j] = {{}};": after[name] for name, place in kept.items()}
+    return [
+        each(
+            "j",
+            encoder.bands,
+            *(f"int32_t {name} = {place}[j];" for name, place in kept.items()),
+            each(
+                "n",
+                encoder.hop,
+                *hearing.statements({f"{k} = {{}};": new[k] for k in new if new[k] is not old[k]}),
+            ),
+            *firing.statements(results | {f"input[j] = ({code.prefix}_count){{}};": count}),
+        )
+    ]
+
+
+def _tabled(code: Code, network: Network, unit: Array) -> tuple[Type, list[str]]:
+    encoder, scaling = network.encoder, network.scaling or Scaling(0, 1)
+    assert isinstance(encoder, TABLED)
+    low, high = raw.ranges(network)
+    settings = np.broadcast_arrays(
+        np.floor(low * unit), np.ceil(high * unit), unit, scaling.offset, scaling.scale
+    )
+    kinds, kind = np.unique(np.stack(settings, axis=1), axis=0, return_inverse=True)
+    sizes = kinds[:, 1] - kinds[:, 0] + 1
+    if sizes.sum() * encoder.group > MAX_TABLE or not abs(kinds[:, :2]).max() < 2**31:
+        raise UnsupportedError(
+            f"The features take {sizes.sum():,.0f} whole values, up to {abs(kinds[:, :2]).max():,.0f}. The C encoder "
+            f"holds {MAX_TABLE // encoder.group:,}, of 32 bits. Give the export a smaller unit."
+        )
+    x = np.concatenate([Scaling(*one[3:])(np.arange(one[0], one[1] + 1) / one[2]) for one in kinds])
+    firsts, lasts = kinds[kind, :2].T.astype(np.int64)
+    starts = (np.cumsum(sizes) - sizes)[kind].astype(np.int64)
+    dtype = np.dtype(
+        np.uint8 if network.scaling is None and holds(np.dtype(np.uint8), 0, lasts.max()) else INT32
+    )
+
+    body, group = Body(code), encoder.group
+    feature = "j" if group == 1 else f"j / {group}"
+    first, last, start = (
+        body.stored(f"raw_{name}", values, feature)
+        for name, values in (("first", firsts), ("last", lasts), ("start", starts))
+    )
+    place = (
+        minimum(maximum(body.read(f"raw[{feature}]", *limits(dtype), np.int64), first), last) - first + start
+    )
+    row = "place" if group == 1 else f"place * {group} + j % {group}"
+    lines, opening = body.statements({"const uint32_t place = (uint32_t){};": place}), ["(void)s;"]
+
+    if isinstance(encoder, Constant):
+        sent = body.stored("levels", np.rint(x * np.float32(encoder.levels)).astype(np.int32), row)
+    elif isinstance(encoder, Latency):
+        times = np.rint((1 - x) * np.float32(encoder.steps - 1))
+        times = np.where(x > np.float32(encoder.threshold), times + 1, 0).astype(np.int64)
+        sent = equal(body.stored("times", times, row), body.read("s->steps + 1", 1, 2**62, np.int64))
+    else:
+        chances, peak = (x, encoder.peak) if isinstance(encoder, Poisson) else (tuned(x[:, None], encoder), 1)
+        limit = np.floor(chances * np.float32(peak * 2**randomness.PROBABILITY_BITS)).astype(UINT32)
+        keying, seeded = Body(code), int(randomness.mix(np.array([encoder.seed], UINT32))[0])
+        key = randomness.branch(
+            keying.lift(seeded, UINT32), keying.read("(uint32_t)s->steps", *limits(UINT32), UINT32)
+        )
+        opening = ["uint32_t key;", block("", *keying.statements({"key = {};": key})).lstrip()]
+        key, j = (body.read(name, *limits(UINT32), UINT32) for name in ("key", "j"))
+        sent = randomness.happens(key, j, body.stored("chances", limit, row))
+        # A draw is most of the work, and most features of an image are 0.
+        lines.append(f"if (!k.chances[{row}]) {{ input[j] = 0; continue; }}")
+    lines += ["(void)raw, (void)place;"] * (sent.ref.low == sent.ref.high or place.ref.low == place.ref.high)
+    lines += body.statements({f"input[j] = ({code.prefix}_count){{}};": sent})
+    return dtype, [*opening, each("j", unit.size * group, *lines)]
+
+
+def add_answer(code: Code, network: Network) -> int:
+    """Add ``answer`` and the classes' names, and return the bytes that those take."""
+    prefix, upper = code.prefix, code.prefix.upper()
+    code.macros["NO_ANSWER"] = "(-1)"
+    code.public(
+        f"The output with the highest score so far, or {upper}_NO_ANSWER if two share it or all scores are 0.",
+        f"int32_t {prefix}_answer(const {code.owner})",
+        "int64_t highest = INT64_MIN;",
+        f"int32_t answer = {upper}_NO_ANSWER, heard = 0;",
+        each(
+            "j",
+            f"{upper}_OUTPUTS",
+            "heard |= s->scores[j] != 0;",
+            f"if (s->scores[j] == highest) answer = {upper}_NO_ANSWER;",
+            "if (s->scores[j] > highest) { highest = s->scores[j]; answer = (int32_t)j; }",
+        ),
+        f"return heard ? answer : {upper}_NO_ANSWER;",
+    )
+    if network.classes is None:
+        return 0
+    width = max(len(encoded(name)) for name in network.classes) + 1
+    names = f"const char {prefix}_classes[{upper}_OUTPUTS][{width}]"
+    code.declarations.append(f"/* The name of each answer, in UTF-8. */\nextern {names};")
+    code.functions.append(block(f"{names} =", *(quoted(name) + "," for name in network.classes)) + ";")
+    return width * len(network.classes)

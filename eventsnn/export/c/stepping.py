@@ -1,0 +1,165 @@
+"""The step of a whole network in C, with each population's update traced from the engine's own."""
+
+from typing import Any
+
+import numpy as np
+
+from eventsnn.engine.lowering import lower
+from eventsnn.engine.schedule import stages
+from eventsnn.engine.step import step
+from eventsnn.engine.trace import Value
+from eventsnn.errors import UnsupportedError
+from eventsnn.export.c.dense import padded
+from eventsnn.export.c.queues import Queue
+from eventsnn.export.c.synapses import Delivery, shortest_delay
+from eventsnn.export.c.text import INT32, INT64, Code, block, each, limits, narrowest, quoted
+from eventsnn.export.c.tracer import Body
+from eventsnn.model import IntegerLIF, Network
+from eventsnn.quantization.bounds import input_limit
+from eventsnn.quantization.weights import per_target
+
+
+class Stepping:
+    """Adds ``step`` to the code. `queues` and `places` say where the state holds each of the `variables`."""
+
+    def __init__(self, code: Code, network: Network) -> None:
+        assert network.arithmetic is not None
+        self.code, self.network, self.top = code, network, 2 ** (network.arithmetic.state_bits - 1)
+        self.labels = {name: f"p{k}" for k, name in enumerate(network.populations)}
+        encoder = network.encoder
+        most = getattr(encoder, "levels", encoder.most) if encoder else 1
+        self.input_type = np.dtype(np.uint8 if encoder and most <= 255 else np.int16)
+        if (limit := input_limit(network)) < most:
+            raise UnsupportedError(
+                f"An input count of {most} could overflow a neuron's 32-bit sum, or is more than the target takes, "
+                "so C cannot repeat the network. Quantise it to fewer bits, or lower the encoder's counts."
+            )
+        low, high = limits(self.input_type)
+        self.input_range = max(low, -limit), min(high, limit)
+        self.queues = {name: self._queue(name) for name in network.populations}
+        self.deliveries = [
+            Delivery(code, network, place, self.queues[projection.source])
+            for place, projection in enumerate(network.projections)
+        ]
+        self.places: dict[str, str] = {}
+        self.inputs = sum(network.populations[name].size for name in network.inputs)
+        self.outputs = network.populations[network.output].size
+        code.member("output", INT32, self.outputs, note="what the output sent in the last step")
+        code.member("scores", INT64, self.outputs, note="the readout so far; for a mean, the sum")
+        code.member("steps", INT64, note="since the last reset")
+        self._step()
+
+    def _queue(self, name: str) -> Queue:
+        network, cells = self.network, self.network.populations[name]
+        sent = self.input_range
+        if isinstance(cells, IntegerLIF):
+            sent = (0, cells.max_spikes) if cells.spiking else (-self.top, self.top - 1)
+        lags = [shortest_delay(part, network.dt) for part in network.projections if part.source == name]
+        return Queue(self.code, self.labels[name], cells.size, *sent, max(lags, default=0))
+
+    def _step(self) -> None:
+        code, network, upper = self.code, self.network, self.code.prefix.upper()
+        lines, first, room = [] if network.inputs else ["(void)input;"], 0, 1
+        if network.inputs and self.input_range != limits(self.input_type):
+            low, high = self.input_range
+            beyond = " || ".join([f"input[j] > {high}", *[f"input[j] < {low}"] * (low < 0)])
+            lines.append(each("j", self.inputs, f"if ({beyond}) return -1;"))
+        for name in network.inputs:
+            self._function(f"take_{self.labels[name]}", name, ["const int32_t sent = input[j];"], taking=True)
+            lines.append(f"take_{self.labels[name]}(s, input + {first});")
+            first += network.populations[name].size
+        for stage in stages(network):
+            # A late population keeps its sums until the stage has fired. All others share theirs.
+            free, afterwards = 0, list[str]()
+            for name in stage.populations:
+                if name not in network.inputs:
+                    now, later, end = self._population(name, free, name in stage.late)
+                    lines, afterwards, room = lines + now, afterwards + later, max(room, end)
+                    free = end if later else free
+            lines += afterwards
+        code.member("sums", INT32, room)
+        score = {
+            "peak": "if (!s->steps || s->output[j] > s->scores[j]) s->scores[j] = s->output[j];",
+            "final": "s->scores[j] = s->output[j];",
+        }.get(network.readout, "s->scores[j] += s->output[j];")
+        code.macros |= {"INPUTS": self.inputs, "OUTPUTS": self.outputs, "MAX_COUNT": self.input_range[1]}
+        order = ", then ".join(map(quoted, network.inputs)) or "no Input"
+        code.public(
+            f"Run one step of {network.dt:g} ms on {upper}_INPUTS counts: those of {order}. Returns 0, or -1 "
+            f"with the state unchanged if a count is larger than {upper}_MAX_COUNT and a sum could overflow.",
+            f"int {code.prefix}_step({code.owner}, const {code.prefix}_count *input)",
+            *lines,
+            each("j", self.outputs, score),
+            *(queue.advance for queue in self.queues.values()),
+            "s->steps++;",
+            "return 0;",
+        )
+
+    def _function(self, function: str, name: str, lines: list[str], taking: bool = False) -> None:
+        """Define a loop over a population that queues what `lines` send."""
+        more = f", const {self.code.prefix}_count *input" if taking else ""
+        lines = [*lines, "s->output[j] = sent;" if name == self.network.output else ""]
+        head = f"/* {quoted(name)} */\nstatic void {function}({self.code.owner}{more})"
+        self.code.functions.append(block(head, *self.queues[name].filled(*lines)))
+
+    def _population(self, name: str, free: int, late: bool) -> tuple[list[str], list[str], int]:
+        """Return its calls, those that must wait for the end of the stage, and the end of its sums."""
+        code, label, lowered = self.code, self.labels[name], lower(self.network, name, INT32)
+        form, size, body = lowered.form, lowered.size, Body(code)
+        now: list[str] = []
+        later: list[str] = []
+        inputs = {}
+        for receptor in (*form.receptors, *["v"] * form.jumps):
+            calls, start = later if late and receptor == "v" else now, free
+            mine = [
+                one
+                for one in self.deliveries
+                if (one.projection.target, one.projection.receptor) == (name, receptor)
+            ]
+            calls.append(each("j", padded(size), f"s->sums[{free} + j] = 0;"))
+            bias = body.stored(f"{label}_x{receptor}", lowered.biases[f"x{receptor}"])
+            inputs[f"x{receptor}"] = body.read(f"s->sums[{free} + j]", *self._reach(mine)) + bias
+            free += padded(size)
+            for end in (f"low{receptor}", f"high{receptor}") if f"low{receptor}" in form.inputs else ():
+                calls.append(each("j", size, f"s->sums[{free} + j] = {lowered.biases[end]};"))
+                inputs[end] = body.read(f"s->sums[{free} + j]", -self.top, self.top - 1)
+                free += padded(size)
+            calls += [f"{one.function}(s, s->sums + {start});" for one in mine if one.function]
+
+        state: dict[str, Value] = {}
+        stores = {}
+        for key in form.state:
+            low, high = -self.top, self.top - 1
+            if key == "wait":
+                low, high = 0, int(lowered.coefficients["refractory"].max())
+            elif key[0] == "i" and form.arithmetic and form.arithmetic.rule == "loihi":
+                high += 1
+            dtype = narrowest(low, high)
+            place = code.member(f"{label}_{key}", dtype, size, note=f"{key} of {quoted(name)}")
+            self.places[f"{name}.{key}"], state[key] = place, body.read(f"{place}[j]", low, high)
+            stores[key] = f"{place}[j] = ({dtype}_t){{}};"
+        if (initial := lowered.initial["v"]).any():
+            start_body = Body(code)
+            value = start_body.stored(f"{label}_v_init", initial)
+            code.starting.append(each("j", size, *start_body.statements({stores["v"]: value})))
+
+        coefficients = {key: body.stored(f"{label}_{key}", v) for key, v in lowered.coefficients.items()}
+        sent, after = step(form, coefficients, state, inputs)
+        sending, keeping = {"const int32_t sent = {};": sent}, {stores[key]: after[key] for key in after}
+        self._function(f"fire_{label}", name, body.statements(sending if late else sending | keeping))
+        now.append(f"fire_{label}(s);")
+        if late:
+            loop = each("j", size, *body.statements(keeping))
+            code.functions.append(block(f"static void settle_{label}({code.owner})", loop))
+            later.append(f"settle_{label}(s);")
+        return now, later, free
+
+    def _reach(self, deliveries: list[Delivery]) -> tuple[int, int]:
+        """The least and the most that these projections can add up to in a step."""
+        low: Any = 0
+        high: Any = 0
+        for one in deliveries:
+            values, queue = one.projection.values.astype(np.int64), one.queue
+            up, down = (per_target(one.projection, np.maximum(sign * values, 0)) for sign in (1, -1))
+            low, high = low + up * queue.low - down * queue.high, high + up * queue.high - down * queue.low
+        return int(np.min(low)), int(np.max(high))

@@ -1,0 +1,130 @@
+"""The pieces of C text: types, numbers, strings, and structs whose size is known."""
+
+import math
+import re
+import textwrap
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+
+Type = np.dtype[Any]
+INT32, UINT32, INT64 = np.dtype(np.int32), np.dtype(np.uint32), np.dtype(np.int64)
+_WORDS = re.compile(r'"[^"]*"')  # of users, which are no code
+
+
+def limits(dtype: Type) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def holds(dtype: Type, low: int, high: int) -> bool:
+    return limits(dtype)[0] <= low and high <= limits(dtype)[1]
+
+
+def narrowest(low: int, high: int) -> Type:
+    return next(kind for kind in map(np.dtype, "BbHhiIq") if holds(kind, low, high))
+
+
+def literal(number: int, dtype: Type) -> str:
+    if dtype.kind == "u":
+        return f"UINT{8 * dtype.itemsize}_C({number})"
+    if number == limits(dtype)[0]:
+        return f"{dtype.name.upper()}_MIN"
+    return f"({number})" if number < 0 else str(number)
+
+
+def quoted(text: str) -> str:
+    """A string literal that is safe in a comment too: it holds no quote, trigraph, star or line break."""
+    spelled = re.sub(rb"[^\w .,:+()<>=-]", lambda byte: b"\\%03o" % byte[0][0], encoded(text))
+    return f'"{spelled.decode()}"'
+
+
+def encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def block(head: str, *lines: str) -> str:
+    body = textwrap.indent("\n".join(line for line in lines if line), "    ")
+    return f"{head} {{\n{body}\n}}"
+
+
+def each(counter: str, count: int | str, *lines: str) -> str:
+    return block(f"for (uint32_t {counter} = 0; {counter} < {count}; {counter}++)", *lines)
+
+
+@dataclass
+class Struct:
+    """Members lie widest first, so that every compiler gives it the same size."""
+
+    members: dict[str, tuple[Type, tuple[int, ...], str]] = field(default_factory=dict)
+
+    def add(self, name: str, dtype: Type, *shape: int, note: str = "") -> None:
+        self.members[name] = dtype, shape, note
+
+    @property
+    def order(self) -> list[str]:
+        return sorted(self.members, key=lambda name: -self.members[name][0].itemsize)
+
+    @property
+    def bytes(self) -> int:
+        used = sum(dtype.itemsize * math.prod(shape) for dtype, shape, _ in self.members.values())
+        return used + -used % max((dtype.itemsize for dtype, _, _ in self.members.values()), default=1)
+
+    def declaration(self, head: str) -> str:
+        lines = []
+        for name in self.order:
+            dtype, shape, note = self.members[name]
+            sizes = "".join(f"[{size}]" for size in shape)
+            lines.append(f"{dtype}_t {name}{sizes};" + (f" /* {note} */" if note else ""))
+        return block(head, *lines)
+
+
+@dataclass
+class Code:
+    """A source file under way. Functions reach the caller's state as ``s`` and the constants as ``k``."""
+
+    prefix: str
+    state: Struct = field(default_factory=Struct)
+    tables: dict[str, Array] = field(default_factory=dict)
+    functions: list[str] = field(default_factory=list)
+    macros: dict[str, int | str] = field(default_factory=dict)
+    declarations: list[str] = field(default_factory=list)
+    starting: list[str] = field(default_factory=list)  # what a reset does once the state is zero
+
+    @property
+    def owner(self) -> str:
+        return f"{self.prefix}_state *s"
+
+    def member(self, name: str, dtype: Type, *shape: int, note: str = "") -> str:
+        self.state.add(name, dtype, *shape, note=note)
+        return f"s->{name}"
+
+    def table(self, name: str, values: Array, dtype: Type | None = None) -> str:
+        dtype = dtype or narrowest(int(values.min()), int(values.max()))
+        self.tables[name] = values.astype(dtype).ravel()
+        return f"k.{name}"
+
+    def public(self, note: str, head: str, *lines: str) -> None:
+        comment = "\n * ".join(textwrap.wrap(note, 104))
+        self.declarations.append(f"/* {comment} */\n{head};")
+        self.functions.append(block(head, *lines))
+
+    def constants(self) -> Struct:
+        """The tables that some function reads."""
+        used, struct = set(re.findall(r"\bk\.(\w+)", _WORDS.sub("", "".join(self.functions)))), Struct()
+        for name, table in self.tables.items():
+            if name in used:
+                struct.add(name, table.dtype, table.size)
+        return struct
+
+    def definition(self) -> str:
+        struct, values = self.constants(), []
+        for name in struct.order:
+            table = self.tables[name]
+            words = list(map("0x{:08x}".format if table.dtype == UINT32 else str, table.tolist()))
+            count = 100 // (max(map(len, words)) + 1)
+            rows = (",".join(words[first : first + count]) + "," for first in range(0, len(words), count))
+            values.append(block(f".{name} =", *rows) + ",")
+        return block(struct.declaration("static const struct") + " k =", *values) + ";" if values else ""

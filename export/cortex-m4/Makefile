@@ -1,0 +1,29 @@
+# make run NETWORK=folder   builds the firmware with folder/snn.c, and runs it under QEMU on samples.bin
+NETWORK ?= ../../out/export
+PREFIX ?= snn
+
+CC = arm-none-eabi-gcc
+CFLAGS = -mcpu=cortex-m4 -mthumb -std=c99 -O2 -Wall -Wextra -pedantic -iquote $(NETWORK)
+# With -icount shift=0 an instruction takes 1 ns, so SysTick counts instructions.
+QEMU = qemu-system-arm -M mps2-an386 -icount shift=0 -display none -monitor none -serial none -nic none -semihosting
+
+.PHONY: run clean always
+
+firmware.elf: network.o main.o startup.o link.ld
+	$(CC) $(CFLAGS) --specs=rdimon.specs -T link.ld network.o main.o startup.o -o $@
+
+network.o: $(NETWORK)/$(PREFIX).c $(NETWORK)/$(PREFIX).h settings
+	$(CC) $(CFLAGS) $(CPPFLAGS) -c $< -o $@
+
+main.o: $(NETWORK)/$(PREFIX).h settings
+
+# Another network or other flags must rebuild, however old their files are.
+SETTINGS = echo '$(NETWORK) $(PREFIX) $(CPPFLAGS)'
+settings: always
+	@$(SETTINGS) | cmp -s - $@ || $(SETTINGS) > $@
+
+run: firmware.elf
+	$(QEMU) -kernel $<
+
+clean:
+	rm -f *.o firmware.elf settings
