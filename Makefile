@@ -18,8 +18,6 @@ lint: .venv/installed-lint
 
 bench: .venv/installed-test
 	$(BIN)/python benchmarks/mnist_jax.py
-	$(BIN)/python benchmarks/recurrent.py
-	$(BIN)/python benchmarks/scaling.py
 
 # Lava imports only on Python 3.10. With this environment there, the tests run it too.
 lava: .venv-lava/installed
