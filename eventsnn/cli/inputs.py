@@ -91,7 +91,7 @@ def _events(network: Network, path: Path) -> Given | None:
     if is_heidelberg(path):
         data = read_heidelberg(path, dt=network.dt, duration=camera.duration if camera else None)
         return _fitted(network, Samples(data.x, _labels(network, data), encoded=True), str(path))
-    if camera is None or not (found := event_files(path)) or path.suffix.lower() in SUFFIXES:
+    if camera is None or not (found := event_files(path)):
         return None
     folders = [file.absolute().parent.name for file in found]
     known = set(folders) <= set(network.classes or ())

@@ -36,7 +36,12 @@ def write_report(folder: Path, summary: Mapping[str, Any]) -> Path:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("eventsnn.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    templates.filters |= {"png": png, "whole": "{:,.0f}".format, "share": "{:.1%}".format, "joules": in_joules}
+    templates.filters |= {
+        "png": png,
+        "whole": "{:,.0f}".format,
+        "share": "{:.1%}".format,
+        "joules": in_joules,
+    }
     page = templates.get_template("report.html.j2").render(
         summary=summary,
         name=Path(summary["data"]["source"]).name,

@@ -3,6 +3,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import eventsnn as es
+from eventsnn.scenario import Scenario, run
 
 
 def two_layers(**options):
@@ -46,3 +47,20 @@ def test_a_short_sample_keeps_its_answer_and_spends_no_more():
 
     lines = es.plot.tradeoff(found, ax=Figure().subplots()).lines
     assert [line.get_xdata().tolist() for line in lines] == [[1.5, 1.5, 3], [3, 3]]
+
+
+def test_a_report_weighs_rate_penalties_and_says_that_energy_is_an_estimate(tmp_path):
+    tables = {
+        "data": {"source": "digits"},
+        "network": {"hidden": [32]},
+        "train": {"batches": 150},
+        **{stage: {"enabled": False} for stage in ("validate", "quantize", "export")},
+        "report": {"figures": ["tradeoff"], "rate_penalties": [0, 100]},
+    }
+    summary = run(Scenario.from_tables(tables), tmp_path / "out").summary
+    curves = summary["tradeoff"]["curves"]
+    free, penalised = curves["rate penalty"]
+    assert free == curves["steps"][-1] | {"setting": 0}
+    assert free["accuracy"] == summary["accuracy"]["validation"]
+    assert penalised["operations"] < free["operations"]
+    assert "not a measurement" in (tmp_path / "out/report.html").read_text("utf-8")

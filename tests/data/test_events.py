@@ -79,6 +79,15 @@ def test_every_format_gives_the_histogram_and_notices_a_cut(tmp_path, kind):
         es.EventRecording(path)
 
 
+def test_a_header_that_makes_faery_panic_is_a_damaged_file(tmp_path):
+    path = write(tmp_path / "a", random_events(10), "aedat4")
+    damaged = bytearray(path.read_bytes())
+    damaged[19] ^= 0xFF  # the offset of the header's table
+    path.write_bytes(damaged)
+    with pytest.raises(es.FileError, match="faery cannot decode it"):
+        es.EventRecording(path)
+
+
 def test_cropping_and_downsampling_keep_every_event_inside():
     events = random_events(5000)
     shuffled = np.random.default_rng(0).permutation(events)
@@ -110,7 +119,8 @@ def test_a_dat_files_clock_wraps_round(tmp_path):
     ("make", "options", "message"),
     [
         (lambda path: dat(path, []), {}, "a.dat: The recording holds no events"),
-        (lambda path: dat(path, [0]), {"sensor": (1, 1)}, "x=1, y=0, outside the sensor of 1 x 1"),
+        (lambda path: dat(path, [0], b"% Version 2\n"), {"sensor": (1, 1)}, "x=1, y=0, outside the sensor"),
+        (lambda path: dat(path, [0]), {"sensor": (8, 8)}, "4 x 4 pixels, not 8 x 8"),
         (lambda path: dat(path, [0], b"% Version 2\n"), {}, r"Give sensor=\(width"),
         (lambda path: dat(path, [0], b""), {}, "Prophesee's header"),
         (lambda path: dat(path, [0]), {"crop": (2, 0, 3, 1)}, "crop's width is 3"),
@@ -167,6 +177,8 @@ def test_a_trained_network_bins_new_recordings_as_it_did_its_own(tmp_path):
     found = CliRunner().invoke(app, ["simulate", str(model), str(tmp_path / "data"), "--json"])
     assert es.load(model).schema == es.Camera(8, 8, downsample=2)
     assert json.loads(found.stdout)["accuracy"] == 1
+    one = CliRunner().invoke(app, ["simulate", str(model), str(folder / "15.npy"), "--json"])
+    assert json.loads(one.stdout)["accuracy"] == 1
 
 
 def test_one_sample_may_have_a_scalar_label(tmp_path):

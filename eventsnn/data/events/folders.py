@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from eventsnn.checks import one_of
+from eventsnn.data.arrays import named_arrays
 from eventsnn.data.dataset import Dataset, Splits
 from eventsnn.data.events import heidelberg
 from eventsnn.data.events.formats import OPENERS
 from eventsnn.data.events.recording import EventRecording
 from eventsnn.data.images import by_class, files_under
+from eventsnn.data.reading import reading
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
 from eventsnn.model import Camera, Spikes
@@ -44,6 +47,9 @@ def is_heidelberg(path: Path) -> bool:
 
 def event_files(path: Path) -> list[Path]:
     """The recordings of a folder that holds mostly those, or the one that `path` is."""
+    if path.suffix.lower() == ".npy" and not path.is_dir():
+        with reading(path, "a NumPy file"):
+            return [path] if named_arrays(path)["x"].dtype.names else []
     files = files_under(path) if path.is_dir() else [path]
     found = [file for file in files if file.suffix.lower() in OPENERS]
     return found if 2 * len(found) >= len(files) else []
@@ -58,12 +64,9 @@ def read_labelled(path: Path, test: Path | None, options: EventOptions) -> Split
     if is_heidelberg(path):
         if options != EventOptions(dt=options.dt, duration=options.duration):
             raise SettingError(f"sensor, crop and downsample are for cameras, and {path} is of a cochlea.")
-        train, second = (
-            file and heidelberg.read_heidelberg(file, dt=options.dt, duration=options.duration)
-            for file in (path, test)
-        )
-        assert train is not None
-        return Splits(train, test=second, schema=Camera(heidelberg.CHANNELS, 1, 1, duration=options.duration))
+        read = partial(heidelberg.read_heidelberg, dt=options.dt, duration=options.duration)
+        cochlea = Camera(heidelberg.CHANNELS, 1, 1, duration=options.duration)
+        return Splits(read(path), test=read(test) if test else None, schema=cochlea)
     if test is not None:
         raise SettingError(f"The test part is the file {test}, but {path} takes a share. Give a number.")
     files = event_files(path)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -32,10 +33,14 @@ class Packet(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoder:
-    """`sensor` is the width and height, if the file tells. A `free_clock` did not start with the recording."""
+    """`sensor` is the width and height that the file states, and `usual` those of its kind of camera.
+
+    A `free_clock` did not start with the recording.
+    """
 
     packets: Callable[[], Iterator[Packet]]
     sensor: tuple[int, int] | None = None
+    usual: tuple[int, int] | None = None
     free_clock: bool = False
 
 
@@ -97,7 +102,7 @@ def _nmnist(path: Path) -> Decoder:
             x, y, high, middle, low = records.T.astype(np.int64)
             yield Packet((high & 0x7F) << 16 | middle << 8 | low, x, y, high > 0x7F)
 
-    return Decoder(packets, (NMNIST_SIDE, NMNIST_SIDE))
+    return Decoder(packets, usual=(NMNIST_SIDE, NMNIST_SIDE))
 
 
 def _prophesee_header(path: Path) -> tuple[str, int, tuple[int, int] | None]:
@@ -114,11 +119,7 @@ def _prophesee_header(path: Path) -> tuple[str, int, tuple[int, int] | None]:
         return text, found.end(), (int(geometry[1]), int(geometry[2]))
     if sides[0] and sides[1]:
         return text, found.end(), (int(sides[0][1]), int(sides[1][1]))
-    return (
-        text,
-        found.end(),
-        next((size for name, size in _PLUGINS.items() if f"_plugin_{name}" in text), None),
-    )
+    return text, found.end(), None
 
 
 def _dat(path: Path) -> Decoder:
@@ -145,6 +146,17 @@ def _dat(path: Path) -> Decoder:
     return Decoder(packets, sensor)
 
 
+@contextmanager
+def _without_panic() -> Iterator[None]:
+    """On some damaged files faery's Rust panics, which reaches Python as no ordinary exception."""
+    try:
+        yield
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":
+            raise
+        raise ValueError("faery cannot decode it") from error
+
+
 def _faery(path: Path, **options: Any) -> Any:
     try:
         import faery
@@ -152,13 +164,15 @@ def _faery(path: Path, **options: Any) -> Any:
         raise UnsupportedError(
             f"Reading {path} needs faery. Install it: pip install 'eventsnn[events]'"
         ) from error
-    return faery.events_stream_from_file(path, **options)
+    with _without_panic():
+        return faery.events_stream_from_file(path, **options)
 
 
 def _decoded(stream: Any) -> Iterator[Packet]:
-    for events in stream:
-        if events.size:
-            yield Packet(events["t"].astype(np.int64), events["x"], events["y"], events["on"])
+    with _without_panic():
+        for events in stream:
+            if events.size:
+                yield Packet(events["t"].astype(np.int64), events["x"], events["y"], events["on"])
 
 
 def _evt(path: Path) -> Decoder:
@@ -172,7 +186,8 @@ def _evt(path: Path) -> Decoder:
     stream = _faery(
         path, file_type="evt", dimensions_fallback=(_EVT_SIDE,) * 2, version_fallback=f"evt{number}"
     )
-    return Decoder(partial(_decoded, stream), sensor, free_clock=True)
+    usual = next((size for name, size in _PLUGINS.items() if f"_plugin_{name}" in text), None)
+    return Decoder(partial(_decoded, stream), sensor, usual, free_clock=True)
 
 
 def _aedat(path: Path) -> Decoder:

@@ -78,7 +78,7 @@ class EventRecording:
         )
         with self._reading():
             self._decoder = decoder_of(self.path) if self.path else from_array(np.asarray(source))
-            self.camera = Camera(*self._sensor(sensor), crop=crop, downsample=downsample, duration=duration)
+            self.camera = Camera(*self._sensor(sensor), crop, downsample, duration)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -173,15 +173,19 @@ class EventRecording:
                 "Check the file, and the size given as sensor."
             )
 
-    def _sensor(self, given: Any) -> tuple[int, ...]:
+    def _sensor(self, given: Any) -> tuple[int, int, int]:
         stated = self._decoder.sensor
+        given = (stated or self._decoder.usual) if given is None else given
         if given is None:
-            if stated is None:
-                raise DataError("The recording does not tell its sensor's size. Give sensor=(width, height).")
-            return stated
+            raise DataError("The recording does not tell its sensor's size. Give sensor=(width, height).")
         if not isinstance(given, list | tuple) or len(given) not in (2, 3):
             raise SettingError(f"sensor is {given!r}. Give (width, height) or (width, height, polarities).")
-        return tuple(given)
+        if stated and tuple(given[:2]) != stated:
+            raise DataError(
+                f"Its sensor has {stated[0]} x {stated[1]} pixels, not {given[0]} x {given[1]}. "
+                "Give recordings of one kind of camera; crop chooses a part of it."
+            )
+        return given[0], given[1], given[2] if len(given) == 3 else 2
 
     def _reading(self) -> AbstractContextManager[None]:
         return reading(self.path, "a recording of events") if self.path else nullcontext()

@@ -9,7 +9,7 @@ from eventsnn.checks import Array, finite, numbers, real_number, require
 from eventsnn.engine.inference import decide
 from eventsnn.engine.jit import aligned
 from eventsnn.engine.simulation import gather, simulate
-from eventsnn.engine.sources import Source
+from eventsnn.engine.sources import Source, from_frames
 from eventsnn.engine.state import State
 from eventsnn.engine.stream.kernels import OVERFLOWED, TROUBLE
 from eventsnn.engine.stream.machine import Machine
@@ -60,14 +60,16 @@ class Stream:
         the input is silent.
         """
         try:
-            buffer, advance = self._inlets[frame.dtype, frame.shape]
-        except (AttributeError, KeyError):
-            return self._unusual_step(frame)
-        buffer[...] = frame
-        advance()
+            # A memoryview takes only what has its own shape and type, and checks that sooner than Python could.
+            self._buffer[:] = frame
+        except (TypeError, ValueError):
+            if len(self.network.inputs) != 1 or isinstance(frame, Mapping):
+                return self._step_of_several(frame)
+            self._switch_to(frame)
+        self._advance()
         if self._clock[TROUBLE]:
             self._refuse_overflow()
-            return np.asarray(self.run(frame[None])[0])
+            return np.asarray(self.run(np.asarray(self._buffer)[None])[0])
         return self._output.copy()
 
     def step_events(self, neurons: Any) -> Array:
@@ -156,43 +158,46 @@ class Stream:
         return run.state.replace(batch=None)
 
     def _begin_readout(self, state: State | None) -> None:
-        saved = state.deferred.get(_READOUT, ()) if state else ()
+        saved = state.deferred.get(_READOUT, np.zeros(0)) if state else np.zeros(0)
         self._readout_start = self.steps - (int(saved[0]) if len(saved) else 0)
         self._evidence[:] = saved[1:] if len(saved) else -np.inf if self.network.readout == "peak" else 0
 
     def _build(self, start: State, graded: set[str]) -> None:
         self._machine = Machine(self.network, start, graded, self._evidence)
         self._clock = self._machine.clock.data  # indexing a memoryview is quicker than indexing an array
-        self._inlets: dict[tuple[Any, ...], tuple[Array, Callable[[], None]]] = {}
+        self._forget_inlets()
 
     def _prepare_for(self, feeds: Mapping[str, Source]) -> None:
         """A stream starts with the kernels for single spikes, and widens once other values arrive."""
         machine, arithmetic = self._machine, self.network.arithmetic
         peaks = {name: max(feed.peak, machine.peaks[name]) for name, feed in feeds.items()}
-        if arithmetic is not None and (peaks != machine.peaks or not machine.now):
+        if arithmetic is not None and peaks != machine.peaks:
             machine.plan.check_sums(peaks, arithmetic.state_bits)
-            self._inlets.clear()
+            self._forget_inlets()
         if wider := {name for name, feed in feeds.items() if feed.graded} - machine.graded:
             self._build(machine.state(), machine.graded | wider)
         self._machine.peaks = peaks
 
-    def _unusual_step(self, given: Any) -> Array:
-        """Take the first frame of its type, and those that are no plain array."""
-        names = self.network.inputs
-        if len(names) == 1 and not isinstance(given, Mapping):
-            frame = self._frame(names[0], np.zeros(self._size(names[0]), bool) if given is None else given)
-            if (frame.dtype, frame.shape) not in self._inlets:
-                # Checks the sums of single spikes, which `admit` lets through.
-                self._prepare_for(
-                    gather(self.network, self._machine.plan, np.ones((1, frame.size), bool), 1, None)[0]
-                )
-                buffer = aligned(frame.size, frame.dtype)
-                advance = self._machine.step_from(
-                    buffer.view(np.uint8) if frame.dtype == bool else buffer, self._output
-                )
-                self._inlets[frame.dtype, frame.shape] = buffer, advance
-            return self.step(frame)
+    def _forget_inlets(self) -> None:
+        self._inlets: dict[np.dtype[Any], tuple[Array, Callable[[], None]]] = {}
+        self._buffer: Any = memoryview(b"")
+
+    def _switch_to(self, given: Any) -> None:
+        """Load a frame of another type than the last."""
+        name = self.network.inputs[0]
+        frame = self._frame(name, np.zeros(self._size(name), bool) if given is None else given)
+        if frame.dtype not in self._inlets:
+            # `admit` lets single spikes through, so their sums must have been checked.
+            self._prepare_for({name: from_frames(name, np.ones((1, 1, 1), bool), self._machine.plan.dtype)})
+            buffer = aligned(frame.size, frame.dtype)
+            seen = buffer.view(np.uint8) if frame.dtype == bool else buffer
+            self._inlets[frame.dtype] = buffer, self._machine.step_from(seen, self._output)
+        buffer, self._advance = self._inlets[frame.dtype]
+        buffer[:], self._buffer = frame, buffer.data
+
+    def _step_of_several(self, given: Any) -> Array:
         if isinstance(given, Mapping):
+            names = self.network.inputs
             given = {
                 name: self._frame(name, one)[None] if name in names else one for name, one in given.items()
             }
