@@ -102,6 +102,12 @@ LEAKY = "du/dt = (g - u) / ms : 1\ndg/dt = -g / (2*ms) : 1\nk : 1"
         ({"model": LEAKY.replace("g - u", "u")}, "grow"),
         ({"model": LEAKY.replace("-g /", "(u - g) /")}, "dg/dt has a term in u"),
         ({"model": LEAKY.replace("g - u", "missing - u")}, "'missing', which is not defined"),
+        ({"on_pre": "g += w * (i < 1)"}, r"int\(condition\)"),
+        ({"model": LEAKY.replace("(g - u) / ms", "g - u")}, "units"),
+        ({"threshold": "u > 10*mV"}, "units"),
+        ({"reset": "u = -10*mV"}, "units"),
+        ({"on_pre": "g += w*mV"}, "units"),
+        ({"threshold": "True"}, "not one comparison"),
         ({"refractory": 2 * ms}, "goes on integrating"),
         ({"refractory": "u > 0"}, "a condition"),
         ({"method": "rk4"}, "rk4"),
@@ -137,3 +143,13 @@ def test_what_has_no_exact_counterpart_is_refused_by_name(changes, message):
     loop.connect(i=0, j=1)
     with pytest.raises(es.Error, match=message):
         es.from_brian2(b2.Network(cells, loop), namespace={})
+
+
+@pytest.mark.parametrize(
+    "level", ["int(i < 3) + int(i < 5)", "-int(i < 3)", "sqrt(i) / 2", "exprel(-1.0 * i)"], ids=str
+)
+def test_functions_of_parameters_have_brian2s_values(level):
+    cells = b2.NeuronGroup(
+        6, "du/dt = (4 - u) / (2*ms) : 1", "euler", threshold="u > 3", reset=f"u = {level}"
+    )
+    assert_same_run(cells)

@@ -5,13 +5,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 import sympy
+from scipy import special
 from sympy.core.function import AppliedUndef
 
 from eventsnn.checks import Array
 from eventsnn.errors import ModelError, UnsupportedError
 from eventsnn.validation.runtime import b2
 
-_PLAIN_FUNCTIONS = {"clip": np.clip, "int_": np.trunc}
+# SymPy does not know these. int() must not give booleans, whose sum in NumPy is a logical or.
+_PLAIN_FUNCTIONS = {"clip": np.clip, "sqrt": np.sqrt, "int_": lambda x: np.trunc(np.asarray(x, float))}
 _CHANGING = ("t", "t_in_timesteps", "lastspike", "not_refractory", "lastupdate")
 
 
@@ -37,9 +39,26 @@ class Scope:
                 f"{self.group.name!r} uses {name!r}, which is not defined. Give it in namespace=, as for run."
             ) from None
 
+    def check_units(self, code: str | None = None) -> None:
+        """Of statements, or else of the equations. Brian2 itself checks only when it runs."""
+        try:
+            if code is None:
+                self.group.equations.check_units(self.group, run_namespace=self.namespace)
+            else:
+                names = b2.utils.stringtools.get_identifiers(code) - {"_"}
+                b2.equations.unitcheck.check_units_statements(code, {n: self.resolve(n) for n in names})
+        except b2.DimensionMismatchError as error:
+            raise ModelError(f"{self.group.name!r} has units that Brian2 would refuse: {error}") from error
+
     def parse(self, text: str) -> Any:
         """Return an expression with its subexpressions written out."""
-        expression = symbol(text.strip())
+        try:
+            expression = sympy.sympify(symbol(text.strip()))
+        except SyntaxError as error:
+            raise ModelError(
+                f"{self.group.name!r}: {text.strip()!r} cannot be read as a formula: {error}. "
+                "To count with a condition, write int(condition)."
+            ) from error
         for name in expression.free_symbols:
             if name.name == "_placeholder_arg":  # what Brian2 gives a function without arguments
                 refuse(self.group, f"{text.strip()!r} calls a function such as rand(), which is no constant.")
@@ -60,6 +79,7 @@ class Scope:
                         self.group, f"{statement.strip()!r} sets a temporary. Write it out where it is used."
                     )
                 value = self.parse(text if operator == "=" else f"{name} {operator[:-1]} ({text})")
+                self.check_units(statement.strip())
                 written[symbol(name)] = value.xreplace(written)
         yield from written.items()
 
@@ -111,7 +131,7 @@ class Scope:
         evaluate = sympy.lambdify(
             [time, *names, *floats.values()],
             expression.xreplace(floats),
-            [_PLAIN_FUNCTIONS | lookups, "numpy"],
+            [_PLAIN_FUNCTIONS | lookups | {"exprel": special.exprel}, "numpy"],
             dummify=True,
         )
 

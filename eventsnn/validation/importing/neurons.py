@@ -47,6 +47,7 @@ class Neurons:
             symbol(name): self.scope.parse(group.user_equations[name].expr.code)
             for name in sorted(group.equations.diff_eq_names)
         }
+        self.scope.check_units()
         self.ports: dict[str, Port] = {}
         self.stimuli: dict[Any, Port] = {}
         self.kicks: dict[str, Array] = {}
@@ -76,6 +77,7 @@ class Neurons:
         where, condition = f"the threshold {text!r}", self.scope.parse(text)
         if getattr(condition, "rel_op", None) not in (">", ">=", "<", "<="):
             refuse(self.group, f"{where} is not one comparison with > or >=.")
+        self.scope.check_units(f"_ = {text.strip()}")
         factors, constant = self.scope.linear(condition.gts - condition.lts, list(self.slopes), where)
         rising = [name for name, factor in factors.items() if (factor > 0).all()]
         if len(rising) != 1 or len(factors) > 2:
