@@ -196,7 +196,9 @@ def _margin(run: Run, first: Difference, inputs: Any) -> float | None:
     network, name, neuron = run.network, first.population, first.neuron
     cells = network.populations[name]
     jumps = any(part.receptor == "v" and part.target == name for part in network.projections)
-    replayable = inputs is not None and not network.background and run.state.step == run.steps
+    replayable = (
+        inputs is not None and network.inputs and not network.background and run.state.step == run.steps
+    )
     if not (isinstance(cells, LIF) and cells.spiking and replayable) or jumps:
         return None
     named = inputs if isinstance(inputs, Mapping) else {network.inputs[0]: inputs}
@@ -204,6 +206,10 @@ def _margin(run: Run, first: Difference, inputs: Any) -> float | None:
         key: (one if isinstance(one, Spikes) else Spikes.from_dense(one)).take(first.sample)
         for key, one in named.items()
     }
+    # Other input, or a run that did not start at rest, would give another run's margin.
+    again, own = simulate(network, sample, record=[name], dtype=run.state.dtype), run.spikes[name]
+    if again.steps != own.steps or differences(name, again.spikes[name], own.take(first.sample), 0)[1]:
+        return None
     return float(margins_at(network, sample, name, first.step, run.state.dtype)[0, neuron])
 
 

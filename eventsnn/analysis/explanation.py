@@ -10,7 +10,7 @@ import numpy as np
 from eventsnn.analysis import conventions
 from eventsnn.analysis.comparison import foreign
 from eventsnn.analysis.conventions import CHOICES, Convention
-from eventsnn.checks import Array
+from eventsnn.checks import Array, one_of
 from eventsnn.engine.simulation import simulate
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
@@ -76,10 +76,12 @@ def explain(
     """
     if not isinstance(network, Network) or not network.inputs:
         raise DataError("explain takes an es.Network with an Input, then its input and the recording.")
-    population = population or network.output
+    population = one_of("The population", population or network.output, network.populations, SettingError)
     run = simulate(network, inputs, record=[*network.inputs, population])
     if not network.populations[population].spiking:
         raise SettingError(f"Population {population!r} does not fire. Choose one whose spikes were recorded.")
+    if isinstance(recording, Mapping):
+        recording = recording[one_of("The population", population, recording, DataError)]
     recorded = foreign(run, recording, population, column)[population]
     if not recorded.step.size and not run.spikes[population].step.size:
         raise DataError(

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from eventsnn.checks import Array
-from eventsnn.errors import UnsupportedError
+from eventsnn.errors import ModelError, UnsupportedError
 from eventsnn.interop.nir_file import KEY, MS_PER_SECOND, VERSION, places
 from eventsnn.interop.nir_neurons import from_lif
 from eventsnn.interop.nir_weights import Shape, transposition
@@ -20,6 +20,8 @@ from eventsnn.model.timing import delay_steps
 
 def to_nir(network: Network) -> Any:
     """Return a ``nir.NIRGraph``. Its metadata holds dt, and each neuron's holds the method and the reset."""
+    if not isinstance(network, Network):
+        raise ModelError(f"to_nir takes an es.Network, not a {type(network).__name__}.")
     return Exporter(network).graph()
 
 

@@ -47,3 +47,24 @@ def test_a_tolerance_forgives_small_differences():
 def test_runs_that_cannot_be_compared_are_refused(other, message):
     with pytest.raises(es.DataError, match=message):
         es.compare(run([2, 0.5]), run([2, 0.5], **other))
+
+
+def one_cell():
+    projections = [es.Projection("in", "cell", [[0.6]])]
+    return es.Network({"in": es.Input(1), "cell": es.LIF(1, tau_mem=np.inf)}, projections), np.ones((6, 1))
+
+
+def test_a_margin_is_given_only_if_the_replay_is_the_run():
+    network, spikes = one_cell()
+    ours, silence = es.simulate(network, spikes), np.zeros((6, 1))
+    assert es.compare(ours, silence, inputs=spikes).margin == pytest.approx(0.2)
+    assert es.compare(ours, silence, inputs=spikes[:1]).margin is None
+    assert es.compare(ours, silence, inputs=silence).margin is None
+
+
+def test_explain_names_a_population_that_it_cannot_find():
+    network, spikes = one_cell()
+    with pytest.raises(es.Error, match=r"'cell\.v'"):
+        es.explain(network, spikes, spikes, population="cell.v")
+    with pytest.raises(es.Error, match="'cell'"):
+        es.explain(network, spikes, {"in": spikes})
