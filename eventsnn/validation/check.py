@@ -104,6 +104,7 @@ def _validate_batch(
         tally.roundings,
         tally.float32_spikes,
         _changed_predictions(network, drive, threads) if len(network.inputs) == 1 else None,
+        _can_fire(network),
     )
 
 
@@ -127,6 +128,7 @@ def _merged(found: Sequence[Validation]) -> Validation:
         reference=over("reference", lambda names: " and ".join(dict.fromkeys(names))),
         first=over("first", lambda firsts: firsts[0]),
         voltage_error=over("voltage_error", lambda errors: float(np.max(errors))),
+        spiking=over("spiking", any),
         **{name: over(name) for name in counts},
     )
 
@@ -166,4 +168,15 @@ def _validate_integer(network: Network, inputs: Any, steps: int | None) -> Valid
     with tempfile.TemporaryDirectory() as folder:
         check = export.write(network, folder, inputs, formats=["params"]).checks["params"]
     reference = "the reader of its parameter file"
-    return Validation(reference, check.samples, check.spikes, check.mismatches, check.first_mismatch)
+    return Validation(
+        reference,
+        check.samples,
+        check.spikes,
+        check.mismatches,
+        check.first_mismatch,
+        spiking=_can_fire(network),
+    )
+
+
+def _can_fire(network: Network) -> bool:
+    return any(population.spiking for population in network.populations.values())

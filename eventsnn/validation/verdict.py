@@ -32,6 +32,8 @@ class Validation:
         How often a voltage lay within rounding error of its threshold, and Brian2 took the engine's side.
     float32_spikes, float32_predictions
         How many change when the engine runs in float32. Predictions need a network with one Input.
+    spiking
+        Whether any neuron of the network can fire.
     """
 
     reference: str
@@ -43,6 +45,7 @@ class Validation:
     roundings: int | None = None
     float32_spikes: int | None = None
     float32_predictions: int | None = None
+    spiking: bool = True
 
     @property
     def passed(self) -> bool:
@@ -62,6 +65,7 @@ class Validation:
 
     def __str__(self) -> str:
         samples = f"{self.samples:,} sample{'s' * (self.samples != 1)}"
+        unit, act = ("spikes", "fired") if self.spiking else ("values other than 0", "was active")
         if self.mismatches:
             lines = [
                 f"FAILED: the engine has {self.mismatches:,} mismatches with {self.reference} on {samples}."
@@ -70,12 +74,12 @@ class Validation:
             lines.append(f"First, {self.first}{sides}.")
         elif not self.spikes:
             lines = [
-                f"NOT PASSED: nothing differs from {self.reference} on {samples}, but no neuron fired. "
-                "Give input that makes the network fire."
+                f"NOT PASSED: nothing differs from {self.reference} on {samples}, but no neuron {act}. "
+                "Give input that drives the network."
             ]
         else:
             lines = [
-                f"Passed: the engine and {self.reference} agree on all {self.spikes:,} spikes of {samples}."
+                f"Passed: the engine and {self.reference} agree on all {self.spikes:,} {unit} of {samples}."
             ]
         if self.voltage_error is None:
             lines.append("Brian2 was not used: it has no integer arithmetic.")
@@ -89,8 +93,8 @@ class Validation:
                 f"{self.roundings:,}."
             )
         if self.float32_spikes is not None:
-            answers = (
-                "" if self.float32_predictions is None else f" and {self.float32_predictions:,} predictions"
-            )
-            lines.append(f"In float32, {self.float32_spikes:,} spikes{answers} differ from float64.")
+            changed = [f"{self.float32_spikes:,} spikes"] * self.spiking
+            if self.float32_predictions is not None:
+                changed.append(f"{self.float32_predictions:,} predictions")
+            lines += [f"In float32, {' and '.join(changed)} differ from float64."] * bool(changed)
         return "\n".join(lines)

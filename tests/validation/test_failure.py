@@ -108,6 +108,15 @@ def test_a_silent_network_has_not_passed():
     assert "no neuron fired" in str(result)
 
 
+def test_a_verdict_speaks_of_no_spikes_where_nothing_can_fire():
+    populations = {"in": es.Input(1), "out": es.LIF(1, v_threshold=None)}
+    leaky = es.Network(populations, [es.Projection("in", "out", [[1.0]])])
+    active, idle = (str(es.validate(leaky, np.full((5, 1), level))) for level in (1, 0))
+    assert "all 5 values other than 0" in active
+    assert "no neuron was active" in idle
+    assert "spike" not in active + idle
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
