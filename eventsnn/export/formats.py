@@ -18,6 +18,7 @@ class Format:
     runner: str
     takes_floats: bool
     options: tuple[str, ...] = ()  # the keywords that both functions take; `render` then gets the input too
+    takes_integers: bool = True
 
     def render(self, network: Network, inputs: Any = None, **options: Any) -> Mapping[str, bytes | str]:
         """Return each file's content by its name, or raise `UnsupportedError`."""
@@ -43,6 +44,8 @@ FORMATS = {
     "c": Format(".c", ".c", takes_floats=False, options=("prefix", "unit", "run_on")),
     "fpga": Format(".fpga", ".fpga", takes_floats=False),
     # It shares the translation that `validate` runs, so it lives there.
-    "brian2": Format("eventsnn.validation.script", "eventsnn.validation.script", takes_floats=True),
-    "nir": Format(".nir_files", ".nir_files", takes_floats=True),
+    "brian2": Format(
+        "eventsnn.validation.script", "eventsnn.validation.script", takes_floats=True, takes_integers=False
+    ),
+    "nir": Format(".nir_files", ".nir_files", takes_floats=True, takes_integers=False),
 }

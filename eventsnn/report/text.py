@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 
 import pydantic_core
 
-FORMAT_NAMES = {"c": "C", "params": "Parameter file", "onnx": "ONNX, integer", "onnx_float": "ONNX, float"}
+FORMAT_NAMES = {
+    "c": "C",
+    "params": "Parameter file",
+    "onnx": "ONNX, integer",
+    "onnx_float": "ONNX, float",
+    "nir_float": "NIR",
+    "brian2_float": "Brian2 script",
+}
 
 
 class Finding(NamedTuple):

@@ -126,6 +126,9 @@ class _Job:
                 map(keywords.get, ("target", "bits", "sparsity", "fan_out"))
             ):
                 es.check_fit(network, scenario.quantize.target, bits=scenario.quantize.bits).require()
+            for name in scenario.export.formats if scenario.export.enabled else ():
+                if not es.export.FORMATS[name].takes_integers:
+                    es.export.FORMATS[name].render(network)  # refuses now what it would after the training
             options = scenario.report.build()
             material = choose_samples(options, network, data, keywords["input_shape"])
         self.summary["data"] = {"source": scenario.data.source, "notes": data.notes} | {
@@ -217,13 +220,14 @@ class _Job:
             return
         samples = spread(data.test or data.train, settings.samples)
         with self.stage("export", f"Exporting, and verifying on {len(samples):,} samples"):
+            integer = [name for name in settings.formats if es.export.FORMATS[name].takes_integers]
             if chip is None:
-                self.summary["exports"] = dict.fromkeys(settings.formats, self.no_check("quantize"))
-            else:
-                self.export(chip, "export", samples, settings.formats, "")
-            if "onnx" in settings.formats:
+                self.summary["exports"] = dict.fromkeys(integer, self.no_check("quantize"))
+            elif integer:
+                self.export(chip, "export", samples, integer, "")
+            if floats := [name for name in settings.formats if es.export.FORMATS[name].takes_floats]:
                 samples = spread(samples, self.scenario.validation.samples)
-                self.export(network, "export/float", samples, ["onnx"], "_float")
+                self.export(network, "export/float", samples, floats, "_float")
 
     def evaluate(self, name: str, network: Network, part: Dataset | None) -> Evaluation | None:
         if not part:
