@@ -153,3 +153,11 @@ def test_functions_of_parameters_have_brian2s_values(level):
         6, "du/dt = (4 - u) / (2*ms) : 1", "euler", threshold="u > 3", reset=f"u = {level}"
     )
     assert_same_run(cells)
+
+
+def test_a_weight_may_use_a_subgroups_indices_and_subexpressions():
+    equations = "du/dt = (2 - u) / (2*ms) : 1\nboost = scale * (1 + i) : 1"
+    cells = b2.NeuronGroup(6, equations, "euler", threshold="u > 1 + boost", reset="u = boost")
+    loop = b2.Synapses(cells[1:], cells[2:], on_pre="u += boost_post * int(i != j) / N_incoming")
+    loop.connect()
+    assert_same_run(cells, loop, scale=0.013)

@@ -45,7 +45,9 @@ class Scope:
             if code is None:
                 self.group.equations.check_units(self.group, run_namespace=self.namespace)
             else:
-                names = b2.utils.stringtools.get_identifiers(code) - {"_"}
+                names = b2.codegen.translation.get_identifiers_recursively([code], self.group.variables) - {
+                    "_"
+                }
                 b2.equations.unitcheck.check_units_statements(code, {n: self.resolve(n) for n in names})
         except b2.DimensionMismatchError as error:
             raise ModelError(f"{self.group.name!r} has units that Brian2 would refuse: {error}") from error
