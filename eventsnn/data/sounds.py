@@ -26,6 +26,7 @@ LABEL = "{label}"
 USUAL_RATE = 16_000
 WHOLE_SHARE = 0.99  # of the training recordings fit the default duration
 MAX_FILE_RATE = 768_000
+MAX_PEAK = 4  # times full scale. Floats and lossy codecs overshoot a little, and that is clipped
 _UNKNOWN_SIZE = 0x7FFF0000  # a program that wrote to a pipe leaves at least this in the header
 
 Members = dict[str, list[tuple[Path, str]]]  # each part's files, with their labels
@@ -116,8 +117,8 @@ def cut_note(count: int, sound: Sound) -> list[str]:
 
 
 def label_in(place: Path, pattern: str) -> str | None:
-    """What stands for the label in a file's path inside its folder, if the pattern fits."""
-    found = _match(place, pattern)
+    """What stands for the label in a file's path inside its folder, if the pattern fits. Never its suffix."""
+    found = _match(place.with_suffix("") if pattern.endswith(LABEL) else place, pattern)
     return found[1] if found else None
 
 
@@ -179,7 +180,12 @@ def read_sounds(paths: Sequence[Path], sound: Sound) -> tuple[Array, int]:
 def _wave(path: Path, rate: int) -> Array:
     with _opened(path) as file:
         require_size(path, 4 * file.frames * max(file.channels, rate // file.samplerate))
-        wave = finite("The sound", file.read(dtype="float32", always_2d=True), DataError).mean(axis=1)
+        channels = finite("The sound", file.read(dtype="float32", always_2d=True), DataError)
+        if (peak := abs(channels).max(initial=0)) > MAX_PEAK:
+            raise DataError(
+                f"Its samples reach {peak:g}, and full scale is 1. Scale them to -1..1, or save them as int16."
+            )
+        wave = channels.mean(axis=1)
         if file.samplerate == rate:
             return np.asarray(wave)
         from scipy.signal import resample_poly

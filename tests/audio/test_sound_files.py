@@ -68,6 +68,7 @@ def test_a_short_recording_is_padded_and_a_long_one_keeps_its_sound(tmp_path):
     [
         ("{name}_take_{k}.wav", {"pattern": "{label}_*", "test_pattern": "*_[0-1].wav"}),
         ("x/Take_{k}_{name}.WAV", {"pattern": "*_{label}.wav", "test_pattern": "take_[01]_*"}),
+        ("{k}_{name}.wav", {"pattern": "*_{label}", "test_pattern": "[01]_*"}),
         ("{k}/{name}/a.wav", {"pattern": "*/{label}/*", "test_pattern": "[01]/*"}),
         ("{name}/{k}.wav", {"test_pattern": "[01].wav"}),
     ],
@@ -92,6 +93,7 @@ def test_folders_named_train_and_test_are_kept_apart(tmp_path):
         (lambda path: path.write_bytes(b""), "not a sound file"),
         (lambda path: save(path, np.zeros(0)), "holds no sound"),
         (lambda path: save(path, np.full(100, np.nan), subtype="FLOAT"), "must be finite"),
+        (lambda path: save(path, 2**15 * beep(500), subtype="FLOAT"), "full scale is 1"),
         (lambda path: save(path, np.zeros(100), rate=1), "Its rate is 1"),
     ],
 )

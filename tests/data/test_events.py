@@ -187,3 +187,12 @@ def test_one_sample_may_have_a_scalar_label(tmp_path):
     assert read_arrays(tmp_path / "one.npz")[0].labels.tolist() == [7]
     row = read_arrays(tmp_path / "row.npz")[0]
     assert (row.x.shape, row.labels.tolist()) == ((1, 3), ["cat"])
+
+
+@pytest.mark.parametrize("duration", [None, 100])
+def test_a_wall_clock_is_not_taken_for_years_of_silence(duration):
+    events = np.array([(0, 0, 17 * 10**14 + 2000 * k, 1) for k in range(3)], TONIC)
+    with pytest.raises(es.DataError, match="give start=1700000000000"):
+        next(es.EventRecording(events, sensor=(1, 1), duration=duration).chunks())
+    found = es.EventRecording(events, sensor=(1, 1), duration=duration, start=1700000000000).read()
+    assert found.step.tolist() == [0, 2, 4]

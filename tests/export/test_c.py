@@ -308,6 +308,8 @@ def test_without_a_compiler_it_says_skipped_and_why(tmp_path, monkeypatch):
     [
         (es.Delta(), {}, "Delta computes in floats"),
         (es.Poisson(), {"prefix": "../up"}, "prefix is '../up'"),
+        (es.Poisson(), {"prefix": "string"}, "hide the <string.h>"),
+        (es.Poisson(), {"run_on": 3}, "run_on is 3"),
         (es.Poisson(), {"unit": 0}, "above 0"),
         (es.Poisson(), {"unit": [1, 2]}, "one number, or 6"),
         (es.Poisson(), {"unit": 1e9}, "smaller unit"),
@@ -319,6 +321,11 @@ def test_what_cannot_be_exact_is_refused_by_name(encoder, options, message, tmp_
     with pytest.raises(es.Error, match=message):
         es.export.write(classifier(encoder), tmp_path, formats="c", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_unit_that_would_be_ignored_is_refused():
+    with pytest.raises(es.SettingError, match="takes sound or counts"):
+        c.render(layer([[1, 2]]), unit=10)
 
 
 @needs_qemu

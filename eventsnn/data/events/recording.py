@@ -17,6 +17,7 @@ from eventsnn.memory import require_memory
 from eventsnn.model import Camera, Spikes
 
 MAX_STEPS = 2**31 - 1
+_DAY = 86_400 * 10**6  # microseconds
 
 
 def steps_of(microseconds: Array, dt: float) -> Array:
@@ -145,7 +146,13 @@ class EventRecording:
         for packet in self._decoder.packets():
             self._require_on_sensor(packet)
             if start is None:
-                start = int(packet.t.min()) if self._decoder.free_clock else 0
+                first = int(packet.t.min())
+                start = first if self._decoder.free_clock else 0
+                if first - start > _DAY:
+                    raise DataError(
+                        f"The first event lies {first / _DAY:,.1f} days after 0, as on a wall clock. Subtract its "
+                        f"time from all, or give start={first // 1000}."
+                    )
             t, x, y, on = packet.t - start, packet.x.astype(np.int32), packet.y.astype(np.int32), packet.on
             if self._start is None and t.min() < 0:
                 raise DataError(

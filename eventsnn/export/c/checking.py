@@ -15,7 +15,7 @@ from eventsnn.errors import DataError, FileError, SettingError
 from eventsnn.export.c import raw
 from eventsnn.export.c.encoders import TABLED
 from eventsnn.export.c.machines import MACHINES, Program
-from eventsnn.export.c.source import PREFIX, Files, checked_prefix
+from eventsnn.export.c.source import PREFIX, Files, checked_prefix, chosen_units
 from eventsnn.export.c.text import encoded
 from eventsnn.export.comparison import Runner, Skipped
 from eventsnn.model import Network, Spikes
@@ -56,6 +56,20 @@ def raw_values(files: Files, samples: Any) -> list[Array]:
     return [np.ravel(sound) for sound in samples]
 
 
+def checked_machines(run_on: Any) -> list[str]:
+    names = run_on if isinstance(run_on, list | tuple | set) else [run_on]
+    if not names:
+        raise SettingError(f"The C export's run_on is empty. Choose from {', '.join(map(repr, MACHINES))}.")
+    return [one_of("The C export's run_on", name, MACHINES, SettingError) for name in names]
+
+
+def check_options(network: Network, *, prefix: Any = PREFIX, unit: Any = None, run_on: Any = "host") -> None:
+    """Refuse what is wrong whatever the weights, so that a job can do so before it trains."""
+    checked_prefix(prefix)
+    chosen_units(network, None, unit)
+    checked_machines(run_on)
+
+
 def runners(
     network: Network,
     folder: Path,
@@ -65,12 +79,7 @@ def runners(
     run_on: Sequence[str] = ("host",),
 ) -> list[Runner]:
     """The header states its own `unit`."""
-    names = [run_on] if isinstance(run_on, str) else run_on
-    lacks = {
-        name: MACHINES[one_of("The C export's run_on", name, MACHINES, SettingError)].lack() for name in names
-    }
-    if not lacks:
-        raise SettingError(f"The C export's run_on is empty. Choose from {', '.join(map(repr, MACHINES))}.")
+    lacks = {name: MACHINES[name].lack() for name in checked_machines(run_on)}
     files, source = read(network, folder, prefix)
     found: list[Runner] = [_Compiled(files, source, name) for name, lack in lacks.items() if not lack]
     missing = [f"{name}: {lack}." for name, lack in lacks.items() if lack]

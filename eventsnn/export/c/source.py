@@ -57,7 +57,20 @@ def checked_prefix(prefix: Any) -> str:
         raise SettingError(
             f"The C export's prefix is {prefix!r}. Give 1 to 20 small letters, digits or '_', beginning with a letter."
         )
+    if prefix in ("stdint", "string"):
+        raise SettingError(
+            f"The C export's prefix is {prefix!r}, so its header would hide the <{prefix}.h> that it needs. "
+            "Give another."
+        )
     return prefix
+
+
+def chosen_units(network: Network, inputs: Any, unit: Any) -> Array | None:
+    if isinstance(network.encoder, TABLED):
+        return raw.units(network, inputs, unit)
+    if unit is not None:
+        raise SettingError("The C export has a unit, but this network takes sound or counts. Leave it out.")
+    return None
 
 
 class Files:
@@ -104,7 +117,5 @@ def render(
     network: Network, inputs: Any = None, *, prefix: str = PREFIX, unit: Any = None, run_on: Any = None
 ) -> dict[str, str]:
     """`inputs` help to choose the `unit`. `run_on` concerns only the check."""
-    files = Files(
-        network, prefix, raw.units(network, inputs, unit) if isinstance(network.encoder, TABLED) else None
-    )
+    files = Files(network, prefix, chosen_units(network, inputs, unit))
     return {f"{prefix}.h": files.header, f"{prefix}.c": files.source}
