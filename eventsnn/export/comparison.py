@@ -52,7 +52,7 @@ class Check:
     roundings
         Those of a float network whose first difference was a rounding at threshold. They are no mismatches.
     spikes
-        How many spikes of the samples were compared; for a network that has none, values other than 0.
+        How many spikes of the samples were compared; unless the network is `spiking`, values other than 0.
     skipped
         Why nothing could be run, if so.
     note
@@ -67,6 +67,7 @@ class Check:
     first_mismatch: str | None = None
     skipped: str | None = None
     note: str | None = None
+    spiking: bool = True
 
     @property
     def passed(self) -> bool:
@@ -86,7 +87,8 @@ class Check:
             if self.roundings
             else ""
         )
-        return f"0 mismatches on {on}, {self.spikes:,} spikes compared.{apart}"
+        unit = "spikes" if self.spiking else "values other than 0"
+        return f"0 mismatches on {on}, {self.spikes:,} {unit} compared.{apart}"
 
 
 def compare(

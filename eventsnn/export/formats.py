@@ -17,12 +17,13 @@ class Format:
     writer: str
     runner: str
     takes_floats: bool
-    options: tuple[str, ...] = ()  # the keywords that both functions take; `render` then gets the input too
+    options: tuple[str, ...] = ()  # the keywords that both functions take
+    takes_input: bool = False  # whether `render` makes test vectors of it
     takes_integers: bool = True
 
     def render(self, network: Network, inputs: Any = None, **options: Any) -> Mapping[str, bytes | str]:
         """Return each file's content by its name, or raise `UnsupportedError`."""
-        own = self._own(options) | ({"inputs": inputs} if self.options else {})
+        own = self._own(options) | ({"inputs": inputs} if self.takes_input else {})
         files: Mapping[str, bytes | str] = import_module(self.writer, __package__).render(network, **own)
         return files
 
@@ -41,8 +42,8 @@ FORMATS = {
     "onnx": Format(".onnx_files", ".onnx_runs", takes_floats=True),
     "netx": Format(".netx", ".netx", takes_floats=False),
     "xylo": Format(".xylo", ".xylo", takes_floats=False),
-    "c": Format(".c", ".c", takes_floats=False, options=("prefix", "unit", "run_on")),
-    "fpga": Format(".fpga", ".fpga", takes_floats=False),
+    "c": Format(".c", ".c", takes_floats=False, options=("prefix", "unit", "run_on"), takes_input=True),
+    "fpga": Format(".fpga", ".fpga", takes_floats=False, takes_input=True),
     # It shares the translation that `validate` runs, so it lives there.
     "brian2": Format(
         "eventsnn.validation.script", "eventsnn.validation.script", takes_floats=True, takes_integers=False

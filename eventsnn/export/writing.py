@@ -83,7 +83,9 @@ def verify(
     **options: Any,
 ) -> Export:
     """Run the files that are in `folder` and compare them with `simulate`, as `write` does."""
-    checks, runners = {name: Check() for name in _chosen(network, formats)}, {}
+    names, runners = _chosen(network, formats), {}
+    spiking = any(population.spiking for population in network.populations.values())
+    checks = {name: Check(spiking=spiking) for name in names}
     _check_options(list(checks), options)
     for name, check in checks.items():
         try:

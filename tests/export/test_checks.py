@@ -208,3 +208,10 @@ def test_the_files_of_another_network_are_refused(chip, tmp_path, sizes, kind):
 
     with pytest.raises(es.FileError):
         es.export.verify(chip, tmp_path, formats=[kind])
+
+
+def test_a_network_that_cannot_fire_is_not_said_to_spike(tmp_path):
+    said = str(es.export.write(es.feedforward([5, 4, 2], activation="relu"), tmp_path))
+
+    assert "values other than 0 compared" in said
+    assert "spikes" not in said

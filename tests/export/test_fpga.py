@@ -165,8 +165,18 @@ def test_a_damaged_file_is_refused_by_name(file, old, new, tmp_path):
 
 
 def test_another_target_is_refused_by_name():
-    network = harsh()
-    object.__setattr__(network.arithmetic, "target", "loihi")
+    network = es.quantize(es.feedforward([5, 4, 2]), np.ones((1, 8, 5), int), target="loihi")
 
     with pytest.raises(es.Error, match="arithmetic is 'loihi'"):
         fpga.render(network)
+
+
+def test_a_users_target_gets_golden_vectors_of_the_users_input(tmp_path):
+    spikes = np.random.default_rng(0).poisson(0.5, (2, 6, 5))
+    target = es.Target(name="mine", weight_bits=6, state_bits=18, decay_bits=10, latency=1, max_input=7)
+    chip = es.quantize(es.feedforward([5, 8, 2]), spikes, target=target)
+
+    assert es.export.write(chip, tmp_path, spikes, formats="fpga").passed
+
+    words = (tmp_path / "fpga_golden_input.hex").read_text().split()
+    assert [int(word, 16) for word in words] == spikes.ravel().tolist()

@@ -106,8 +106,7 @@ def _bits(largest: Any) -> int:
 
 def _refuse_misfit(network: Network, where: _Map) -> None:
     arithmetic, reasons = network.arithmetic, []
-    widths = ("weight_bits", "state_bits", "decay_bits", "rounding")
-    if arithmetic is None or arithmetic != Arithmetic(**{key: getattr(arithmetic, key) for key in widths}):
+    if arithmetic is None or arithmetic.rule != "generic":
         name = "float" if arithmetic is None else arithmetic.target
         reasons.append(
             f"Its arithmetic is {name!r}, not the plain generic one. Quantise for target='generic'."
