@@ -39,6 +39,7 @@ def feedforward(
     seed: int = 0,
     activation: str | Sequence[str] = "lif",
     output_activation: str | None = None,
+    output_max_spikes: int | None = None,
     recurrent: bool | Sequence[bool] = False,
     density: float | Sequence[float] = 1.0,
     delay: float | Sequence[float] = 0.0,
@@ -60,6 +61,8 @@ def feedforward(
         ``"peak"`` or ``"final"`` voltage is the score.
     activation, output_activation
         ``"lif"``, or the activation of a `Rate`. The output is by default ``"linear"`` after a `Rate`.
+    output_max_spikes
+        The output's `max_spikes`, if it is to differ from the hidden layers'.
     recurrent, density
         Whether a fully connected hidden layer feeds itself, and the fraction of its synapses that exist. Like
         `activation`, each is one value or a list with one for each hidden layer.
@@ -92,6 +95,8 @@ def feedforward(
         raise ModelError(f"feedforward {next(iter(neuron))} has no effect: no layer is 'lif'. Leave it out.")
     if isinstance(output := populations["output"], LIF) and readout != "count":
         populations["output"] = output.replace(v_threshold=None)
+    elif isinstance(output, LIF) and output_max_spikes is not None:
+        populations["output"] = output.replace(max_spikes=output_max_spikes)
 
     loops = _each_connected("recurrent", recurrent, shapes, False)
     densities = _each_connected("density", density, shapes, 1)

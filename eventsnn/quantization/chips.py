@@ -8,6 +8,7 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.model import Arithmetic, IntegerLIF, Projection, Rate
 from eventsnn.model.integer import LOIHI_UNIT
+from eventsnn.quantization.bursts import most_spikes
 from eventsnn.quantization.layer import COARSE, Layer, Receptor, compact
 from eventsnn.quantization.targets import Target
 from eventsnn.quantization.weights import per_target, per_weight
@@ -189,7 +190,7 @@ class XyloLayer(ChipLayer):
     def firing(self, unit: Array, gain: int) -> tuple[Array, dict[str, Any]]:
         assert self.threshold is not None
         whole = np.maximum(np.floor(self.threshold / unit), 1)
-        most = (self.layer.is_output and self.target.output_spikes) or self.target.max_spikes or 1
+        most = most_spikes(self.target, self.layer.is_output)
         rules = {"fire": ">=", "reset": "subtract", "max_spikes": most}
         return self.threshold / whole, {"v_threshold": compact(whole), **rules}
 

@@ -8,7 +8,7 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import Arithmetic, Constant, Network, Population, Projection
-from eventsnn.quantization import calibration, relays, rounding
+from eventsnn.quantization import bursts, calibration, relays, rounding
 from eventsnn.quantization.calibration import Signal
 from eventsnn.quantization.chips import convert_for_chip
 from eventsnn.quantization.fit import check_fit
@@ -57,8 +57,10 @@ def quantize(
         )
     bits, per_layer = target.choose(bits, scales)
     calibration.refuse_what_has_no_integer_form(network, check_fit(network, target, bits=bits).refusal)
-    network = retimed(network, target)
+    given, network = network, retimed(network, target)
     seen, signals = _calibrate(network, data, target, bits, compensate)
+    if target.rule == "xylo":
+        bursts.refuse_changed_firing(given, target, data, seen)
     layers = [
         Layer(network, name, signals, per_layer=per_layer, sum_bits=target.sum_bits)
         for name in network.populations

@@ -40,7 +40,7 @@ def listed(network: Network, target: Target, bits: int) -> list[Demand]:
             "spikes a step of an output neuron",
             t.output_spikes,
             lambda: n.spikes(output),
-            "Lower its max_spikes.",
+            "Lower its max_spikes: in feedforward, output_max_spikes.",
         ),
         (
             "largest sum of weights in a step",

@@ -81,6 +81,10 @@ class TargetFit:
             lines += ["  ".join([*cells, remedy and f"FAILS. {remedy}"]).rstrip()] * bool(self.limits)
         if self.latency:
             lines.append(f"The output is {self.latency} step(s) later than in the float network.")
+        if target.rule == "xylo":
+            lines.append(
+                f"Its hidden neurons fire in bursts, so train with max_spikes={target.max_spikes or 1}."
+            )
         if target.rule == "none":
             lines.append(
                 "It is reached through NIR. The limits are from its documents; no emulator checked it."
@@ -107,6 +111,9 @@ def check_fit(network: Network, target: TargetLike, *, bits: int | None = None) 
         for needs in [int(measure())]
     ]
     limits += [*_timing(network, target, late), *_features(network, target)]
+    if network.arithmetic is not None and target.rule not in ("generic", network.arithmetic.rule):
+        remedy = "Start from the float network that this came from."
+        limits.append(Limit("arithmetic", f"{network.arithmetic.target}'s", "its own", remedy))
     return TargetFit(target, tuple(limits), late[network.output] if late else 0)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from eventsnn.model import Constant, Network, Poisson, PopulationCode, Projection
 from eventsnn.model.timing import delay_steps
+from eventsnn.quantization.bursts import with_bursts
 from eventsnn.quantization.targets import Target
 
 
@@ -33,7 +34,7 @@ def lags(network: Network, target: Target) -> dict[str, int] | None:
 
 
 def retimed(network: Network, target: Target) -> Network:
-    """Return the network with the target's latency in its delays, and its sources in the chip's order.
+    """Return the network with the target's latency in its delays, and Xylo's order of sources and spikes a step.
 
     An encoder that only repeats itself runs on until the output has heard as many steps as before.
     """
@@ -49,7 +50,7 @@ def retimed(network: Network, target: Target) -> Network:
     if isinstance(encoder, Poisson | Constant | PopulationCode):
         encoder = encoder.replace(steps=encoder.steps + late[network.output])
     network = network.replace(projections=projections, encoder=encoder)
-    return in_order_of_source(network) if target.rule == "xylo" else network
+    return with_bursts(in_order_of_source(network), target) if target.rule == "xylo" else network
 
 
 def source_order(network: Network) -> list[str]:

@@ -161,7 +161,8 @@ def load_target(target: TargetLike) -> Target:
         raise FileError(f"{target} is not TOML in UTF-8: {error}.") from error
     if (version := table.pop("version", VERSION)) != VERSION:
         raise FileError(
-            f"{target} has version {version!r}, and this eventsnn reads {VERSION}. Upgrade eventsnn."
+            f"{target} has version {version!r}, and this eventsnn reads {VERSION}. "
+            + ("Upgrade eventsnn." if isinstance(version, int) else f"Write version = {VERSION}.")
         )
     if "name" not in table or table["name"] in list(TARGETS):
         raise SettingError(f'{target} needs a name that no built-in target has, as in name = "my-chip".')

@@ -34,9 +34,9 @@ def accuracies(summary: Mapping[str, Any]) -> Iterator[Finding]:
     subjects = {
         "float": "Test accuracy, float",
         "integer": "Test accuracy, integer",
-        "validation": "Validation accuracy",
+        "validation": "Validation accuracy, float",
         "integer_validation": "Validation accuracy, integer",
-        "train": "Training accuracy",
+        "train": "Training accuracy, float",
         "integer_train": "Training accuracy, integer",
     }
     for name, subject in subjects.items():

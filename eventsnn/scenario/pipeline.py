@@ -129,6 +129,10 @@ class _Job:
             for name in scenario.export.formats if scenario.export.enabled else ():
                 if not es.export.FORMATS[name].takes_integers:
                     es.export.FORMATS[name].render(network)  # refuses now what it would after the training
+            if scenario.export.options:
+                from eventsnn.export.c import check_options
+
+                check_options(network, **scenario.export.options)
             options = scenario.report.build()
             material = choose_samples(options, network, data, keywords["input_shape"])
         self.summary["data"] = {"source": scenario.data.source, "notes": data.notes} | {
@@ -206,8 +210,10 @@ class _Job:
         with self.stage("quantize", f"Quantising for {settings.target}"):
             chip = self.chip or es.quantize(network, data.train, **settings.model_dump(exclude={"enabled"}))
             parts = {"integer": data.test, "integer_validation": data.validation, "integer_train": data.train}
-            name = next(name for name, part in parts.items() if part)
-            self.evaluate(name, chip, parts[name])
+            names = [name for name, part in parts.items() if part]
+            # The master's figures say little of a network that was trained in integers.
+            for name in names if self.chip else names[:1]:
+                self.evaluate(name, chip, parts[name])
             self.require_answers("integer", chip, data)
             chip.save(self.folder / "model.int.esnn")
         return chip
@@ -252,9 +258,10 @@ class _Job:
             )
 
     def export(self, network: Network, place: str, samples: Dataset, formats: list[str], suffix: str) -> None:
-        checks = es.export.write(network, self.folder / place, samples, formats=formats)
+        options = self.scenario.export.options if "c" in formats else {}
+        checks = es.export.write(network, self.folder / place, samples, formats=formats, **options)
         for name, check in checks.summary().items():
-            self.summary["exports"][name + suffix] = check | _compared(network)
+            self.summary["exports"][name + suffix] = check
         self.summary["passed"] &= checks.passed
 
     def measure(self, network: Network, data: Splits) -> None:

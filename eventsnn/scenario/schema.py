@@ -158,6 +158,22 @@ class Export(Stage):
         "onnx",
     ]
     samples: Count = 1000
+    prefix: str | None = None
+    unit: Any = None
+    run_on: Annotated[list[str] | None, OneOrMore] = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those of the format ``"c"`` that are set."""
+        return self.model_dump(include=set(FORMATS["c"].options), exclude_none=True)
+
+    @pydantic.model_validator(mode="after")
+    def _options_have_their_format(self) -> Self:
+        if self.options and "c" not in self.formats:
+            raise SettingError(
+                f"{next(iter(self.options))} is an option of the C export. Add 'c' to formats."
+            )
+        return self
 
 
 class Figures(Table):
@@ -242,6 +258,19 @@ class Scenario(Table):
                 export := tables.get("export", {}), dict
             ):
                 return {**tables, "export": {"formats": default_formats(load_target(target).rule), **export}}
+        return tables
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _spikes_of_the_target(cls, tables: Any) -> Any:
+        """Xylo fires as often as the voltage allows, so the float network is trained to do the same."""
+        match tables:
+            case {"train": {"target": str(name)}} | {"quantize": {"target": str(name)}} if isinstance(
+                network := tables.get("network"), dict
+            ):
+                if network.get("reset") == "subtract" and (target := load_target(name)).rule == "xylo":
+                    most = {"max_spikes": target.max_spikes or 1, "output_max_spikes": target.output_spikes}
+                    return {**tables, "network": most | network}
         return tables
 
     @classmethod

@@ -12,6 +12,7 @@ from eventsnn.export import reader
 from eventsnn.model import Column, Columns
 from eventsnn.quantization import TARGETS, cost, load_target
 from eventsnn.quantization.latency import retimed
+from eventsnn.report.text import accuracies
 from eventsnn.scenario import load_scenario, run
 
 SPIKES = (np.random.default_rng(0).random((6, 40, 12)) < 0.3).astype(np.uint8)
@@ -149,7 +150,7 @@ def test_loihis_one_threshold_stands_for_several():
 @pytest.mark.parametrize("target", ["generic", "loihi", "xylo-audio2"])
 def test_a_large_bias_beside_a_tiny_weight_survives_or_is_named(target):
     # On Xylo, one more spike comes of what a subtractive reset leaves.
-    neuron = {"reset": "subtract", "tau_mem": 1.443} if "xylo" in target else {}
+    neuron = {"reset": "subtract", "tau_mem": 1.443, "max_spikes": 31} if "xylo" in target else {}
     populations = {
         "in": es.Input(1),
         "cells": es.LIF(1, bias=0.9, **neuron),
@@ -175,7 +176,9 @@ def test_a_large_bias_beside_a_tiny_weight_survives_or_is_named(target):
 
 @pytest.mark.parametrize("tau_syn", [65, 0])
 def test_a_short_current_does_not_erase_xylos_input(tau_syn):
-    network = es.feedforward([12, 128, 7], dt=50, tau_mem=160, tau_syn=tau_syn, reset="subtract")
+    network = es.feedforward(
+        [12, 128, 7], dt=50, tau_mem=160, tau_syn=tau_syn, reset="subtract", max_spikes=31
+    )
 
     chip = es.quantize(network, SPIKES, target="xylo-audio3")
 
@@ -186,7 +189,9 @@ def test_a_short_current_does_not_erase_xylos_input(tau_syn):
     )
 
 
-@pytest.mark.parametrize(("target", "neuron"), [("loihi", {}), ("xylo-imu", {"reset": "subtract"})])
+@pytest.mark.parametrize(
+    ("target", "neuron"), [("loihi", {}), ("xylo-imu", {"reset": "subtract", "max_spikes": 31})]
+)
 def test_cost_counts_a_chips_overflows(target, neuron):
     network = es.feedforward([12, 32, 4], tau_mem=500, tau_syn=500, weight_range=[0, 1], **neuron)
     quiet, long = SPIKES[:, :3], np.ones((1, 2000, 12), int)
@@ -242,6 +247,7 @@ def test_a_users_target_is_quantised_for_simulated_saved_and_exported(tmp_path):
         ('name = "a */"', "letters, digits"),
         ('name = "loihi"', "no built-in target has"),
         ('name = "a"\nversion = 2', "version 2"),
+        ('name = "a"\nversion = "1"', "Write version = 1"),
         ("name = ", "not TOML"),
     ],
 )
@@ -270,6 +276,7 @@ def test_inspect_lists_the_limits_and_fails_on_a_misfit(tmp_path, capsys):
     status, printed = inspect("--target", "xylo-imu")
     assert status == 1
     assert "16  FAILS. Use fewer features" in printed
+    assert "train with max_spikes=31" in printed
 
 
 def test_a_scenario_refuses_a_misfit_before_it_trains(tmp_path):
@@ -293,3 +300,48 @@ def test_the_parameter_file_turns_a_tables_row_into_features(tmp_path):
     assert_allclose(model.features_of({"colour": "blue", "size": "7"}), [7, 0, 0, 0])
     (tmp_path / "params.json").write_text((tmp_path / "params.json").read_text().replace('"green"', '"grey"'))
     assert "schema differs" in str(es.export.verify(chip, tmp_path, formats=["params"]))
+
+
+def test_xylo_refuses_a_network_that_leans_on_one_spike_a_step():
+    def network(**most):
+        return es.feedforward([12, 32, 4], readout="count", **ON_XYLO | most)
+
+    with pytest.raises(es.UnsupportedError, match=r"'hidden1' has max_spikes=1.*Train with max_spikes=31"):
+        es.quantize(network(max_spikes=1), SPIKES * 12, target="xylo-imu")
+
+    remedied = network(output_max_spikes=1)
+    chip = es.quantize(remedied, SPIKES * 12, target="xylo-imu")
+    before, after = (es.simulate(one, SPIKES * 12).counts["hidden1"].sum() for one in (remedied, chip))
+    assert after == pytest.approx(before, 0.02)
+
+
+@pytest.mark.parametrize("table", ["train", "quantize"])
+def test_a_scenario_for_xylo_fires_as_the_chip_does(table):
+    scenario = load_scenario("digits", {f"{table}.target": "xylo-imu", "network.reset": "subtract"})
+
+    assert (scenario.network.max_spikes, scenario.network.output_max_spikes) == (31, 1)
+
+
+@pytest.mark.parametrize(
+    "name", ["digits", "optdigits", "mnist", "mnist-best", "mnist-conv", "fashion-mnist"]
+)
+def test_a_built_in_scenario_writes_its_targets_format(name):
+    assert "netx" in load_scenario(name, {"quantize.target": "loihi"}).export.formats
+
+
+def test_after_training_for_a_target_the_verdict_has_the_integer_networks_accuracies(tmp_path):
+    changes = {"train.bits": 2, "train.epochs": 1, "network.hidden": 16, "data.validation": 0.1}
+
+    summary = run(load_scenario("digits", changes), tmp_path, train_only=True).summary
+
+    data, chip = es.load_dataset("digits", validation=0.1), es.load(tmp_path / "model.int.esnn")
+    rows = {found.subject: found.value for found in accuracies(summary)}
+    for subject, part in (("Validation", data.validation), ("Training", data.train)):
+        assert rows[f"{subject} accuracy, integer"] == f"{es.evaluate(chip, part).accuracy:.2%}"
+    assert all(subject.endswith((", float", ", integer")) for subject in rows)
+
+
+def test_another_targets_integers_do_not_fit_a_chip():
+    chip = es.quantize(es.feedforward([12, 8, 2], delay=1), SPIKES)
+
+    assert failures(chip, "loihi") == failures(chip, "spinnaker2") == {"arithmetic": "generic's"}

@@ -1,0 +1,58 @@
+"""Xylo has no setting for the most spikes a step: a hidden neuron fires as often as its voltage allows."""
+
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.errors import UnsupportedError
+from eventsnn.model import LIF, Network
+from eventsnn.quantization.calibration import CALIBRATION_SAMPLES
+from eventsnn.quantization.replay import batches
+from eventsnn.quantization.targets import Target
+
+TOLERATED = 0.02  # the share of a population's spikes that may change, about what rounding changes
+
+
+def most_spikes(target: Target, is_output: bool) -> int:
+    return (is_output and target.output_spikes) or target.max_spikes or 1
+
+
+def with_bursts(network: Network, target: Target) -> Network:
+    """Return the network with the chip's own most spikes a step."""
+    populations = {
+        name: cells.replace(max_spikes=most_spikes(target, name == network.output))
+        if isinstance(cells, LIF) and cells.spiking and cells.reset == "subtract"
+        else cells
+        for name, cells in network.populations.items()
+    }
+    return network.replace(populations=populations)
+
+
+def refuse_changed_firing(network: Network, target: Target, data: Any, seen: dict[str, Array]) -> None:
+    """Refuse a network that leans on its `max_spikes`. `seen` has the peaks without that limit."""
+    limits = {
+        name: cells.max_spikes
+        for name, cells in network.populations.items()
+        if isinstance(cells, LIF) and cells.spiking and seen[name].max() > cells.max_spikes
+    }
+    free, spikes, changed = with_bursts(network, target), dict.fromkeys(limits, 0), dict.fromkeys(limits, 0)
+    for batch in batches(network, data, most=CALIBRATION_SAMPLES) if limits else ():
+        extra: dict[str, Any] = dict.fromkeys(limits, 0)
+        for before, after in zip(batch.replay(network), batch.replay(free), strict=True):
+            for name in limits:
+                spikes[name] += int(before[name].sum(dtype=float))
+                extra[name] += (after[name] - before[name]).sum(1, dtype=float)
+        for name in limits:
+            changed[name] += int(np.abs(extra[name]).sum())
+    reasons = [
+        f"Population {name!r} has max_spikes={limit}, and on this data {target.name} would fire it up to "
+        f"{seen[name].max():g} times a step, which changes {changed[name] / max(spikes[name], 1):.0%} of its spikes."
+        for name, limit in limits.items()
+        if changed[name] > TOLERATED * spikes[name]
+    ]
+    if reasons:
+        raise UnsupportedError(
+            f"{' '.join(reasons)} The chip has no such setting. Train with max_spikes={most_spikes(target, False)} "
+            f"and output_max_spikes={most_spikes(target, True)}, or for the chip, with es.train's target=."
+        )
