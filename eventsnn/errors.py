@@ -39,3 +39,7 @@ class TrainingWarning(UserWarning):
 
 class DeviceError(Error):
     """The GPU, its driver or its libraries are missing, or it has too little memory."""
+
+
+class ClusterError(Error):
+    """Dask is missing, a scheduler cannot be reached, or workers die or have another version of eventsnn."""

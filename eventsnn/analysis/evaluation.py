@@ -67,11 +67,20 @@ def class_labels(network: Network, dataset: Any) -> Array:
 
 
 def evaluate(
-    network: Network, dataset: Dataset, *, dtype: Any = None, threads: int | None = None, device: str = "cpu"
+    network: Network,
+    dataset: Dataset,
+    *,
+    dtype: Any = None,
+    threads: int | None = None,
+    device: str = "cpu",
+    client: Any = None,
 ) -> Evaluation:
-    """Classify the raw samples of a data set, and compare with its labels."""
+    """Classify the raw samples of a data set, and compare with its labels.
+
+    With `client`, a Dask ``Client`` or a scheduler's address, its workers share the samples.
+    """
     labels = class_labels(network, dataset)
-    found = infer(network, dataset.x, dtype, threads, device)
+    found = infer(network, dataset.x, dtype, threads, device, client)
     predictions, outputs = decide(found.scores), found.scores.shape[1]
     answered, silent = predictions != NO_ANSWER, int((~found.scores.any(axis=1)).sum())
     confusion = np.zeros((outputs, outputs), np.int64)

@@ -1,11 +1,13 @@
 """From raw samples to answers."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from eventsnn.checks import Array
+from eventsnn.cluster import connected
 from eventsnn.engine.devices import on_gpu
 from eventsnn.engine.encoding import Samples
 from eventsnn.engine.plan import Plan, plan_for, resolve_dtype
@@ -26,10 +28,17 @@ class Inference:
 
 
 def infer(
-    network: Network, samples: Any, dtype: Any = None, threads: int | None = None, device: str = "cpu"
+    network: Network,
+    samples: Any,
+    dtype: Any = None,
+    threads: int | None = None,
+    device: str = "cpu",
+    client: Any = None,
 ) -> Inference:
     plan = plan_for(network, dtype)
     checked = Samples(network, samples, plan.dtype)
+    if client is not None and checked.count:
+        return _infer_on_cluster(client, checked, dtype, threads, device)
     if on_gpu(device):
         from eventsnn.engine.cuda import running
 
@@ -39,6 +48,24 @@ def infer(
     if not np.isfinite(found.scores).all():
         raise DataError(f"The output overflowed {plan.dtype}. Lower the weights or the input.")
     return found
+
+
+def _infer_on_cluster(
+    client: Any, checked: Samples, dtype: Any, threads: int | None, device: str
+) -> Inference:
+    data, alone = (
+        checked.data,
+        partial(infer, dtype=dtype, threads=1 if threads is None else threads, device=device),
+    )
+    with connected(client) as cluster:
+        parts = cluster.parts(checked.count, checked.chunk)
+        found = cluster.map(
+            alone,
+            checked.network,
+            [data.take(part) if isinstance(data, Spikes) else data[part] for part in parts],
+        )
+    spikes = {name: sum(one.spikes[name] for one in found) for name in found[0].spikes}
+    return Inference(np.concatenate([one.scores for one in found]), spikes)
 
 
 def _feeds(samples: Samples, plan: Plan, chosen: slice) -> dict[str, Source]:
@@ -73,17 +100,29 @@ def _infer(checked: Samples, plan: Plan, threads: int | None) -> Inference:
 
 
 def scores(
-    network: Network, samples: Any, *, dtype: Any = None, threads: int | None = None, device: str = "cpu"
+    network: Network,
+    samples: Any,
+    *,
+    dtype: Any = None,
+    threads: int | None = None,
+    device: str = "cpu",
+    client: Any = None,
 ) -> Array:
     """Return the network's readout of raw samples, as float64 ``[samples, outputs]``."""
-    return infer(network, samples, dtype, threads, device).scores
+    return infer(network, samples, dtype, threads, device, client).scores
 
 
 def predict(
-    network: Network, samples: Any, *, dtype: Any = None, threads: int | None = None, device: str = "cpu"
+    network: Network,
+    samples: Any,
+    *,
+    dtype: Any = None,
+    threads: int | None = None,
+    device: str = "cpu",
+    client: Any = None,
 ) -> Array:
     """Return the index of each raw sample's class, or -1 where the top scores tie or the output is silent."""
-    return decide(scores(network, samples, dtype=dtype, threads=threads, device=device))
+    return decide(scores(network, samples, dtype=dtype, threads=threads, device=device, client=client))
 
 
 def decide(scores: Array) -> Array:

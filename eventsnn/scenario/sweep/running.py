@@ -1,0 +1,130 @@
+"""`sweep`: plan the runs, do those that are missing, and write the tables."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, nullcontext
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from eventsnn.checks import whole_number
+from eventsnn.cluster import Cluster, connected
+from eventsnn.data import Splits
+from eventsnn.engine.devices import on_gpu
+from eventsnn.engine.threads import cores
+from eventsnn.errors import SettingError
+from eventsnn.files import PathLike, write_atomically
+from eventsnn.progress import progress_bar
+from eventsnn.report.sweep import write_sweep_page
+from eventsnn.scenario.loading import load_scenario
+from eventsnn.scenario.sweep import space
+from eventsnn.scenario.sweep.local import Processes
+from eventsnn.scenario.sweep.plan import Run, plan
+from eventsnn.scenario.sweep.store import BEST, PAGE, RUNS, TABLE, Store
+from eventsnn.scenario.sweep.table import Sweep, tabulate, write_csv
+from eventsnn.scenario.sweep.work import Done, Job, Outcome, reason, work
+
+
+def sweep(
+    scenario: PathLike,
+    values: Mapping[str, Any],
+    folder: PathLike,
+    *,
+    seeds: int | Sequence[int] = 1,
+    samples: int | None = None,
+    data: PathLike | None = None,
+    client: Any = None,
+    workers: int | None = None,
+    threads: int | None = None,
+    device: str = "cpu",
+    progress: bool | None = None,
+    announce: Callable[[str], None] = lambda news: None,
+) -> Sweep:
+    """Train, quantise and evaluate a scenario with every setting and seed. Runs that `folder` holds are kept.
+
+    Parameters
+    ----------
+    scenario, data
+        As `load_scenario` takes them.
+    values
+        By dotted key: a list of values to try, a `Range`, or one value for all runs.
+    seeds
+        The seeds of the repeats, or their number. The data is split once, by the scenario's own seed.
+    samples
+        How often to draw from the ranges. Each draw is tried with every combination of the lists.
+    client
+        A Dask ``Client``, or a scheduler's address. Without it the runs take this machine's cores.
+    workers, threads
+        The processes on this machine, and the threads of each run. By default they fill the cores between them.
+    """
+    for what, count in (("workers", workers), ("threads", threads)):
+        whole_number(what, 1 if count is None else count, 1, 1024, SettingError)
+    if client is not None and workers is not None:
+        raise SettingError(f"workers is {workers}, but a cluster brings its own. Leave it out.")
+    if on_gpu(device) and client is None:
+        workers = workers or 1
+    choices = space.alternatives(values)
+    first = {key: one.at(0) if isinstance(one, space.Range) else one[0] for key, one in choices.items()}
+    seed = load_scenario(scenario, first, data=data).seed
+    repeats = space.checked_seeds(seeds, seed)
+    settings = space.settings(choices, samples, len(repeats), seed)
+    scenarios = [load_scenario(scenario, setting, data=data) for setting in settings]
+
+    with nullcontext() if client is None else connected(client) as cluster:
+        runs, data_sets = plan(scenarios, repeats, progress, announce)
+        store = Store(Path(folder))
+        records = {run.name: record for run in runs if (record := store.finished(run))}
+        reused = sum(run.name in records for run in runs)
+        groups: dict[str, list[Run]] = {}
+        for run in {run.name: run for run in runs if run.name not in records}.values():
+            groups.setdefault(run.training, []).append(run)
+        announce(f"Runs: {len(runs):,}, of which {reused:,} are done already.")
+        if groups:
+            pool, threads = (cluster, threads or 1) if cluster else _processes(len(groups), workers, threads)
+            if cluster and not cluster.threads:
+                announce("The scheduler has no workers yet. Waiting for one ...")
+            jobs = [Job(group, store.trained(group[0]), threads, device) for group in groups.values()]
+            records |= _do(jobs, data_sets, pool, store, progress)
+
+    keys = [key for key, one in choices.items() if space.varies(one)]
+    table, each = tabulate(keys, settings, runs, records)
+    write_csv(store.folder / TABLE, table)
+    write_csv(store.folder / RUNS, each)
+    best = None
+    (store.folder / BEST).unlink(missing_ok=True)
+    for place in table.index[table["best"]]:
+        best = {key: settings[place][key] for key in keys}
+        write_atomically(store.folder / BEST, tomli_w.dumps(scenarios[place].tables()))
+    write_sweep_page(store.folder / PAGE, Path(scenario).name, keys, table, each)
+    return Sweep(store.folder, keys, table, each, best, reused)
+
+
+def _processes(jobs: int, workers: int | None, threads: int | None) -> tuple[Processes, int]:
+    """Processes scale better than a run's threads, which get only the cores that are left over."""
+    workers = min(workers or max(cores() // (threads or 1), 1), jobs)
+    threads = threads or max(cores() // workers, 1)
+    return Processes(workers, threads), threads
+
+
+def _do(
+    jobs: Sequence[Job],
+    data_sets: Mapping[str, Splits],
+    pool: Cluster | Processes,
+    store: Store,
+    progress: bool | None,
+) -> dict[str, dict[str, Any]]:
+    tasks = [(job.runs[0].data, job) for job in jobs]
+    records: dict[str, dict[str, Any]] = {}
+    failed = 0
+    with (
+        progress_bar("Sweeping", sum(len(job.runs) for job in jobs), progress) as advance,
+        closing(pool.as_completed(work, {name: data_sets[name] for name, _ in tasks}, tasks)) as ended,
+    ):
+        for place, done in ended:
+            runs = jobs[place].runs
+            if isinstance(done, BaseException):
+                done = Done([Outcome(error=reason(done))] * len(runs))
+            records |= store.save(runs, done)
+            failed += sum(outcome.error is not None for outcome in done.outcomes)
+            advance(len(runs), f"{failed:,} failed" if failed else "")
+    return records
