@@ -13,7 +13,7 @@ from timing import machine, print_table
 import eventsnn as es
 
 # A small run: a 64-128-10 network learns the digits, is quantised, and is evaluated in floats and in integers.
-SMALL = {"network.hidden": 128, "encoder.steps": 25, "train.epochs": 8}
+SMALL = {"network.hidden": 128, "encoder.steps": 25, "train.epochs": 6}
 RUNS = 200
 
 
