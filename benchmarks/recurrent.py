@@ -1,7 +1,8 @@
 """Large recurrent networks in eventsnn, Brian2's C++ standalone mode and ANNarchy, on the same synapses.
 
 All record every spike. Ours is the whole call of `simulate`; a peer's is its simulation loop alone, at its better
-thread count. "Loop to loop" takes the time of a 10 ms call off ours. ANNarchy runs CUBA only, in the Python that --annarchy names.
+thread count. "Loop to loop" takes the time of a 10 ms call off ours. ANNarchy runs CUBA only, in the Python that
+--annarchy names.
 """
 
 import argparse

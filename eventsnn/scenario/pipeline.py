@@ -158,6 +158,8 @@ class _Job:
             for name, part in (("train", data.train), ("validation", data.validation), ("float", data.test)):
                 found = self.evaluate(name, fit.master, part)
             if found and data.test:
+                if fit.network is not fit.master:  # The master's answers are not those that were trained for.
+                    found = es.evaluate(fit.network, data.test, threads=self.threads)
                 write_columns(
                     self.folder / "predictions.csv",
                     sample=range(len(data.test)),

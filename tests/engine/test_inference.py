@@ -79,7 +79,9 @@ def test_evaluate_counts_ties_hits_and_spikes():
 
 def test_labels_are_matched_to_the_networks_classes_by_name():
     edge = es.Projection("in", "out", 2 * np.eye(3))
-    network = es.Network({"in": es.Input(3), "out": es.LIF(3)}, [edge], encoder=es.Poisson(3), classes=list("abc"))
+    network = es.Network(
+        {"in": es.Input(3), "out": es.LIF(3)}, [edge], encoder=es.Poisson(3), classes=list("abc")
+    )
     assert es.evaluate(network, es.Dataset(np.eye(3)[1:], ["b", "c"], classes=["b", "c"])).accuracy == 1
     with pytest.raises(es.DataError, match="'d'"):
         es.evaluate(network, es.Dataset(np.eye(3)[1:], ["b", "d"], classes=["b", "d"]))

@@ -91,7 +91,7 @@ class Call:
         words: list[int] = []
         layout = _pack(arguments, words)
         self._places = {entry[0]: entry for entry in layout}
-        self._words = (ctypes.c_int64 * len(words))(*words)
+        self._words: Any = (ctypes.c_int64 * len(words))(*words)
         key = kernel, layout
         if key not in _compiled:
             with _compiling:
