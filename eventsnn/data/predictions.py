@@ -12,6 +12,8 @@ from eventsnn.checks import Array
 from eventsnn.files import PathLike, write_atomically
 from eventsnn.model import Network
 
+_NEGATIVE = re.compile(r"-[0-9.]+([eE][-+]?[0-9]+)?")
+
 
 def class_names(network: Network, outputs: Array) -> list[str]:
     """The name of each output neuron's class. -1, no answer, picks the empty name at the end."""
@@ -28,5 +30,5 @@ def write_columns(path: PathLike, **columns: Sequence[Any]) -> None:
 
 def _inert(cell: str) -> str:
     # A spreadsheet would run it as a formula.
-    formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-[0-9.]+", cell)
+    formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NEGATIVE.fullmatch(cell)
     return "'" * formula + cell

@@ -92,6 +92,12 @@ def _table(path: Path, column: str | None) -> dict[str, Array]:
     from eventsnn.data.tables.table import loosely, read_table
 
     fields = read_table(path).fields
+    # With no numbers below it, a header is read as a row.
+    last = [str(field.cells[-1].as_py()) for field in fields.values()]
+    if _lists_events(map(_role, last)) and not any(
+        np.isfinite(one.parsed[0]).any() for one in fields.values()
+    ):
+        return dict.fromkeys(last, np.zeros(0))
     if column is not None:
         known = {str(place): name for place, name in enumerate(fields, 1)} | {loosely(n): n for n in fields}
         name = known[one_of(f"The column of {path}", loosely(column), known, SettingError)]
@@ -109,6 +115,8 @@ def _events(roles: dict[str, Array], neurons: int, dt: float, shape: tuple[int, 
     if unit == "time":
         raise DataError("Its times have no unit. Name them step, time_ms or time_s.")
     step = finite("The time", roles[unit], DataError)
+    if shape is None and not step.size:
+        raise DataError("It lists no events, so its length is unknown. Give a row of zeros for each step.")
     if unit != "step":
         # A time belongs to the step that it falls in. The guard is for the digits that printing lost.
         step = np.floor(step.astype(float) * (1000 if unit == "s" else 1) / dt + 1e-2)

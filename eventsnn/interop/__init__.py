@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from eventsnn.errors import SettingError
-from eventsnn.files import PathLike
+from eventsnn.files import PathLike, as_path
 from eventsnn.model import Network, file
 
 _HDF5 = b"\x89HDF"
@@ -25,7 +25,7 @@ def load(
     reset
         ``"value"`` is NIR's rule, and the default. The others are ``"subtract"`` and ``"none"``.
     """
-    if is_nir(Path(path)):
+    if is_nir(as_path(path)):
         from eventsnn.interop.nir_import import read_nir
 
         return read_nir(Path(path), dt, method, reset)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from eventsnn.checks import Array
 from eventsnn.errors import FileError
-from eventsnn.files import PathLike, write_atomically
+from eventsnn.files import PathLike, as_path, write_atomically
 from eventsnn.model.part import Part
 
 VERSION = 1
@@ -51,7 +51,7 @@ def to_bytes(part: Part) -> bytes:
 
 def read(path: PathLike, kind: type[Stored]) -> Stored:
     """Read a part of this kind. Its constructor checks it, as it does one built in code."""
-    if not Path(path).is_file():
+    if not as_path(path).is_file():
         raise FileError(f"There is no file {path}. Check the path.")
     try:
         with safetensors.safe_open(path, framework="numpy") as stored:

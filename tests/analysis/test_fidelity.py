@@ -9,6 +9,7 @@ from random_networks import random_input, random_network
 import eventsnn as es
 from eventsnn.analysis import conventions
 from eventsnn.cli import main
+from eventsnn.data.recordings import read_recording
 
 SPIKES = np.random.default_rng(0).random((120, 6)) < 0.3
 
@@ -63,6 +64,16 @@ def test_every_form_of_a_recording_reads_the_same(tmp_path):
     (tmp_path / "remarks.csv").write_text(f"step,neuron,remarks\n{rows}")
     assert step.size
     assert [path.name for path in tmp_path.iterdir() if not es.compare(run, path).equal] == []
+
+
+@pytest.mark.parametrize("text", ["step,neuron\n", "Run 3;;\n\nTime (ms);Neuron;Sample\n"])
+def test_a_header_with_no_events_is_a_silent_recording_and_no_input(tmp_path, text):
+    (path := tmp_path / "theirs.csv").write_text(text)
+    run = es.simulate(network(), SPIKES)
+    assert es.compare(run, path).distances["cells"].spikes == (run.output.sum(), 0)
+    assert es.compare(es.simulate(network(), SPIKES * 0), path).equal
+    with pytest.raises(es.DataError, match="no events, so its length is unknown"):
+        read_recording(path, 6, 1.0)
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,13 @@ def test_a_file_keeps_what_turns_raw_samples_into_answers(tmp_path):
     assert loaded.scaling(np.full(3, 3)).tolist() == [1, 0.5, 0]
 
 
+@pytest.mark.parametrize("path", [None, 3, b"a.esnn"])
+def test_what_is_no_path_is_named(path):
+    for use in (es.load, es.feedforward([3, 2]).save, es.State.load):
+        with pytest.raises(es.SettingError, match=f"The path is {path!r}"):
+            use(path)
+
+
 def test_a_missing_cut_or_newer_file_gets_a_clear_error(tmp_path):
     path = tmp_path / "a.esnn"
     with pytest.raises(es.FileError, match="no file"):
