@@ -20,6 +20,7 @@ from pandas.testing import assert_frame_equal
 import eventsnn as es
 from eventsnn import cluster as clusters
 from eventsnn.cli import main
+from eventsnn.engine.devices import DEVICES
 from eventsnn.engine.threads import cores
 from eventsnn.report.sweep import write_sweep_page
 from eventsnn.scenario import load_scenario, run
@@ -181,6 +182,72 @@ def test_runs_on_data_that_has_changed_are_not_reused(tmp_path, jobs):
         reused.append(es.sweep(tmp_path / "data.npz", values, tmp_path / "out").reused)
 
     assert reused == [0, 1, 0]
+
+
+@pytest.mark.parametrize("table", ["quantize", "train"])
+def test_a_targets_file_is_read_by_the_caller_alone_and_again_when_resuming(
+    tmp_path, jobs, monkeypatch, table
+):
+    path, do, found = tmp_path / "chip.toml", running._do, []
+    values = {f"{table}.target": path, "network.hidden": 16, "train.batches": 2, "encoder.steps": 12}
+
+    def do_without_the_file(*arguments):
+        path.unlink()
+        return do(*arguments)
+
+    monkeypatch.setattr(running, "_do", do_without_the_file)
+    for bits in (24, 24, 20):
+        path.write_text(f'name = "mine"\nstate_bits = {bits}')
+        result = es.sweep("digits", values, tmp_path / "out")
+        assert result.runs.error.tolist() == [""]
+        found.append((result.reused, es.load(result.folder / result.runs.model[0]).arithmetic.state_bits))
+
+    assert found == [(0, 24), (1, 24), (0, 20)]
+
+
+def test_runs_of_another_device_are_not_reused():
+    cpu, gpu = (running.plan([load_scenario("digits")], [0], one, False, print)[0][0] for one in DEVICES)
+
+    assert cpu.name != gpu.name
+    assert cpu.training != gpu.training
+
+
+def test_recordings_of_events_are_counted_in_each_settings_own_steps(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "words.h5", "w") as stored:
+        stored["labels"] = np.arange(20) % 2
+        for name, values in (("times", np.array([0.001, 0.0155])), ("units", np.array([3, 4]))):
+            column = stored.create_dataset(f"spikes/{name}", (20,), h5py.vlen_dtype(values.dtype))
+            for place in range(20):
+                column[place] = values
+    scenarios = [load_scenario(tmp_path / "words.h5", {"network.dt": dt}) for dt in (1.0, 4.0)]
+
+    runs, data = running.plan(scenarios, [0], "cpu", False, print)
+
+    assert [data[one.data].train.x.steps for one in runs] == [16, 4]
+
+
+def test_bit_widths_that_training_would_overrule_are_refused(tmp_path):
+    with pytest.raises(es.SettingError, match=r"train\.bits goes before"):
+        es.sweep("digits", {"train.bits": 4, "quantize.bits": [2, 8]}, tmp_path)
+
+
+def test_a_value_that_cannot_be_recorded_is_refused_before_training(tmp_path):
+    with pytest.raises(es.SettingError, match="holds None"):
+        es.sweep("digits", {"train.weight_bounds": [[None, 1]]}, tmp_path)
+
+
+def test_a_folder_that_is_no_path_is_named():
+    with pytest.raises(es.SettingError, match="folder is None"):
+        es.sweep("digits", GRID, None)
+
+
+def test_a_negative_number_stays_a_number(tmp_path):
+    write_csv(tmp_path / "table.csv", pd.DataFrame({"number": [-1e-05, -2e20], "text": ["-1e5+A1", "-e1"]}))
+
+    found = pd.read_csv(tmp_path / "table.csv").to_dict("list")
+
+    assert found == {"number": [-1e-05, -2e20], "text": ["'-1e5+A1", "'-e1"]}
 
 
 def test_without_validation_data_nothing_is_chosen(copy, jobs):

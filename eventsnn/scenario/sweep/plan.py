@@ -4,14 +4,19 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tomli_w
 
-from eventsnn.data import Splits
+from eventsnn.data import BUILT_IN, Splits
+from eventsnn.data.events.folders import holds_events
 from eventsnn.errors import SettingError
 from eventsnn.model import Spikes, file
+from eventsnn.quantization.targets import TARGETS, Target, load_target
 from eventsnn.scenario.building import load_data
 from eventsnn.scenario.schema import Scenario
 from eventsnn.scenario.sweep.space import UNUSED_TABLES
@@ -21,7 +26,10 @@ MAX_DATA_SETS = 32
 
 @dataclass(frozen=True)
 class Run:
-    """One setting with one seed. Runs with the same `training` differ only in how they are quantised."""
+    """One setting with one seed. Runs with the same `training` differ only in how they are quantised.
+
+    `target` is the one that the tables name, read by the caller, because a worker may not have its file.
+    """
 
     name: str
     training: str
@@ -29,11 +37,13 @@ class Run:
     setting: int
     seed: int
     tables: Mapping[str, Any]
+    target: Target = TARGETS["generic"]
 
 
 def plan(
     scenarios: Sequence[Scenario],
     seeds: Sequence[int],
+    device: str,
     progress: bool | None,
     announce: Callable[[str], None],
 ) -> tuple[list[Run], dict[str, Splits]]:
@@ -42,10 +52,17 @@ def plan(
     The scenario's own seed splits the data for all repeats. Were it split anew for each, one repeat's test samples
     would be another's validation samples, and so have a say in which setting is best.
     """
-    sources = {repr(scenario.data): scenario for scenario in scenarios}
+    binned, target_of = cache(holds_events), cache(load_target)
+
+    def source_of(scenario: Scenario) -> str:
+        """Recordings of events are counted in the network's steps as they are read."""
+        events = scenario.data.source not in BUILT_IN and binned(Path(scenario.data.source))
+        return repr((scenario.data, events and scenario.network.dt))  # type: ignore[attr-defined]
+
+    sources = {source_of(scenario): scenario for scenario in scenarios}
     if len(sources) > MAX_DATA_SETS:
         raise SettingError(
-            f"The settings of [data] make {len(sources):,} data sets, and a sweep holds at most {MAX_DATA_SETS} "
+            f"The settings make {len(sources):,} data sets, and a sweep holds at most {MAX_DATA_SETS} "
             "in memory. Give fewer values."
         )
     data, digests = {}, {}
@@ -57,16 +74,29 @@ def plan(
         data[digests[source]] = splits
     runs, ours = [], version("eventsnn")
     for setting, scenario in enumerate(scenarios):
-        digest = digests[repr(scenario.data)]
-        tables = {name: table for name, table in scenario.tables().items() if name not in UNUSED_TABLES}
+        digest, target = digests[source_of(scenario)], target_of(scenario.quantize.target)
+        tables = {name: table for name, table in _recordable(scenario).items() if name not in UNUSED_TABLES}
         # All runs would write to the one file, and a sweep resumes by itself.
         tables["train"].pop("checkpoint", None)
         before = {name: table for name, table in tables.items() if name not in ("data", "quantize", "seed")}
+        # A target's file may have been edited since an earlier sweep.
+        trained_for = vars(target) if "target" in tables["train"] else None
         for seed in seeds:
-            training = _digest([_text([ours, digest, seed, before])])
-            name = _digest([_text([training, tables["quantize"]])])
-            runs.append(Run(name, training, digest, setting, seed, tables | {"seed": seed}))
+            training = _digest([_text([ours, device, digest, seed, before, trained_for])])
+            name = _digest([_text([training, tables["quantize"], vars(target)])])
+            runs.append(Run(name, training, digest, setting, seed, tables | {"seed": seed}, target))
     return runs, data
+
+
+def _recordable(scenario: Scenario) -> dict[str, Any]:
+    """The tables, which would otherwise fail to be saved only after the training."""
+    try:
+        tomli_w.dumps(tables := scenario.tables())
+    except TypeError as error:
+        raise SettingError(
+            "A list among the values holds None, which TOML cannot record. Give a value; inf lifts a limit."
+        ) from error
+    return tables
 
 
 def _content(data: Splits) -> Iterable[Any]:

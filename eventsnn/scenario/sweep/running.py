@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext
-from pathlib import Path
 from typing import Any
 
 import tomli_w
@@ -13,10 +12,11 @@ from eventsnn.data import Splits
 from eventsnn.engine.devices import on_gpu
 from eventsnn.engine.threads import cores
 from eventsnn.errors import SettingError
-from eventsnn.files import PathLike, write_atomically
+from eventsnn.files import PathLike, as_path, write_atomically
 from eventsnn.progress import progress_bar
 from eventsnn.report.sweep import write_sweep_page
 from eventsnn.scenario.loading import load_scenario
+from eventsnn.scenario.schema import Scenario
 from eventsnn.scenario.sweep import space
 from eventsnn.scenario.sweep.local import Processes
 from eventsnn.scenario.sweep.plan import Run, plan
@@ -57,6 +57,7 @@ def sweep(
     workers, threads
         The processes on this machine, and the threads of each run. By default they fill the cores between them.
     """
+    name, folder = as_path(scenario, "The scenario").name, as_path(folder, "The sweep's folder")
     for what, count in (("workers", workers), ("threads", threads)):
         whole_number(what, 1 if count is None else count, 1, 1024, SettingError)
     if client is not None and workers is not None:
@@ -69,10 +70,12 @@ def sweep(
     repeats = space.checked_seeds(seeds, seed)
     settings = space.settings(choices, samples, len(repeats), seed)
     scenarios = [load_scenario(scenario, setting, data=data) for setting in settings]
+    keys = [key for key, one in choices.items() if space.varies(one)]
+    _refuse_overruled(keys, scenarios)
 
     with nullcontext() if client is None else connected(client) as cluster:
-        runs, data_sets = plan(scenarios, repeats, progress, announce)
-        store = Store(Path(folder))
+        runs, data_sets = plan(scenarios, repeats, device, progress, announce)
+        store = Store(folder)
         records = {run.name: record for run in runs if (record := store.finished(run))}
         reused = sum(run.name in records for run in runs)
         groups: dict[str, list[Run]] = {}
@@ -86,7 +89,6 @@ def sweep(
             jobs = [Job(group, store.trained(group[0]), threads, device) for group in groups.values()]
             records |= _do(jobs, data_sets, pool, store, progress)
 
-    keys = [key for key, one in choices.items() if space.varies(one)]
     table, each = tabulate(keys, settings, runs, records)
     write_csv(store.folder / TABLE, table)
     write_csv(store.folder / RUNS, each)
@@ -95,8 +97,20 @@ def sweep(
     for place in table.index[table["best"]]:
         best = {key: settings[place][key] for key in keys}
         write_atomically(store.folder / BEST, tomli_w.dumps(scenarios[place].tables()))
-    write_sweep_page(store.folder / PAGE, Path(scenario).name, keys, table, each)
+    write_sweep_page(store.folder / PAGE, name, keys, table, each)
     return Sweep(store.folder, keys, table, each, best, reused)
+
+
+def _refuse_overruled(keys: Sequence[str], scenarios: Sequence[Scenario]) -> None:
+    """The rows would be labelled with values that no run had."""
+    for name in ("target", "bits", "scales"):
+        if f"quantize.{name}" in keys and (
+            f"train.{name}" in keys or len({getattr(one.quantize, name) for one in scenarios}) == 1
+        ):
+            raise SettingError(
+                f"quantize.{name} has several values, but train.{name} goes before it. "
+                f"Sweep train.{name}, or take it out of the scenario."
+            )
 
 
 def _processes(jobs: int, workers: int | None, threads: int | None) -> tuple[Processes, int]:

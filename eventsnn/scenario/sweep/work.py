@@ -48,8 +48,13 @@ class Done:
 def work(data: Splits, job: Job) -> Done:
     """The first run's seconds include the training that the others share."""
     began = time.perf_counter()
-    scenario = Scenario.from_tables(job.runs[0].tables)
+    tables, target = job.runs[0].tables, job.runs[0].target
+    # Checking a table that names a target's file would read it.
+    training = {key: value for key, value in tables["train"].items() if key != "target"}
+    scenario = Scenario.from_tables({**tables, "train": training, "quantize": {}})
     keywords = training_keywords(scenario, data)
+    if "target" in tables["train"]:
+        keywords["target"] = target
     network, data = build(scenario, data)
     trained, chip = job.trained, None
     if trained is None:
@@ -59,7 +64,7 @@ def work(data: Splits, job: Job) -> Done:
     outcomes = []
     for run in job.runs:
         try:
-            integer = chip or _quantized(trained, data, run.tables["quantize"])
+            integer = chip or _quantized(trained, data, run)
             figures = dict(floats) if integer is None else _accuracies(integer, data, job)
             figures |= {f"float_{part}": floats[part] for part in ("validation", "test")}
             figures |= _costs(integer or trained, data, job)
@@ -76,8 +81,8 @@ def reason(error: BaseException) -> str:
     return str(error) if isinstance(error, es.Error) else f"{type(error).__name__}: {error}"
 
 
-def _quantized(network: Network, data: Splits, table: Mapping[str, Any]) -> Network | None:
-    settings = dict(table)
+def _quantized(network: Network, data: Splits, run: Run) -> Network | None:
+    settings = {**run.tables["quantize"], "target": run.target}
     if not settings.pop("enabled"):
         return None
     try:
