@@ -95,6 +95,20 @@ def test_each_encoder_and_readout_gives_the_cpus_scores(encoder, readout):
     assert (gpu.spikes, gpu.correct) == (cpu.spikes, cpu.correct)
 
 
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("encoder", [es.Delta(3000), es.FilterBank(8000, bands=2, hop=16)])
+def test_encoders_of_signals_give_the_cpus_scores_and_steps(encoder, ragged):
+    hop = getattr(encoder, "hop", 1)
+    x = np.random.default_rng(0).integers(-9000, 9000, (2, 6 * hop, 1), np.int16)
+    network = es.feedforward([2, 3, 2], encoder=encoder, weight_range=(0.2, 1) if hop == 1 else (0, 0.1))
+    data = es.Dataset([x[0, : 4 * hop], x[1]] if ragged else x, [0, 1])
+    assert es.scores(network, data.x).any()
+    assert_array_equal(es.scores(network, data.x, device="cuda"), es.scores(network, data.x))
+    options = {"epochs": 1, "optimizer": "sgd", "dtype": "float64"}
+    gpu, cpu = (es.train(network, data, device=device, **options) for device in ("cuda", "cpu"))
+    assert_allclose(learned(gpu.network), learned(cpu.network), rtol=0, atol=1e-11)
+
+
 @pytest.mark.parametrize("size", [(3, 14), pytest.param((50, 43), marks=real)])
 @pytest.mark.parametrize(
     ("seed", "readout", "settings"),
