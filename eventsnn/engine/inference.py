@@ -10,6 +10,7 @@ from eventsnn.checks import Array
 from eventsnn.cluster import connected
 from eventsnn.engine.devices import on_gpu
 from eventsnn.engine.encoding import Samples
+from eventsnn.engine.kernels.buffers import FIRST
 from eventsnn.engine.plan import Plan, plan_for, resolve_dtype
 from eventsnn.engine.program import Program
 from eventsnn.engine.recording import EventLog
@@ -34,7 +35,9 @@ def infer(
     threads: int | None = None,
     device: str = "cpu",
     client: Any = None,
+    first: int = 0,
 ) -> Inference:
+    """`first` is the first sample's number, from which background input is drawn."""
     plan = plan_for(network, dtype)
     checked = Samples(network, samples, plan.dtype)
     if client is not None and checked.count:
@@ -44,7 +47,7 @@ def infer(
 
         found = Inference(*running.infer(network, checked, _feeds(checked, plan, slice(None))))
     else:
-        found = _infer(checked, plan, threads)
+        found = _infer(checked, plan, threads, first)
     if not np.isfinite(found.scores).all():
         raise DataError(f"The output overflowed {plan.dtype}. Lower the weights or the input.")
     return found
@@ -55,17 +58,21 @@ def _infer_on_cluster(
 ) -> Inference:
     data, alone = (
         checked.data,
-        partial(infer, dtype=dtype, threads=1 if threads is None else threads, device=device),
+        partial(_infer_part, dtype=dtype, threads=1 if threads is None else threads, device=device),
     )
     with connected(client) as cluster:
         parts = cluster.parts(checked.count, checked.chunk)
         found = cluster.map(
             alone,
             checked.network,
-            [data.take(part) if isinstance(data, Spikes) else data[part] for part in parts],
+            [(part.start, data.take(part) if isinstance(data, Spikes) else data[part]) for part in parts],
         )
     spikes = {name: sum(one.spikes[name] for one in found) for name in found[0].spikes}
     return Inference(np.concatenate([one.scores for one in found]), spikes)
+
+
+def _infer_part(network: Network, part: tuple[int, Any], **options: Any) -> Inference:
+    return infer(network, part[1], first=part[0], **options)
 
 
 def _feeds(samples: Samples, plan: Plan, chosen: slice) -> dict[str, Source]:
@@ -75,7 +82,7 @@ def _feeds(samples: Samples, plan: Plan, chosen: slice) -> dict[str, Source]:
     return feeds
 
 
-def _infer(checked: Samples, plan: Plan, threads: int | None) -> Inference:
+def _infer(checked: Samples, plan: Plan, threads: int | None, number: int) -> Inference:
     network = checked.network
     found = np.zeros((checked.count, network.populations[network.output].size))
     spiking = [name for name, population in network.populations.items() if population.spiking]
@@ -87,6 +94,7 @@ def _infer(checked: Samples, plan: Plan, threads: int | None) -> Inference:
     counters = {name: [program.count_events(name) for program in programs] for name in spiking}
     for program in programs:
         program.start_from(None, {})
+        program.cursor[FIRST] = number
     with Crew(size) as crew:
         for first in range(0, checked.count, checked.chunk):
             chosen = slice(first, first + checked.chunk)

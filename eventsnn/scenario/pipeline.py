@@ -240,7 +240,9 @@ class _Job:
     def evaluate(self, name: str, network: Network, part: Dataset | None) -> Evaluation | None:
         if not part:
             return None
-        evaluation = es.evaluate(network, part, device=self.device, threads=self.threads)
+        # The device is for training. An integer network's arithmetic may be one that only the CPU has.
+        device = self.device if network.arithmetic is None else "cpu"
+        evaluation = es.evaluate(network, part, device=device, threads=self.threads)
         self.summary["accuracy"][name] = evaluation.accuracy
         fields = ("samples", "correct", "ties", "silent", "spikes", "confusion")
         self.summary["evaluation"][name] = {field: getattr(evaluation, field) for field in fields}

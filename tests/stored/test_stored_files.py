@@ -31,7 +31,9 @@ def test_a_state_goes_on():
 def test_a_checkpoint_resumes(tmp_path):
     path, batches = shutil.copy(V1 / "run.checkpoint", tmp_path), []
     network = es.load(V1 / "model.esnn")
-    fit = es.train(network, SAMPLES, epochs=3, checkpoint=path, callbacks=lambda r, _: batches.append(r.batch))
+    fit = es.train(
+        network, SAMPLES, epochs=3, checkpoint=path, callbacks=lambda r, _: batches.append(r.batch)
+    )
     assert 1 not in batches
     assert_allclose([record.loss for record in fit.history], EXPECTED["run.checkpoint"], rtol=1e-4)
 

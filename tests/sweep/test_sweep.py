@@ -359,6 +359,16 @@ def test_evaluate_predict_and_validate_give_the_same_on_a_cluster(local, cluster
     assert checks[0] == checks[1]
 
 
+def test_background_input_is_the_same_on_a_cluster(cluster):
+    network = es.feedforward([4, 8, 2], encoder=es.Poisson(12))
+    network, x = network.replace(background=[es.Background("hidden1", 500, 0.5)]), np.ones((9, 4))
+
+    here = es.scores(network, x)
+
+    assert len(np.unique(here, axis=0)) > 2
+    assert_array_equal(es.scores(network, x, client=cluster.client), here)
+
+
 def test_an_error_on_a_worker_reaches_the_caller(local, cluster):
     with pytest.raises(es.SettingError, match="threads is 0"):
         es.predict(
