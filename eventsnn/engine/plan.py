@@ -1,6 +1,5 @@
 """A network made ready to run: all that does not depend on the input, and that threads share."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +17,7 @@ from eventsnn.engine.schedule import stages
 from eventsnn.engine.step import Form
 from eventsnn.engine.synapses import Sparse, padded
 from eventsnn.errors import DataError, ModelError, SettingError
-from eventsnn.model import Conv, IntegerLIF, Network, Projection
+from eventsnn.model import Conv, IntegerLIF, Network
 from eventsnn.model.integer import INT32_MAX
 
 # From so many neurons on, a population is worth kernels of its own.
@@ -30,9 +29,7 @@ _BLOCK_BYTES = 2**18
 class Plan:
     """`block` is the number of steps that a stage runs before the next, so that its weights stay in cache."""
 
-    def __init__(
-        self, network: Network, dtype: np.dtype[Any], values: Callable[[Projection, Any], Array] = weights_in
-    ) -> None:
+    def __init__(self, network: Network, dtype: np.dtype[Any]) -> None:
         self.dtype, self.arithmetic = dtype, network.arithmetic
         self.projections = network.projections
         self.populations = network.populations
@@ -44,7 +41,7 @@ class Plan:
         self.noises = [Noise(network, stream, dtype) for stream in range(len(network.background))]
         self.history = dict.fromkeys(self.populations, 0)
         for projection, synapses in zip(self.projections, self.synapses, strict=True):
-            synapses.load(values(projection, dtype))
+            synapses.load(weights_in(projection, dtype))
             self.history[projection.source] = max(self.history[projection.source], synapses.longest_delay)
         self.coefficients = {
             name: self._per_lane(name, cell.coefficients) for name, cell in self.cells.items()
