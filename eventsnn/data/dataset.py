@@ -1,7 +1,7 @@
 """Samples with their labels."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -50,11 +50,14 @@ class Dataset:
         axis, real targets: ``[samples, outputs]``, or ``[samples, steps, outputs]`` for a trace.
     classes
         The name of each class.
+    origin
+        Columns that say where each sample came from, such as its ``"line"`` in a table or its ``"file"``.
     """
 
     x: Any
     y: Any
     classes: Sequence[str] | None = None
+    origin: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "x", checked_samples("Dataset x", self.x))
@@ -63,6 +66,17 @@ class Dataset:
             if len(set(self.classes)) != len(self.classes):
                 raise DataError("Dataset classes holds a name twice. Give each class its own.")
         object.__setattr__(self, "y", self._checked_y())
+        if not isinstance(self.origin, Mapping):
+            raise DataError(
+                f"Dataset origin is a {type(self.origin).__name__}. Give a dictionary of columns."
+            )
+        object.__setattr__(self, "origin", {name: np.asarray(one) for name, one in self.origin.items()})
+        for name, column in self.origin.items():
+            if column.shape != (len(self),):
+                raise DataError(
+                    f"Dataset origin {name!r} has shape {column.shape}. Give an entry for each of the "
+                    f"{len(self):,} samples."
+                )
 
     def _checked_y(self) -> Array:
         y = self.y
@@ -101,7 +115,7 @@ class Dataset:
                 f"Dataset.take: {error}. Give whole numbers below {len(self):,}, a mask of that length or a slice."
             ) from error
         x = self.x.take(indices) if isinstance(self.x, Spikes) else self.x[indices]
-        return Dataset(x, y, self.classes)
+        return Dataset(x, y, self.classes, origin={name: one[indices] for name, one in self.origin.items()})
 
     def __repr__(self) -> str:
         classes = f", {len(self.classes)} classes" if self.classes else ""

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array
-from eventsnn.data.dataset import Dataset, Splits
+from eventsnn.data.dataset import Splits
+from eventsnn.data.folders import by_class, note_on_others, read_parts
+from eventsnn.data.folders import files_under as files_under
 from eventsnn.data.reading import reading
 from eventsnn.errors import DataError
 from eventsnn.memory import require_memory
@@ -18,8 +20,6 @@ from eventsnn.model import Pixels
 
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
-PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-PARTS |= dict.fromkeys(("val", "valid", "validation"), "validation")
 MAX_SIDE = 64
 
 
@@ -27,53 +27,20 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and path.is_file()
 
 
-def files_under(folder: Path) -> list[Path]:
-    """Every file, in order, but for those that an operating system hides there."""
-    found = sorted(path for child in folder.iterdir() for path in (child, *child.glob("**/*")))
-    hidden = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
-    return [
-        path
-        for path in found
-        if path.is_file() and not any(part.startswith(hidden) for part in path.relative_to(folder).parts)
-    ]
-
-
-def by_class(folder: Path, files: Sequence[Path], kind: str) -> dict[str, list[tuple[Path, str]]]:
-    """Each part's files with their labels, from ``CLASS/*`` or from ``train/CLASS/*`` and so on."""
-    places = [path.relative_to(folder).parts for path in files]
-    divided = any(len(place) > 2 and PARTS.get(place[0].lower()) == "train" for place in places)
-    members: dict[str, list[tuple[Path, str]]] = {}
-    for path, place in zip(files, places, strict=True):
-        part = PARTS.get(place[0].lower()) if divided else "train"
-        if part is None or len(place) < 2 + divided:
-            raise DataError(
-                f"{path} lies in no class's folder. Put each {kind} in a folder named after its class, "
-                "and those folders, if you wish, in train and test."
-            )
-        members.setdefault(part, []).append((path, place[divided]))
-    return members
-
-
 def read_image_folder(folder: Path) -> Splits:
     """Read ``folder/CLASS/*``, or ``folder/train/CLASS/*`` with ``test`` and ``val`` beside it, as bytes."""
     files = files_under(folder)
-    images = [path for path in files if is_image(path)]
+    images = [path for path in files if path.suffix.lower() in SUFFIXES]
     members = by_class(folder, images, "image")
 
-    notes = []
-    if others := [path for path in files if not is_image(path)]:
-        notes.append(f"Left out {len(others):,} files that are not images, such as {others[0].name!r}.")
+    notes = note_on_others(files, images, "images")
     pixels, sizes = _common_shape([path for path, _ in members["train"]])
     resized = len(sizes) > 1 or (pixels.width, pixels.height) not in sizes
     notes.append(
         f"Images are {'resized to ' * resized}{pixels.width} x {pixels.height}, "
         f"{'grey' if pixels.channels == 1 else 'in colour'}. Each folder's name is the label."
     )
-    classes = sorted({name for part in members.values() for _, name in part})
-    parts = {
-        name: Dataset(read_images([path for path, _ in part], pixels), [label for _, label in part], classes)
-        for name, part in members.items()
-    }
+    parts = read_parts(folder, members, lambda paths: read_images(paths, pixels))
     return Splits(**parts, schema=pixels, notes=notes)
 
 

@@ -1,15 +1,31 @@
-"""What the readers of binary files share."""
+"""What the readers of files share."""
 
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, fields
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any, ClassVar, Self
 
-from eventsnn.errors import DataError, Error, FileError
+from eventsnn.checks import one_of
+from eventsnn.errors import DataError, Error, FileError, SettingError
 
 MAX_UNPACKED_BYTES = 2**32
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a user can tell one reader."""
+
+    subject: ClassVar[str]
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        for name in keywords:
+            one_of(f"A keyword for {cls.subject}", name, [field.name for field in fields(cls)], SettingError)
+        return cls(**keywords)
 
 
 @contextmanager

@@ -3,19 +3,27 @@
 import fnmatch
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array, finite, one_of, real_number, whole_number
-from eventsnn.data.dataset import Dataset, Splits
-from eventsnn.data.images import PARTS, by_class, files_under
+from eventsnn.checks import Array, finite, real_number, whole_number
+from eventsnn.data.dataset import Splits
+from eventsnn.data.folders import (
+    PARTS,
+    Members,
+    by_class,
+    files_under,
+    note_on_others,
+    read_parts,
+    suffixes_under,
+)
 from eventsnn.data.images import SUFFIXES as IMAGES
-from eventsnn.data.reading import reading, require_size
+from eventsnn.data.reading import Options, reading, require_size
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
 from eventsnn.model import Sound
@@ -29,11 +37,9 @@ MAX_FILE_RATE = 768_000
 MAX_PEAK = 4  # times full scale. Floats and lossy codecs overshoot a little, and that is clipped
 _UNKNOWN_SIZE = 0x7FFF0000  # a program that wrote to a pipe leaves at least this in the header
 
-Members = dict[str, list[tuple[Path, str]]]  # each part's files, with their labels
-
 
 @dataclass(frozen=True, kw_only=True)
-class SoundOptions:
+class SoundOptions(Options):
     """A pattern is a shell's, in any letter case. With a ``/`` it is matched to the path inside the folder.
 
     Parameters
@@ -48,16 +54,12 @@ class SoundOptions:
         Of a sample, in ms. By default long enough for 99% of the training recordings.
     """
 
+    subject = "sound files"
+
     pattern: str | None = None
     test_pattern: str | None = None
     rate: int | None = None
     duration: float | None = None
-
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Self:
-        for name in keywords:
-            one_of("A keyword for sound files", name, [field.name for field in fields(cls)], SettingError)
-        return cls(**keywords)
 
     def __post_init__(self) -> None:
         if self.pattern is not None and (not isinstance(self.pattern, str) or self.pattern.count(LABEL) != 1):
@@ -78,14 +80,15 @@ def sound_files(path: Path) -> list[Path]:
 
 def holds_sound(folder: Path) -> bool:
     """Whether this is a folder with sound files, and no fewer of them than of images."""
-    kinds = Counter(file.suffix.lower() for file in files_under(folder)) if folder.is_dir() else Counter()
+    kinds = Counter(suffixes_under(folder) if folder.is_dir() else ())
     return sum(kinds[kind] for kind in SUFFIXES) >= max(sum(kinds[kind] for kind in IMAGES), 1)
 
 
 def read_sound_folder(folder: Path, options: SoundOptions) -> Splits:
     """Read every sound file, as int16 ``[samples, time, 1]``. Folders named train, test and val are kept apart."""
     files = files_under(folder)
-    members = _members(folder, [file for file in files if file.suffix.lower() in SUFFIXES], options)
+    heard = [file for file in files if file.suffix.lower() in SUFFIXES]
+    members = _members(folder, heard, options)
     rates, seconds = Counter[int](), []
     for path, _ in members["train"]:
         with _opened(path) as file:
@@ -95,25 +98,27 @@ def read_sound_folder(folder: Path, options: SoundOptions) -> Splits:
     duration = options.duration or 1000 * np.quantile(seconds, WHOLE_SHARE, method="higher")
     sound = Sound(rate, max(round(duration * rate / 1000), 1), options.pattern)
 
-    classes = sorted({label for part in members.values() for _, label in part})
-    parts, cut = {}, 0
-    for name, part in members.items():
-        x, long = read_sounds([path for path, _ in part], sound)
-        parts[name], cut = Dataset(x, [label for _, label in part], classes), cut + long
+    cut = 0
+
+    def read(paths: list[Path]) -> Array:
+        nonlocal cut
+        clips, long = read_sounds(paths, sound)
+        cut += long
+        return clips
+
+    parts = read_parts(folder, members, read)
     notes = [
         f"A sample is {1000 * sound.length / rate:,.0f} ms at {rate:,} Hz. The label is "
         + (f"{LABEL} in {options.pattern!r}." if options.pattern else "the folder's name."),
         *cut_note(cut, sound),
+        *note_on_others(files, heard, "sound"),
     ]
-    if others := [file for file in files if file.suffix.lower() not in SUFFIXES]:
-        notes.append(f"Left out {len(others):,} files that are not sound, such as {others[0].name!r}.")
     return Splits(**parts, schema=sound, notes=notes)
 
 
 def cut_note(count: int, sound: Sound) -> list[str]:
-    return [f"Cut {count:,} longer recordings to their loudest {1000 * sound.length / sound.rate:,.0f} ms."][
-        :count
-    ]
+    kept = 1000 * sound.length / sound.rate
+    return [f"Cut {count:,} longer recordings to their loudest {kept:,.0f} ms."] if count else []
 
 
 def label_in(place: Path, pattern: str) -> str | None:

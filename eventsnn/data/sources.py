@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 from importlib.util import find_spec
@@ -14,9 +15,10 @@ from eventsnn.data.arrays import SUFFIXES, Samples, read_arrays
 from eventsnn.data.dataset import Dataset, Splits, class_indices
 from eventsnn.data.download import Download, fetch
 from eventsnn.data.events.folders import EventOptions, holds_events, read_labelled
+from eventsnn.data.folders import files_under
 from eventsnn.data.generators import GENERATORS, generate
 from eventsnn.data.idx import holds_idx, read_idx_folder
-from eventsnn.data.images import files_under, is_image, read_image_folder
+from eventsnn.data.images import is_image, read_image_folder
 from eventsnn.data.reading import reading
 from eventsnn.data.sounds import SoundOptions, holds_sound, read_sound_folder
 from eventsnn.data.splitting import hold_out, portion
@@ -166,7 +168,7 @@ def load_dataset(
     # Pixels stay bytes until they are split, so that the large float array is made only once.
     def finish(part: Dataset) -> Dataset:
         x = np.divide(part.x, 255, dtype=np.float32) if part.x.dtype == np.uint8 else part.x
-        return Dataset(x.reshape(len(x), -1), part.y, BUILT_IN.get(source, part.classes))
+        return replace(part, x=x.reshape(len(x), -1), classes=BUILT_IN.get(source, part.classes))
 
     return data.map(finish)
 
@@ -185,6 +187,9 @@ def is_table(source: str) -> bool:
 
 def _divided(source: str, fraction: float, validation: Share, test: Share, seed: int, data: Splits) -> Splits:
     """Hold out the parts that the data does not bring."""
+    data = data.map(
+        lambda part: part if part.origin else replace(part, origin={"index": np.arange(len(part))})
+    )
     test_seed = 0 if source in BUILT_IN else seed
     rest, parts = portion(data.train, fraction, test_seed), {}
     for name, share in (("test", test), ("validation", validation)):

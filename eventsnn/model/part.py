@@ -1,7 +1,10 @@
 """The base of everything that can be stored in a file."""
 
 import dataclasses
+from functools import cache
 from typing import Any, ClassVar, Self
+
+from eventsnn.checks import one_of
 
 
 class Part:
@@ -12,6 +15,17 @@ class Part:
 
     def __init_subclass__(cls) -> None:
         Part.kinds.setdefault(cls.__name__, cls)
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        # Python's own error would not say which names exist.
+        for name in keywords:
+            one_of(f"A keyword of {cls.__name__}", name, cls._keywords())
+        return super().__new__(cls)
+
+    @classmethod
+    @cache
+    def _keywords(cls) -> dict[str, None]:
+        return dict.fromkeys(field.name for field in dataclasses.fields(cls))
 
     def replace(self, **changes: Any) -> Self:
         """Return a checked copy with some fields changed."""

@@ -1,44 +1,34 @@
 """Labelled recordings: a folder for each class, or a file in the Heidelberg layout."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from eventsnn.checks import one_of
 from eventsnn.data.arrays import named_arrays
-from eventsnn.data.dataset import Dataset, Splits
+from eventsnn.data.dataset import Splits
 from eventsnn.data.events import heidelberg
 from eventsnn.data.events.formats import OPENERS
 from eventsnn.data.events.recording import EventRecording
-from eventsnn.data.images import by_class, files_under
-from eventsnn.data.reading import reading
+from eventsnn.data.folders import by_class, files_under, note_on_others, read_parts, suffixes_under
+from eventsnn.data.reading import Options, reading
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
 from eventsnn.model import Camera, Spikes
 
 
 @dataclass(frozen=True, kw_only=True)
-class EventOptions:
+class EventOptions(Options):
     """The keywords of `EventRecording` that hold for a whole data set."""
+
+    subject = "recordings of events"
 
     dt: float = 1.0
     sensor: Sequence[int] | None = None
     crop: Sequence[int] | None = None
     downsample: int = 1
     duration: float | None = None
-
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Self:
-        for name in keywords:
-            one_of(
-                "A keyword for recordings of events",
-                name,
-                [field.name for field in fields(cls)],
-                SettingError,
-            )
-        return cls(**keywords)
 
 
 def is_heidelberg(path: Path) -> bool:
@@ -56,7 +46,10 @@ def event_files(path: Path) -> list[Path]:
 
 
 def holds_events(path: Path) -> bool:
-    return is_heidelberg(path) or (path.is_dir() and bool(event_files(path)))
+    if not path.is_dir():
+        return is_heidelberg(path)
+    suffixes = suffixes_under(path)
+    return 2 * sum(suffix in OPENERS for suffix in suffixes) >= max(len(suffixes), 1)
 
 
 def read_labelled(path: Path, test: Path | None, options: EventOptions) -> Splits:
@@ -72,22 +65,13 @@ def read_labelled(path: Path, test: Path | None, options: EventOptions) -> Split
     files = event_files(path)
     members = by_class(path, files, "recording")
     camera = EventRecording(files[0], **vars(options)).camera
-    classes = sorted({label for part in members.values() for _, label in part})
-    parts = {
-        name: Dataset(
-            read_recordings([file for file, _ in part], camera, options.dt),
-            [label for _, label in part],
-            classes,
-        )
-        for name, part in members.items()
-    }
+    parts = read_parts(path, members, lambda paths: read_recordings(paths, camera, options.dt))
     height, width, polarities = camera.shape
     notes = [
         f"Events are counted in steps of {options.dt:g} ms, for {width} x {height} places and {polarities} "
-        "polarities. Each folder's name is the label."
+        "polarities. Each folder's name is the label.",
+        *note_on_others(files_under(path), files, "recordings"),
     ]
-    if others := sorted(set(files_under(path)) - set(files)):
-        notes.append(f"Left out {len(others):,} files that are not recordings, such as {others[0].name!r}.")
     return Splits(**parts, schema=camera, notes=notes)
 
 

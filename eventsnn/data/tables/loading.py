@@ -44,7 +44,10 @@ def load_table(
     classes = roles.class_names([one.fields[label] for _, one in tables.values()], notes)
     labels = {part: class_places(one.fields[label], classes) for part, (_, one) in tables.items()}
     # The row numbers are divided first, so that nothing is fitted on a held-out row.
-    numbered = {part: Dataset(np.arange(len(y))[:, None], y, classes) for part, y in labels.items()}
+    numbered = {
+        part: Dataset(np.arange(len(y))[:, None], y, classes, origin=tables[part][1].origin)
+        for part, y in labels.items()
+    }
     rows = divide(Splits(**numbered, schema=None, notes=()))
     with reading(path, "a table"):
         fitted = {name: fit_column(table.fields[name], role[name], rows.train.x[:, 0]) for name in candidates}
@@ -73,9 +76,7 @@ def load_table(
     schema = Columns(used, label, list(table.fields), table.named)
     del table, tables, one
     data = rows.map(
-        lambda part: Dataset(
-            x["test" if test_file and part is rows.test else "train"][part.x[:, 0]], part.y, classes
-        )
+        lambda part: replace(part, x=x["test" if test_file and part is rows.test else "train"][part.x[:, 0]])
     )
     return replace(data, schema=schema, notes=notes)
 
@@ -83,7 +84,12 @@ def load_table(
 def read_samples(
     path: Path, columns: Columns, classes: Sequence[str]
 ) -> tuple[Array, Array | None, list[str]]:
-    """Return the features of every row, their classes if each has one that is known, and notes."""
+    data, known, notes = read_rows(path, columns, classes)
+    return data.x, data.y if known else None, notes
+
+
+def read_rows(path: Path, columns: Columns, classes: Sequence[str]) -> tuple[Dataset, bool, list[str]]:
+    """Return every row, whether each has a class that is known, and notes. If not, the labels are zeros."""
     needed = [column.name for column in columns.used]
     table = read_table(path, known=needed if columns.named else ())
     with reading(path, "a table"):
@@ -96,7 +102,11 @@ def read_samples(
                 f"No accuracy: in {columns.label!r}, {label.first(y < 0)}, which is no known class."
             )
         y = None
-    return x, y, table.notes
+    return (
+        Dataset(x, np.zeros(len(x), int) if y is None else y, origin=table.origin),
+        y is not None,
+        table.notes,
+    )
 
 
 def _labelled(table: Table, label: str) -> Table:

@@ -1,17 +1,16 @@
 """What a user can tell the table reader. A scenario's ``[data]`` table has the same keys."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from eventsnn.checks import one_of
+from eventsnn.data.reading import Options
 from eventsnn.errors import SettingError
 
 Name = str | int
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableOptions:
+class TableOptions(Options):
     """A column is given by its name, or by its place: 1 is the first, and -1 the last.
 
     Parameters
@@ -24,18 +23,14 @@ class TableOptions:
         Which sheet of a workbook to read, if several hold cells.
     """
 
+    subject = "a table"
+
     label: Name | None = None
     ignore: Sequence[Name] = ()
     keep: Sequence[Name] = ()
     categorical: Sequence[Name] = ()
     header: bool | None = None
     sheet: str | None = None
-
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Self:
-        for name in keywords:
-            one_of("A keyword for a table", name, [field.name for field in fields(cls)], SettingError)
-        return cls(**keywords)
 
     def __post_init__(self) -> None:
         for key in ("ignore", "keep", "categorical"):

@@ -58,6 +58,12 @@ class Table:
     named: bool
     notes: list[str]
 
+    @property
+    def origin(self) -> dict[str, Array]:
+        """Each row's line in a text file, or its row in a workbook."""
+        field = next(iter(self.fields.values()))
+        return {field.unit: field.lines}
+
     def filter(self, kept: Array) -> "Table":
         lines = next(iter(self.fields.values())).lines[kept]
         fields = {
