@@ -48,15 +48,30 @@ def one_of(what: str, value: Any, allowed: Collection[str], error: type[Error] =
     raise error(f"{what} is {value!r}. It must be one of {', '.join(map(repr, allowed))}.{hint}")
 
 
-def numbers(what: str, value: Any, error: type[Error] = ModelError) -> Array:
-    """Return `value` as an array of real numbers or booleans, without copying where it is one."""
+def unmasked(what: str, value: Any, error: type[Error] = ModelError) -> Array:
+    """Return `value` as a plain array of any dtype, without copying where it is one."""
+    # NumPy would drop the mask, and the values under it would count.
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise error(f"{what} has masked values. Fill them in, as .filled(0) does, or remove them.")
     try:
-        array = np.asarray(value)
+        return np.asarray(value)
     except (ValueError, TypeError) as cause:
         raise error(f"{what} is not an array of numbers: {cause}") from cause
-    if array.dtype.kind not in "biuf":
-        raise error(f"{what} holds {array.dtype} values. It must hold real numbers.")
-    return array
+
+
+def numbers(what: str, value: Any, error: type[Error] = ModelError) -> Array:
+    """Return `value` as an array of real numbers or booleans, without copying where a kernel could read it."""
+    array = unmasked(what, value, error)
+    # A table whose columns differ in type arrives as objects.
+    if array.dtype == object and all(issubclass(kind, Real | np.bool) for kind in set(map(type, array.flat))):
+        array = np.array(array.ravel().tolist()).reshape(array.shape)
+    dtype = array.dtype
+    if dtype.kind not in "biuf":
+        raise error(f"{what} holds {dtype} values. It must hold real numbers.")
+    if dtype.isnative and dtype.itemsize <= 8 and array.flags.aligned:
+        return array
+    with np.errstate(over="ignore"):
+        return array.astype(float if dtype.itemsize > 8 else dtype.newbyteorder("="))
 
 
 def require(what: str, values: Array, ok: Any, rule: str, error: type[Error] = ModelError) -> None:
@@ -78,10 +93,30 @@ def finite(what: str, value: Any, error: type[Error] = ModelError) -> Array:
     return array
 
 
+def indices(what: str, chosen: Any, size: int, error: type[Error] = ModelError) -> Array:
+    """Return the flat places among `size` that indices, a mask or a slice choose; all for ``None``."""
+    try:
+        if chosen is None or isinstance(chosen, slice):
+            return np.arange(*(chosen or slice(None)).indices(size))
+    except (TypeError, ValueError) as cause:
+        raise error(f"{what} is {chosen}, but {cause}.") from None
+    places, remedy = numbers(what, chosen, error).ravel(), f"Give indices below {size:,}, a mask or a slice."
+    if places.dtype == bool:
+        if places.size != size:
+            raise error(f"{what} is a mask of {places.size:,} values for {size:,}. {remedy}")
+        return np.flatnonzero(places)
+    wide = places.astype(float)
+    require(what, places, (wide >= -size) & (wide < size) & (wide == np.floor(wide)), remedy, error)
+    return places.astype(np.int64) % max(size, 1)
+
+
 def frozen(array: Array) -> Array:
     """Return a read-only C-ordered array, copied unless nothing can write to it already."""
-    owner = array.base if isinstance(array.base, np.ndarray) else array
-    if owner.flags.writeable or array.flags.writeable or not array.flags.c_contiguous:
+    owner: Any = array
+    while isinstance(owner, np.ndarray) and not owner.flags.writeable:
+        owner = owner.base
+    # A buffer or a mapped file can change under a read-only array.
+    if not isinstance(owner, bytes | None) or not array.flags.c_contiguous:
         array = array.copy(order="C")
         array.flags.writeable = False
     return array

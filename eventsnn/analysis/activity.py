@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eventsnn.checks import Array, one_of, real_number
+from eventsnn.checks import Array, indices, one_of, real_number
 from eventsnn.engine.simulation import Run
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
@@ -87,13 +87,7 @@ def population_of(run: Run, population: str | None) -> str:
 
 
 def neuron_indices(neurons: Any, size: int) -> Array:
-    """Return the neurons that indices, a mask or a slice choose; all for ``None``."""
-    try:
-        return np.arange(size)[slice(None) if neurons is None else neurons].ravel()
-    except (IndexError, TypeError, ValueError) as error:
-        raise SettingError(
-            f"neurons does not fit the population ({error}). Give indices below {size:,}, a mask or a slice."
-        ) from error
+    return indices("neurons", neurons, size, SettingError)
 
 
 def recorded_spikes(run: Run, name: str, neurons: Any = None) -> tuple[Spikes, Array]:

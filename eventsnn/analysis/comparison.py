@@ -202,10 +202,10 @@ def _margin(run: Run, first: Difference, inputs: Any) -> float | None:
     if not (isinstance(cells, LIF) and cells.spiking and replayable) or jumps:
         return None
     named = inputs if isinstance(inputs, Mapping) else {network.inputs[0]: inputs}
-    sample = {
-        key: (one if isinstance(one, Spikes) else Spikes.from_dense(one)).take(first.sample)
-        for key, one in named.items()
-    }
+    given = {key: one if isinstance(one, Spikes) else Spikes.from_dense(one) for key, one in named.items()}
+    if any(one.batch != run.state.samples for one in given.values()):
+        return None
+    sample = {key: one.take(first.sample) for key, one in given.items()}
     # Other input, or a run that did not start at rest, would give another run's margin.
     again, own = simulate(network, sample, record=[name], dtype=run.state.dtype), run.spikes[name]
     if again.steps != own.steps or differences(name, again.spikes[name], own.take(first.sample), 0)[1]:

@@ -4,11 +4,12 @@ import os
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array, finite, require
+from eventsnn.checks import Array, finite, numbers, require, unmasked
 from eventsnn.connect.synapses import Shape, Synapses, assemble, checked_shape, row_starts
 from eventsnn.errors import ModelError
 from eventsnn.model.populations import MAX_NEURONS
@@ -55,7 +56,7 @@ def from_edges(
             f"The edges are a {type(edges).__name__}. Give a tuple of two arrays, (sources, targets), "
             "a pandas table or a file. For a list of pairs, that is tuple(zip(*pairs))."
         )
-    i, j = map(np.asarray, edges)
+    i, j = _ends("source", edges[0]), _ends("target", edges[1])
     if i.ndim != 1 or i.shape != j.shape:
         raise ModelError(
             f"The edges' ends have shapes {i.shape} and {j.shape}. Give flat arrays of one length."
@@ -110,6 +111,15 @@ def from_networkx(
         seed=seed,
     )
     return replace(built, names=tuple(index))
+
+
+def _ends(name: str, given: Any) -> Array:
+    """Return one end of each edge: numbers, or else names."""
+    ends = unmasked(f"The edges' {name}", given)
+    named = ends.dtype.kind in "SU" or (
+        ends.dtype == object and not all(isinstance(x, Real) for x in ends.flat)
+    )
+    return ends if named else numbers(f"The edges' {name}", ends)
 
 
 def _by_name(i: Array, j: Array, names: Iterable[Any] | None) -> tuple[Array, Array, tuple[Any, ...]]:

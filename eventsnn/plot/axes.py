@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 from eventsnn.checks import Array
+from eventsnn.errors import DataError
 
 BLUE, ORANGE, RED, GREY = "#1f63b5", "#d1660f", "#c62f2f", "#6b7684"
 SIGNED = LinearSegmentedColormap.from_list("signed", [BLUE, "white", RED], 255)
@@ -71,7 +72,10 @@ def some_of(what: str, shown: int, total: int, which: str) -> str:
 
 
 def class_names(classes: Sequence[str] | None, count: int) -> Sequence[str]:
-    return [str(place) for place in range(count)] if classes is None else classes
+    names = [str(name) for name in (range(count) if classes is None else classes)]
+    if len(names) != count:
+        raise DataError(f"There are {len(names):,} names for {count:,} classes. Give one each.")
+    return names
 
 
 def number_grid(ax: Axes, values: Array, form: str, **shading: Any) -> None:

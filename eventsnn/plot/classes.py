@@ -9,7 +9,8 @@ from matplotlib.colors import PowerNorm
 from matplotlib.ticker import PercentFormatter
 
 from eventsnn.analysis.metrics import METRICS
-from eventsnn.checks import Array
+from eventsnn.checks import Array, finite
+from eventsnn.errors import DataError
 from eventsnn.plot.axes import (
     BLUE,
     ORANGE,
@@ -28,7 +29,9 @@ METRIC_NAMES = [name.replace("f1", "F1") for name in METRICS]
 
 def confusion(counts: Any, classes: Sequence[str] | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw an `Evaluation.confusion`: samples by true class in rows, and by predicted class in columns."""
-    counts = np.asarray(counts)
+    counts = finite("The confusion matrix", counts, DataError).astype(float)
+    if counts.ndim != 2 or not counts.size or len(counts) != len(counts.T):
+        raise DataError(f"The confusion matrix has shape {counts.shape}. Give [classes, classes].")
     ax = labelled_axes(ax, xlabel="predicted class", ylabel="true class")
     # The root keeps a few mistakes visible beside a large diagonal.
     shade = PowerNorm(0.5, 0, max(counts.max(), 1))
@@ -43,7 +46,14 @@ def confusion(counts: Any, classes: Sequence[str] | None = None, *, ax: Axes | N
         count, size = counts[row, column], min(9, 80 / len(counts))
         colour = "white" if shade(count) > 0.6 else "black"
         ax.text(
-            column, row, str(count), ha="center", va="center", color=colour, fontsize=size, in_layout=False
+            column,
+            row,
+            f"{count:.{2 if count % 1 else 0}f}",
+            ha="center",
+            va="center",
+            color=colour,
+            fontsize=size,
+            in_layout=False,
         )
     return ax
 

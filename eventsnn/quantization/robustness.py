@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from eventsnn.analysis.evaluation import class_labels
-from eventsnn.checks import Array, real_number, whole_number
+from eventsnn.checks import Array, numbers, real_number, whole_number
 from eventsnn.data import Dataset
 from eventsnn.engine.inference import predict
 from eventsnn.errors import ModelError, SettingError, UnsupportedError
@@ -106,8 +106,10 @@ def robustness(
     labels = class_labels(network, dataset)
     draws = whole_number("draws", draws, 1, 10_000, SettingError)
     seed = whole_number("seed", seed, 0, 2**32 - 1, SettingError)
-    widths = [whole_number("bits", width, 2, 16, SettingError) for width in np.ravel(bits).tolist()]
-    spreads = [real_number("mismatch", spread, 0, 1, SettingError) for spread in np.ravel(mismatch).tolist()]
+    widths = [whole_number("bits", width, 2, 16, SettingError) for width in _listed("bits", bits)]
+    spreads = [
+        real_number("mismatch", spread, 0, 1, SettingError) for spread in _listed("mismatch", mismatch)
+    ]
 
     def answers(variant: Network, dtype: str | None = "float64") -> list[Array]:
         return [predict(variant, dataset.x, dtype=dtype, threads=threads)]
@@ -140,6 +142,10 @@ def robustness(
             trials[name] = Trial(float(accuracies.mean()), float(accuracies.min()), changed)
     some = np.linspace(0, labels.size - 1, min(labels.size, MARGIN_SAMPLES), dtype=int)
     return Robustness(labels.size, trials, margins(network, dataset.take(some), near=max(DISTANCES)))
+
+
+def _listed(what: str, values: Any) -> list[Any]:
+    return list(numbers(what, values, SettingError).ravel().tolist())
 
 
 def _on_another_clock(
