@@ -83,3 +83,5 @@ from .validation import Validation as Validation
 from .validation import validate as validate
 from .validation.importing import from_brian2 as from_brian2
 from .validation.translation import to_brian2 as to_brian2
+
+__version__: str

@@ -43,3 +43,16 @@ class DeviceError(Error):
 
 class ClusterError(Error):
     """Dask is missing, a scheduler cannot be reached, or workers die or have another version of eventsnn."""
+
+
+def install_command(extra: str) -> str:
+    """The command that adds an extra's packages to this environment, however eventsnn itself was installed.
+
+    It names them one by one, because the name eventsnn would fetch from PyPI whatever a stranger has put there.
+    """
+    from importlib.metadata import requires
+
+    marked = (line.partition("; extra == ") for line in requires("eventsnn") or ())
+    return "pip install " + " ".join(
+        f'"{package}"' for package, _, name in marked if name.strip("'\"") == extra
+    )

@@ -1,9 +1,25 @@
-"""Progress bars, on standard error."""
+"""Progress bars and notices, on standard error."""
 
+import logging
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 Advance = Callable[..., None]
+
+notices = logging.getLogger("eventsnn")
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # A progress bar replaces sys.stderr while it shows, to keep what is printed above itself.
+        print(record.getMessage(), file=sys.stderr)
+
+
+def print_notices() -> None:
+    """Print what eventsnn logs, such as that it is compiling. The command does; a program sets up its own log."""
+    notices.addHandler(_Printer())
+    notices.setLevel(logging.INFO)
 
 
 @contextmanager
