@@ -1,12 +1,29 @@
-"""Writing files so that a failure leaves the earlier file whole."""
+"""Writing files so that an error, a kill or a full disk leaves the earlier ones whole.
 
+A writer works in a scratch folder, on which it holds a lock. The lock ends with its process, which is how the
+next writer tells what a killed one left from what another is still using.
+"""
+
+import errno
+import json
 import os
+import platform
+import shutil
+import sys
+import tempfile
 import uuid
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from eventsnn.errors import FileError, SettingError
 
 PathLike = str | os.PathLike[str]
+Contents = Mapping[str, bytes | str]
+
+_MOVES = "moves.json"
 
 
 def as_path(path: PathLike, what: str = "The path") -> Path:
@@ -18,17 +35,166 @@ def as_path(path: PathLike, what: str = "The path") -> Path:
 def write_atomically(path: PathLike, content: bytes | str) -> Path:
     """Replace `path` with `content` in one step, making its folder if need be. Text is written as UTF-8."""
     path = as_path(path)
-    scratch = path.parent / f".{uuid.uuid4().hex}.partial"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with scratch.open("xb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise FileError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+    with writing(path), _claimed(path.parent / f".eventsnn-{_short(path.name)}.partial") as scratch:
+        _write(scratch / uuid.uuid4().hex, content).replace(path)
     return path
+
+
+def write_together(folder: PathLike, contents: Contents, remove: Sequence[str] = ()) -> tuple[Path, ...]:
+    """Write all these files, by their names inside `folder`, and `remove` those; or else change nothing.
+
+    The earlier files all leave before the first new one arrives, so even a kill never mixes the two. The last
+    of `contents` leaves first and arrives last. The next call in that folder undoes a killed one.
+    """
+    folder = as_path(folder, "The folder")
+    with changing(folder) as write:
+        write(contents, remove)
+    return tuple(folder / name for name in contents)
+
+
+@contextmanager
+def changing(folder: Path) -> Iterator[Callable[[Contents, Sequence[str]], None]]:
+    """Undo a killed `write_together`, and keep others waiting. What is yielded does the same, once."""
+    with writing(folder), _claimed(folder / ".eventsnn.partial") as scratch:
+        yield partial(_exchange, scratch)
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Yield a private, empty folder. Those of killed processes are removed."""
+    # Machines that share a temporary folder do not see each other's locks.
+    place, prefix = Path(tempfile.gettempdir()), f"eventsnn-{_short(platform.node())}-"
+    for other in place.glob(f"{prefix}*.partial"):
+        with suppress(OSError), _locked(other, wait=False) as abandoned:
+            if abandoned:
+                shutil.rmtree(other)
+    with ExitStack() as stack:
+        with writing(place):
+            scratch = stack.enter_context(_claimed(place / f"{prefix}{uuid.uuid4().hex}.partial"))
+            (scratch / "files").mkdir()
+        yield scratch / "files"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write `path` into an error with its remedy."""
+    try:
+        yield
+    except OSError as error:
+        temporary = next((part for part in path.parents if part.match("eventsnn-*.partial")), None)
+        other = "set TMPDIR to another folder" if temporary else "choose another place"
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        raise FileError(
+            f"Cannot write to {temporary.parent if temporary else path}: {error.strerror or error}. "
+            + (f"Free some space, or {other}." if full else f"{other[0].upper()}{other[1:]}.")
+        ) from error
+
+
+def lies_inside(folder: Path, path: Path) -> bool:
+    """For names from a file that anyone may have edited. A link counts as where it leads."""
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
+def prune(folder: Path, names: Sequence[str]) -> None:
+    """Remove the subfolders that held these files, where they are empty."""
+    for name in names:
+        for parent in Path(name).parents[:-1]:
+            with suppress(OSError):
+                (folder / parent).rmdir()
+
+
+def _write(path: Path, content: bytes | str) -> Path:
+    with path.open("xb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+    return path
+
+
+def _exchange(scratch: Path, contents: Contents, remove: Sequence[str]) -> None:
+    folder, moves = scratch.parent, []
+    for name in dict.fromkeys([*reversed(list(contents)), *remove]):
+        if (folder / name).is_dir():
+            raise FileError(f"Cannot write {folder / name}: it is a folder. Choose another place.")
+        if os.path.lexists(folder / name):
+            moves.append((name, f"{scratch.name}/earlier-{len(moves)}"))
+    for name, content in contents.items():
+        moves.append((f"{scratch.name}/{_write(scratch / f'new-{len(moves)}', content).name}", name))
+    _write(scratch / "plan", json.dumps(moves)).replace(scratch / _MOVES)
+    for source, target in moves:
+        (folder / target).parent.mkdir(parents=True, exist_ok=True)
+        (folder / source).replace(folder / target)
+    (scratch / _MOVES).unlink()
+    prune(folder, remove)
+
+
+def _undo(scratch: Path) -> None:
+    """Take back the moves of an exchange that did not end. This too may be cut short, and done again."""
+    if not (scratch / _MOVES).exists():
+        return
+    folder = scratch.parent
+    try:
+        moves = [(folder / a, folder / b) for a, b in json.loads((scratch / _MOVES).read_bytes())]
+        names = [str(target.relative_to(folder)) for _, target in moves]
+    except (ValueError, TypeError, RecursionError) as error:
+        raise FileError(
+            f"{scratch / _MOVES} is damaged. Take what you need from there, and remove it."
+        ) from error
+    for source, target in reversed(moves):
+        inside = lies_inside(folder, source.parent) and lies_inside(folder, target.parent)
+        if inside and os.path.lexists(target) and not os.path.lexists(source):
+            target.replace(source)
+    (scratch / _MOVES).unlink()
+    prune(folder, [name for name in names if not name.startswith(scratch.name) and ".." not in name])
+
+
+@contextmanager
+def _claimed(scratch: Path) -> Iterator[Path]:
+    """Make `scratch` anew, after waiting for a writer that uses it, or clearing up after a killed one."""
+    with suppress(FileExistsError):  # A file in the folder's place gives a plainer error below.
+        scratch.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        fresh = False
+        with suppress(FileExistsError):
+            scratch.mkdir(0o700)
+            fresh = True
+        with _locked(scratch, wait=True) as ours:
+            if ours and fresh:
+                try:
+                    yield scratch
+                finally:
+                    _undo(scratch)
+                    shutil.rmtree(scratch, ignore_errors=True)
+                return
+            if ours:
+                _undo(scratch)
+                shutil.rmtree(scratch)
+
+
+@contextmanager
+def _locked(folder: Path, wait: bool) -> Iterator[bool]:
+    """Yield whether `folder` is ours alone. Where there are no locks, that is assumed of one worth a `wait`."""
+    if sys.platform == "win32":
+        yield wait
+        return
+    import fcntl
+
+    with ExitStack() as stack:
+        try:
+            handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            stack.callback(os.close, handle)
+            fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            # Closing alone would leave the lock with a child that was forked meanwhile.
+            stack.callback(fcntl.flock, handle, fcntl.LOCK_UN)
+            ours = os.path.samestat(os.fstat(handle), folder.lstat())
+        except (FileNotFoundError, BlockingIOError):
+            ours = False
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EBADF):
+                raise
+            ours = wait
+        yield ours
+
+
+def _short(name: str) -> str:
+    return f"{zlib.crc32(os.fsencode(name)):08x}"
