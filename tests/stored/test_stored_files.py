@@ -7,12 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from typer.testing import CliRunner
 
 import eventsnn as es
+from eventsnn.cli import app
+from eventsnn.data.arrays import read_arrays
+from eventsnn.data.tables.loading import read_rows
 from eventsnn.scenario import load_scenario
 
 V1 = Path(__file__).parent / "v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text())
+PARTS = json.loads((V1 / "parts/expected.json").read_text())
 SAMPLES = es.Dataset(np.array(EXPECTED["samples"]), EXPECTED["labels"])
 
 
@@ -45,3 +50,60 @@ def test_a_parameter_file_still_matches_its_model():
 def test_a_resolved_scenario_keeps_its_settings():
     scenario = load_scenario(str(V1 / "scenario.resolved.toml"))
     assert (scenario.encoder.steps, scenario.network.hidden, scenario.train.epochs) == (100, [256], 60)
+
+
+def test_a_graph_of_every_kind_of_synapse_runs_its_events_and_goes_on():
+    graph, events = es.load(V1 / "parts/graph.esnn"), read_arrays(V1 / "parts/events.npz")[0].x
+    later = es.simulate(graph, steps=4, state=es.State.load(V1 / "parts/graph.state"))
+
+    assert graph.schema == es.Camera(8, 8, crop=(1, 1, 6, 6), downsample=2, duration=10)
+    assert es.simulate(graph, events).counts["cells"].tolist() == PARTS["graph"]["counts"]
+    assert_allclose(later.output, PARTS["graph"]["later"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["latency", "populationcode", "delta", "filterbank"])
+def test_an_encoder_and_a_schema_keep_their_settings(name):
+    network = es.load(V1 / f"parts/{name}.esnn")
+    assert [repr(network.encoder), repr(network.schema)] == PARTS[name]
+
+
+def test_a_model_of_a_table_reads_that_table():
+    network = es.load(V1 / "parts/table.esnn")
+    rows, _, _ = read_rows(V1 / "parts/table.csv", network.schema, network.classes)
+    assert es.predict(network, rows.x).tolist() == PARTS["table"]
+
+
+def test_a_target_description_keeps_its_arithmetic_and_limits():
+    path, network = V1 / "target.toml", es.load(V1 / "run/model.esnn")
+    assert es.quantize(network, SAMPLES, target=path).arithmetic == es.Arithmetic(
+        "small-chip", 6, 16, 12, "nearest"
+    )
+    assert "32" in es.check_fit(es.feedforward([33, 2]), path).refusal
+
+
+@pytest.mark.parametrize("formats", [["nir", "onnx"], ["fpga"], ["netx"], ["xylo"]], ids="-".join)
+def test_exported_files_still_match_their_model(formats):
+    folder = V1 / "exports" / ("float" if "nir" in formats else formats[0])
+    events = read_arrays(V1 / "exports/input.npz")[0].x
+    assert es.export.verify(es.load(folder / "model.esnn"), folder, events, formats=formats).passed
+
+
+def test_a_run_s_result_is_reported_again(tmp_path):
+    folder = shutil.copytree(V1 / "run", tmp_path / "run")
+    result = CliRunner().invoke(app, ["report", str(folder)])
+
+    assert result.exit_code == 0, result.output
+    assert "66.67%" in (folder / "report.html").read_text("utf-8")
+    assert es.export.verify(es.load(folder / "model.int.esnn"), folder / "export").passed
+
+
+def test_a_sweep_s_folder_takes_a_new_sweep_and_loses_no_run(tmp_path):
+    folder = shutil.copytree(V1 / "sweep", tmp_path / "sweep")
+    earlier = {path: path.read_bytes() for path in folder.glob("*/*")}
+    records = [json.loads(content) for path, content in earlier.items() if path.suffix == ".json"]
+
+    result = es.sweep(V1 / "sweep/best.toml", {"quantize.bits": [4, 8]}, folder, workers=1)
+
+    assert {path: path.read_bytes() for path in earlier} == earlier
+    assert sorted(es.load(folder / one["model"]).arithmetic.weight_bits for one in records) == [4, 8]
+    assert list(result.runs["weight_bytes"]) == [108, 216]
