@@ -5,7 +5,7 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from eventsnn.engine.lowering import lower
-from eventsnn.export.onnx_files import render
+from eventsnn.export.onnx.files import render
 
 
 def session_of(model):

@@ -71,8 +71,8 @@ from .model import feedforward as feedforward
 from .quantization import Target as Target
 from .quantization import check_fit as check_fit
 from .quantization import quantize as quantize
-from .quantization.margins import margins as margins
-from .quantization.robustness import robustness as robustness
+from .quantization.robustness.margins import margins as margins
+from .quantization.robustness.trials import robustness as robustness
 from .scenario.sweep import Range as Range
 from .scenario.sweep import Sweep as Sweep
 from .scenario.sweep import sweep as sweep

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from eventsnn.analysis.replay import Batch, Values
 from eventsnn.checks import Array
 from eventsnn.errors import FileError, UnsupportedError
 from eventsnn.export import reader
 from eventsnn.export.comparison import Runner
 from eventsnn.model import IntegerLIF, Network, Projection
 from eventsnn.quantization import TARGETS, Target, check_fit
-from eventsnn.quantization.replay import Batch, Values
 
 # A user's own target was held to its own sizes when the network was quantised.
 _SIZES = ("inputs", "hidden", "outputs", "fan_in", "fan_out", "hidden_synapses", "cores")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from eventsnn.analysis.replay import Batch, Values, variables
 from eventsnn.checks import Array
 from eventsnn.errors import FileError
 from eventsnn.model import LIF, Network
-from eventsnn.quantization.replay import Batch, Values, variables
 
 
 class Skipped(Exception):

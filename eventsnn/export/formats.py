@@ -39,7 +39,7 @@ class Format:
 
 FORMATS = {
     "params": Format(".params", ".params", takes_floats=False),
-    "onnx": Format(".onnx_files", ".onnx_runs", takes_floats=True),
+    "onnx": Format(".onnx", ".onnx", takes_floats=True),
     "netx": Format(".netx", ".netx", takes_floats=False),
     "xylo": Format(".xylo", ".xylo", takes_floats=False),
     "c": Format(".c", ".c", takes_floats=False, options=("prefix", "unit", "run_on"), takes_input=True),
@@ -48,5 +48,5 @@ FORMATS = {
     "brian2": Format(
         "eventsnn.validation.script", "eventsnn.validation.script", takes_floats=True, takes_integers=False
     ),
-    "nir": Format(".nir_files", ".nir_files", takes_floats=True, takes_integers=False),
+    "nir": Format(".nir", ".nir", takes_floats=True, takes_integers=False),
 }

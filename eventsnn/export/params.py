@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from eventsnn.analysis.replay import Batch, Values
 from eventsnn.checks import Array
 from eventsnn.engine import audio
 from eventsnn.engine.inference import read_out
@@ -17,7 +18,6 @@ from eventsnn.export import reader
 from eventsnn.export.comparison import Runner
 from eventsnn.model import Columns, Conv, FilterBank, IntegerLIF, Network, Projection, Spikes
 from eventsnn.model.timing import delay_steps
-from eventsnn.quantization.replay import Batch, Values
 
 VERSION = 1
 FILE = "params.json"

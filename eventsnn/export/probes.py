@@ -8,7 +8,7 @@ from eventsnn.data import Dataset
 from eventsnn.engine.simulation import simulate
 from eventsnn.model import Constant, Delta, Encoder, FilterBank, Network, PopulationCode, Spikes
 from eventsnn.model.timing import delay_steps
-from eventsnn.quantization.bounds import input_limit
+from eventsnn.quantization.overflow import input_limit
 
 PROBES = 8
 MAX_STEPS = 4096

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from eventsnn.analysis.replay import batches
 from eventsnn.checks import one_of
 from eventsnn.errors import FileError, SettingError, UnsupportedError
 from eventsnn.export.comparison import Check, Skipped, compare
@@ -13,7 +14,6 @@ from eventsnn.export.formats import FORMATS
 from eventsnn.export.probes import probes, stimulus
 from eventsnn.files import PathLike, write_atomically
 from eventsnn.model import Network
-from eventsnn.quantization.replay import batches
 
 
 @dataclass(frozen=True)

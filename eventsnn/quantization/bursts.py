@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from eventsnn.analysis.replay import batches
 from eventsnn.checks import Array
 from eventsnn.errors import UnsupportedError
 from eventsnn.model import LIF, Network
 from eventsnn.quantization.calibration import CALIBRATION_SAMPLES
-from eventsnn.quantization.replay import batches
 from eventsnn.quantization.targets import Target
 
 TOLERATED = 0.02  # the share of a population's spikes that may change, about what rounding changes

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from eventsnn.analysis.replay import batches
 from eventsnn.checks import Array
 from eventsnn.errors import UnsupportedError
 from eventsnn.model import LIF, Constant, Network, Rate
 from eventsnn.quantization.relays import signed_senders
-from eventsnn.quantization.replay import batches
 from eventsnn.quantization.weights import per_target
 
 CALIBRATION_SAMPLES = 1024

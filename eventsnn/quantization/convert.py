@@ -8,10 +8,10 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import Arithmetic, Constant, Network, Population, Projection
-from eventsnn.quantization import bursts, calibration, relays, rounding
+from eventsnn.quantization import bursts, calibration, compensation, relays
 from eventsnn.quantization.calibration import Signal
 from eventsnn.quantization.chips import convert_for_chip
-from eventsnn.quantization.fit import check_fit
+from eventsnn.quantization.fit.limits import check_fit
 from eventsnn.quantization.latency import retimed
 from eventsnn.quantization.layer import COARSE, Layer
 from eventsnn.quantization.targets import Target, TargetLike, load_target
@@ -107,8 +107,8 @@ def _calibrate(
     together: dict[str, Any] = {
         part.source: 0
         for part in network.projections
-        if compensate and bits <= rounding.MOST_BITS
-        if isinstance(part.weights, np.ndarray) and len(part.weights) <= rounding.MOST_SOURCES
+        if compensate and bits <= compensation.MOST_BITS
+        if isinstance(part.weights, np.ndarray) and len(part.weights) <= compensation.MOST_SOURCES
     }
     seen = calibration.peaks(network, data, together)
     signals = calibration.signals(network, seen, bits)

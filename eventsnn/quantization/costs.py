@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from eventsnn.analysis.replay import Batch, Values, batches
 from eventsnn.checks import Array
 from eventsnn.data import Dataset, Splits
 from eventsnn.engine.inference import predict
@@ -12,9 +13,8 @@ from eventsnn.engine.lowering import lower
 from eventsnn.errors import SettingError
 from eventsnn.model import Arithmetic, Constant, IntegerLIF, Network
 from eventsnn.quantization import relays
-from eventsnn.quantization.bounds import input_limit
 from eventsnn.quantization.latency import added_latency, in_order_of_source
-from eventsnn.quantization.replay import Batch, Values, batches
+from eventsnn.quantization.overflow import input_limit
 from eventsnn.quantization.weights import per_weight
 
 

@@ -14,7 +14,7 @@ from eventsnn.engine.lowering import lower
 from eventsnn.model import Arithmetic, IntegerLIF, Network, Projection, Rate
 from eventsnn.model.populations import MAX_RECEPTORS
 from eventsnn.quantization.calibration import Signal
-from eventsnn.quantization.rounding import compensated
+from eventsnn.quantization.compensation import compensated
 from eventsnn.quantization.weights import per_target, per_weight, shared_period
 
 COARSE = 4  # below so many units a number is as good as lost

@@ -11,7 +11,7 @@ from eventsnn.checks import one_of, whole_number
 from eventsnn.errors import Error, FileError, SettingError, UnsupportedError
 from eventsnn.model import Arithmetic
 from eventsnn.model.integer import INT32_MAX, RULES
-from eventsnn.quantization.features import FEATURES
+from eventsnn.quantization.fit.features import FEATURES
 
 VERSION = 1
 MAX_FILE_BYTES = 2**16

@@ -11,11 +11,11 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from eventsnn.analysis.replay import Batch, Values, variables
 from eventsnn.checks import Array
 from eventsnn.errors import FileError, UnsupportedError
 from eventsnn.export.comparison import Runner
 from eventsnn.model import LIF, Input, Network, Rate
-from eventsnn.quantization.replay import Batch, Values, variables
 from eventsnn.validation import groups, synapses
 from eventsnn.validation.runtime import runtime_target, state
 from eventsnn.validation.translation import require_float, slots

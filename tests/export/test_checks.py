@@ -8,8 +8,8 @@ import pytest
 from onnx import numpy_helper
 
 import eventsnn as es
+from eventsnn.analysis import replay
 from eventsnn.export import params
-from eventsnn.quantization import replay
 
 
 @pytest.fixture(scope="module")

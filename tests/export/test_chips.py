@@ -11,7 +11,7 @@ import random_chips
 from numpy.testing import assert_array_equal
 
 import eventsnn as es
-from eventsnn.quantization.replay import variables
+from eventsnn.analysis.replay import variables
 
 SPIKES = (np.random.default_rng(0).random((2, 40, 12)) < 0.3).astype(np.uint8)
 

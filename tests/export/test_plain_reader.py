@@ -9,9 +9,9 @@ import random_chips
 from random_networks import random_input, random_network
 
 import eventsnn as es
+from eventsnn.analysis.replay import batches, variables
 from eventsnn.export import params
 from eventsnn.quantization import TARGETS
-from eventsnn.quantization.replay import batches, variables
 
 Device = runpy.run_path(str(Path(__file__).with_name("plain_reader.py")))["Device"]
 

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import eventsnn as es
+from eventsnn.analysis import replay
 from eventsnn.cli import main
-from eventsnn.quantization import replay
-from eventsnn.quantization.variations import rebinned, retimed
+from eventsnn.quantization.robustness.variations import rebinned, retimed
 
 
 @pytest.mark.parametrize("window", [2**23, 50])

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from eventsnn.analysis.replay import Batch, Values, variables
 from eventsnn.checks import Array, one_of
 from eventsnn.engine.inference import decide, encode, read_out, scores
 from eventsnn.errors import DataError, FileError, SettingError
@@ -19,7 +20,6 @@ from eventsnn.export.c.source import PREFIX, Files, checked_prefix, chosen_units
 from eventsnn.export.c.text import encoded
 from eventsnn.export.comparison import Runner, Skipped
 from eventsnn.model import Network, Spikes
-from eventsnn.quantization.replay import Batch, Values, variables
 
 
 def read(network: Network, folder: Path, prefix: str) -> tuple[Files, Path]:

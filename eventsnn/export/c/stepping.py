@@ -15,7 +15,7 @@ from eventsnn.export.c.synapses import Delivery, shortest_delay
 from eventsnn.export.c.text import INT32, INT64, Code, block, each, limits, narrowest, quoted
 from eventsnn.export.c.tracer import Body
 from eventsnn.model import IntegerLIF, Network
-from eventsnn.quantization.bounds import input_limit
+from eventsnn.quantization.overflow import input_limit
 from eventsnn.quantization.weights import per_target
 
 

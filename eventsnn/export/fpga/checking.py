@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from eventsnn.analysis.replay import Batch, Values
 from eventsnn.checks import Array
 from eventsnn.errors import FileError
 from eventsnn.export.comparison import Runner
@@ -12,7 +13,6 @@ from eventsnn.export.fpga.core import run_core
 from eventsnn.export.fpga.images import placement
 from eventsnn.export.fpga.machine import Images, Machine
 from eventsnn.model import Network
-from eventsnn.quantization.replay import Batch, Values
 
 
 def runners(network: Network, folder: Path) -> list[Runner]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from eventsnn.analysis.replay import Values, batches, variables
 from eventsnn.checks import Array
 from eventsnn.engine.schedule import stages
 from eventsnn.errors import UnsupportedError
@@ -14,7 +15,6 @@ from eventsnn.export.fpga.words import MAX_WORDS, RESETS, Words
 from eventsnn.export.probes import PROBES, stimulus
 from eventsnn.model import Arithmetic, Conv, IntegerLIF, Network, Projection
 from eventsnn.model.timing import delay_steps
-from eventsnn.quantization.replay import Values, batches, variables
 
 GOLDEN_SAMPLES = 4
 GOLDEN_CYCLES = 300_000  # about what a Verilog simulator runs in a few seconds

@@ -15,12 +15,12 @@ import onnx
 import onnxruntime
 from onnx import helper
 
+from eventsnn.analysis.replay import Batch, Values
 from eventsnn.checks import Array, require
 from eventsnn.errors import DataError, Error, FileError
 from eventsnn.export.comparison import Runner
-from eventsnn.export.onnx_files import VERSION, input_name
+from eventsnn.export.onnx.files import VERSION, input_name
 from eventsnn.model import Network
-from eventsnn.quantization.replay import Batch, Values
 
 
 def runners(network: Network, folder: Path) -> list[Runner]:

@@ -9,7 +9,7 @@ from scipy import sparse
 from eventsnn.checks import Array
 from eventsnn.engine.lowering import fitted
 from eventsnn.engine.trace import Value, maximum, minimum
-from eventsnn.export.graph import Graph
+from eventsnn.export.onnx.graph import Graph
 from eventsnn.model import Conv, Network, Projection
 from eventsnn.model.timing import delay_steps
 

@@ -10,8 +10,9 @@ import numpy as np
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import Network
 from eventsnn.model.timing import delay_steps
-from eventsnn.quantization import demands, latency
-from eventsnn.quantization.features import FEATURES, sum_pools, uses
+from eventsnn.quantization import latency
+from eventsnn.quantization.fit import demands
+from eventsnn.quantization.fit.features import FEATURES, sum_pools, uses
 from eventsnn.quantization.targets import Target, TargetLike, load_target
 
 

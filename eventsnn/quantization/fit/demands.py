@@ -12,7 +12,7 @@ from scipy import sparse
 from eventsnn.checks import Array
 from eventsnn.model import Constant, Conv, Network, Projection
 from eventsnn.model.integer import LOIHI_UNIT
-from eventsnn.quantization.features import sum_pools
+from eventsnn.quantization.fit.features import sum_pools
 from eventsnn.quantization.targets import Target
 from eventsnn.quantization.weights import per_target
 

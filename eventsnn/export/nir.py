@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from eventsnn.analysis.comparison import margins_at
+from eventsnn.analysis.replay import Batch, Values, variables
 from eventsnn.checks import Array
 from eventsnn.errors import FileError
 from eventsnn.export.comparison import Runner
@@ -15,7 +16,6 @@ from eventsnn.interop.nir_export import Exporter, to_bytes
 from eventsnn.interop.nir_file import places, read_graph
 from eventsnn.interop.nir_import import Importer
 from eventsnn.model import Network
-from eventsnn.quantization.replay import Batch, Values, variables
 
 FILE = "model.nir"
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from eventsnn.analysis.evaluation import class_labels
+from eventsnn.analysis.replay import batches
 from eventsnn.checks import Array, numbers, real_number, whole_number
 from eventsnn.data import Dataset
 from eventsnn.engine.inference import predict
 from eventsnn.errors import ModelError, SettingError, UnsupportedError
 from eventsnn.model import Network
 from eventsnn.quantization.convert import quantize
-from eventsnn.quantization.margins import Margins, margins, require_float
-from eventsnn.quantization.replay import batches
-from eventsnn.quantization.variations import mismatched, rebinned, retimed
+from eventsnn.quantization.robustness.margins import Margins, margins, require_float
+from eventsnn.quantization.robustness.variations import mismatched, rebinned, retimed
 
 DISTANCES = (1e-6, 1e-4, 1e-2)
 MARGIN_SAMPLES = 100

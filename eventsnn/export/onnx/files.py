@@ -16,8 +16,8 @@ from eventsnn.engine.saturating import saturating_terms
 from eventsnn.engine.step import step
 from eventsnn.engine.trace import Value, where
 from eventsnn.errors import UnsupportedError
-from eventsnn.export.graph import IR_VERSION, OPSET, Graph, declared, element_type
-from eventsnn.export.synapses import Source, Synapses, zeros
+from eventsnn.export.onnx.graph import IR_VERSION, OPSET, Graph, declared, element_type
+from eventsnn.export.onnx.synapses import Source, Synapses, zeros
 from eventsnn.model import IntegerLIF, Network
 from eventsnn.model.timing import delay_steps
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from eventsnn.analysis.replay import Values, batches
 from eventsnn.checks import Array, real_number
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import LIF, Network
 from eventsnn.model.coefficients import coefficients, parameters
 from eventsnn.model.timing import refractory_steps
-from eventsnn.quantization.replay import Values, batches
 
 
 @dataclass(frozen=True, eq=False, repr=False)

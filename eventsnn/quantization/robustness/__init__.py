@@ -1,0 +1,1 @@
+"""How a network fares on a device that differs from the simulation."""
