@@ -14,6 +14,7 @@ from eventsnn.checks import Array, finite, require
 from eventsnn.data.reading import reading, require_size
 from eventsnn.errors import DataError, FileError
 from eventsnn.files import PathLike, write_atomically
+from eventsnn.memory import require_memory
 from eventsnn.model import Spikes
 
 SUFFIXES = (".npy", ".npz")
@@ -42,6 +43,7 @@ def read_arrays(path: Path) -> tuple[Samples, Samples | None]:
                 raise FileError(f"{path} has format version {arrays['version']}. Upgrade eventsnn.")
             events: dict[str, Any] = {name: arrays[name] for name in EVENT_FIELDS if name in arrays}
             spikes = Spikes(**events | {"shape": arrays["shape"].tolist()})
+            require_memory(f"A batch of {spikes.batch:,} samples", 64 * spikes.batch, "Check its shape.")
             return Samples(spikes, _labels(arrays, "y", spikes.batch), encoded=True), None
         for name in ("x", "input", *(arrays if len(arrays) == 1 else ())):
             if name in arrays:

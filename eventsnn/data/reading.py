@@ -1,16 +1,16 @@
 """What the readers of files share."""
 
-import zipfile
-import zlib
+import errno
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any, ClassVar, Self
 
 from eventsnn.checks import one_of
 from eventsnn.errors import DataError, Error, FileError, SettingError
+from eventsnn.files import PathLike, as_path
 
 MAX_UNPACKED_BYTES = 2**32
 
@@ -28,6 +28,19 @@ class Options:
         return cls(**keywords)
 
 
+def user_path(given: PathLike) -> Path:
+    """Expand ``~``, and refuse a path that the system cannot even look for."""
+    path = Path(os.path.expanduser(as_path(given)))  # noqa: PTH111  Path's own fails on a name such as ~$a.xlsx.
+    try:
+        path.stat()
+    except (OSError, ValueError) as error:
+        if getattr(error, "errno", None) in (None, errno.ENAMETOOLONG, errno.EACCES):
+            raise FileError(
+                f"Cannot read {str(path)!r:.200}: {getattr(error, 'strerror', error)}. Check the path."
+            ) from error
+    return path
+
+
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
     """Turn whatever goes wrong in reading `path` into an error that names it."""
@@ -39,7 +52,11 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise FileError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (OSError, EOFError, ValueError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except MemoryError as error:
+        raise FileError(
+            f"There is too little memory to read {path}. Split it, or close other programs."
+        ) from error
+    except Exception as error:  # Each library has its own, and few say which.
         raise FileError(
             f"{path} is damaged, cut short or not {kind} ({error}). Save or copy it again."
         ) from error

@@ -19,7 +19,7 @@ from eventsnn.data.folders import files_under
 from eventsnn.data.generators import GENERATORS, generate
 from eventsnn.data.idx import holds_idx, read_idx_folder
 from eventsnn.data.images import is_image, read_image_folder
-from eventsnn.data.reading import reading
+from eventsnn.data.reading import reading, user_path
 from eventsnn.data.sounds import SoundOptions, holds_sound, read_sound_folder
 from eventsnn.data.splitting import hold_out, portion
 from eventsnn.data.tables import TableOptions
@@ -129,10 +129,8 @@ def load_dataset(
         raise SettingError(f"A path is for {', '.join(DOWNLOADS)}; {source!r} takes none. Leave it out.")
     if size is not None and source not in GENERATORS:
         raise SettingError(f"A size is for {', '.join(GENERATORS)}; {source!r} takes none. Leave it out.")
-    file = Path(source).expanduser()
-    test_file, share = (
-        (Path(test).expanduser(), None) if isinstance(test, str | os.PathLike) else (None, test)
-    )
+    file = user_path(source)
+    test_file, share = (user_path(test), None) if isinstance(test, str | os.PathLike) else (None, test)
     divide = partial(_divided, source, fraction, validation, share, seed)
     if source not in BUILT_IN and holds_events(file):
         return divide(read_labelled(file, test_file, EventOptions.of(table)))
@@ -161,7 +159,7 @@ def load_dataset(
     if source in GENERATORS:
         return divide(generate(source, size))
     if source in DOWNLOADS:
-        file = fetch(source, DOWNLOADS[source], progress) if path is None else Path(path).expanduser()
+        file = fetch(source, DOWNLOADS[source], progress) if path is None else user_path(path)
         file = file.parent if is_file_of(source, file) else file
     data = divide(_images(source, file))
 
@@ -182,7 +180,7 @@ def is_file_of(source: str, path: Path) -> bool:
 def is_table(source: str) -> bool:
     """Whether a data set's name or path stands for a table, which may be gzipped."""
     named = source.lower().removesuffix(".gz").endswith(TABLE_SUFFIXES)
-    return named and not Path(source).expanduser().is_dir()
+    return named and not user_path(source).is_dir()
 
 
 def _divided(source: str, fraction: float, validation: Share, test: Share, seed: int, data: Splits) -> Splits:

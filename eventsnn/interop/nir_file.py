@@ -8,19 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import h5py
 import networkx as nx
 import numpy as np
 
 from eventsnn.checks import Array
-from eventsnn.data.reading import reading, require_size
+from eventsnn.data import hdf5
 from eventsnn.errors import FileError
 
 VERSION = 1  # of what eventsnn writes to the metadata
 KEY = "eventsnn"
 MS_PER_SECOND = 1000
-MAX_DEPTH = 40
-MAX_ENTRIES = 100_000
 
 Node = dict[str, Any]
 
@@ -45,43 +42,16 @@ def places(size: int, channels: int) -> Array:
 
 
 def read_graph(path: Path) -> Graph:
-    with reading(path, "a NIR graph"), h5py.File(path, "r") as stored:
+    with hdf5.opened(path, "a NIR graph") as tree:
         try:
-            top = _Tree(path).read(stored, 0)["node"]
+            top = hdf5.values_of(tree["node"])
             graph = Graph({}, nx.DiGraph(), ours(top))
             _dissolve(top, "", graph)
         except KeyError as error:
             raise ValueError(f"it has no {error}") from error
-        except (TypeError, AttributeError) as error:
-            raise ValueError(str(error)) from error
-    if (version := graph.settings.get("version", VERSION)) != VERSION:
-        raise FileError(f"{path} has metadata of version {version}, not {VERSION}. Upgrade eventsnn.")
+        if (version := graph.settings.get("version", VERSION)) != VERSION:
+            raise FileError(f"{path} has metadata of version {version}, not {VERSION}. Upgrade eventsnn.")
     return graph
-
-
-@dataclass
-class _Tree:
-    path: Path
-    size: int = 0
-    entries: int = 0
-
-    def read(self, group: h5py.Group, depth: int) -> dict[str, Any]:
-        self.entries += len(group)
-        if depth > MAX_DEPTH or self.entries > MAX_ENTRIES:
-            raise ValueError(f"it has over {MAX_DEPTH} levels or {MAX_ENTRIES:,} entries")
-        found: dict[str, Any] = {}
-        for name in group:
-            # HDF5 can point into other files, and a model must not make us read those.
-            item = group[name] if isinstance(group.get(name, getlink=True), h5py.HardLink) else None
-            if isinstance(item, h5py.Group):
-                found[name] = self.read(item, depth + 1)
-            elif not isinstance(item, h5py.Dataset) or item.external or item.is_virtual:
-                raise ValueError(f"{name!r} is a link")
-            else:
-                self.size += item.nbytes
-                require_size(self.path, self.size)
-                found[name] = (item.asstr() if h5py.check_string_dtype(item.dtype) else item)[()]
-        return found
 
 
 def _dissolve(node: Node, prefix: str, graph: Graph) -> dict[str, list[str]]:
@@ -90,14 +60,14 @@ def _dissolve(node: Node, prefix: str, graph: Graph) -> dict[str, list[str]]:
     ports: dict[str, list[str]] = {"Input": [], "Output": []}
     ends: dict[str, dict[str, list[str]]] = {}
     for name, inner in sorted(node["nodes"].items()):
-        full, kind = prefix + name, inner["type"]
+        full, kind = prefix + name, str(inner["type"])
         if kind == "NIRGraph":
             ends[name] = _dissolve(inner, f"{full}.", graph)
             continue
         if full in graph.nodes:
             raise ValueError(f"two nodes are named {full!r}")
         ports.get(kind, []).append(full)
-        graph.nodes[full] = {"type": "Identity"} if prefix and kind in ports else inner
+        graph.nodes[full] = {"type": "Identity"} if prefix and kind in ports else inner | {"type": kind}
         graph.wiring.add_node(full)
 
     def end(name: str, port: str) -> str:

@@ -117,7 +117,7 @@ class Importer:
             raise type(error)(f"{what}: {error}") from error
         except KeyError as error:
             raise FileError(f"{what} has no {error}. Export it again.") from error
-        except (ValueError, TypeError, IndexError, AttributeError) as error:
+        except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError) as error:
             raise FileError(f"{what} is damaged ({error}). Export it again.") from error
 
     def _order(self) -> Iterator[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from eventsnn.analysis.activity import population_of, recorded_spikes
 from eventsnn.checks import whole_number
 from eventsnn.engine.simulation import Run
-from eventsnn.errors import SettingError, UnsupportedError
+from eventsnn.errors import SettingError, UnsupportedError, install_command
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +40,7 @@ def to_neo(run: Run, population: str | None = None, *, sample: int = 0, neurons:
         import neo
         import quantities
     except ImportError as error:
-        raise UnsupportedError("to_neo needs Neo. Install it: pip install 'eventsnn[neo]'") from error
+        raise UnsupportedError(f"to_neo needs Neo. Run: {install_command('neo')}") from error
 
     name = population_of(run, population)
     spikes, chosen = recorded_spikes(run, name, neurons)

@@ -1,8 +1,9 @@
 """The stored form of a `Part`: a safetensors file whose header describes the part in JSON."""
 
 import json
+import os
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,7 +52,7 @@ def to_bytes(part: Part) -> bytes:
 
 def read(path: PathLike, kind: type[Stored]) -> Stored:
     """Read a part of this kind. Its constructor checks it, as it does one built in code."""
-    if not as_path(path).is_file():
+    if not os.path.isfile(as_path(path)):  # noqa: PTH113  Path's own fails on a name that is too long.
         raise FileError(f"There is no file {path}. Check the path.")
     try:
         with safetensors.safe_open(path, framework="numpy") as stored:
@@ -65,14 +66,9 @@ def read(path: PathLike, kind: type[Stored]) -> Stored:
         part = _build(header["content"], arrays)
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error}.") from error
-    except (
-        safetensors.SafetensorError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ) as error:
+    except FileError:
+        raise
+    except Exception as error:  # A constructor may be given anything.
         raise FileError(
             f"{path} is damaged, cut short or not an eventsnn file ({error}). Save or copy it again."
         ) from error
@@ -84,6 +80,8 @@ def read(path: PathLike, kind: type[Stored]) -> Stored:
 def _build(value: Any, arrays: dict[str, Array]) -> Any:
     match value:
         case {"kind": kind, "fields": described}:
+            if not is_dataclass(Part.kinds.get(kind)):
+                raise ValueError(f"it holds a {kind!r}, which is no kind of part")
             return Part.kinds[kind](**{name: _build(item, arrays) for name, item in described.items()})
         case {"csr": parts, "shape": shape}:
             return sparse.csr_array(_build(parts, arrays), shape=tuple(shape))

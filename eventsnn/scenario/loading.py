@@ -7,10 +7,11 @@ from typing import Any
 
 from eventsnn.data import BUILT_IN
 from eventsnn.data.arrays import SUFFIXES
-from eventsnn.data.reading import reading
+from eventsnn.data.reading import user_path
 from eventsnn.data.sounds import holds_sound
 from eventsnn.data.sources import DOWNLOADS, is_file_of, is_table, neither_file_nor_name, spelt_as_built_in
-from eventsnn.errors import FileError, SettingError
+from eventsnn.data.toml import read_toml
+from eventsnn.errors import SettingError
 from eventsnn.files import PathLike
 from eventsnn.scenario.schema import Scenario
 
@@ -55,7 +56,7 @@ def load_scenario(
     for key, value in (changes or {}).items():
         _assign(tables, key, value)
     if data is not None and isinstance(table := tables.setdefault("data", {}), dict):
-        name, place = str(table.get("source")).lower(), Path(data).expanduser().absolute()
+        name, place = str(table.get("source")).lower(), user_path(data).absolute()
         published = name in DOWNLOADS and (is_file_of(name, place) or not place.is_file())
         table.pop("path", None)
         table["path" if published else "source"] = str(place)
@@ -87,21 +88,12 @@ def _tables(source: str) -> dict[str, Any]:
         raise SettingError("The scenario's name is empty. Give a built-in one, a TOML file or a data file.")
     names = list(built_in() | BUILT_IN)
     source = spelt_as_built_in(source, names)
-    path = built_in().get(source, Path(source).expanduser())
+    path = built_in().get(source) or user_path(source)
     if path.suffix.lower() != ".toml":
         if not (path.exists() or source in names or path.suffix.lower() in SUFFIXES or is_table(source)):
             raise neither_file_nor_name(path, "scenario", names)
         return {"data": {"source": source}}
-    with reading(path, "valid TOML"), path.open("rb") as file:
-        content = file.read(MAX_SCENARIO_BYTES + 1)
-        if len(content) > MAX_SCENARIO_BYTES:
-            raise FileError(f"{path} is larger than a scenario may be, {MAX_SCENARIO_BYTES:,} bytes.")
-        try:
-            tables = tomllib.loads(content.decode("utf-8-sig"))
-        except ValueError as error:
-            raise FileError(
-                f"{path} is not valid TOML: {error}. Correct it, and save it as UTF-8."
-            ) from error
+    tables = read_toml(path, "a scenario", MAX_SCENARIO_BYTES)
     _anchor_paths(tables, path.parent)
     return tables
 
@@ -129,15 +121,15 @@ def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
     """Make the paths absolute, so that they mean the same from every working folder."""
     train = tables.get("train")
     if isinstance(train, dict) and isinstance(value := train.get("checkpoint"), str) and value.strip():
-        train["checkpoint"] = str((folder / Path(value).expanduser()).absolute())
+        train["checkpoint"] = str((folder / user_path(value)).absolute())
     for table in (train, tables.get("quantize")):
         if isinstance(table, dict) and str(value := table.get("target")).lower().endswith(".toml"):
-            table["target"] = str((folder / Path(str(value)).expanduser()).absolute())
+            table["target"] = str((folder / user_path(str(value))).absolute())
     data = tables.get("data")
     if not isinstance(data, dict):
         return
     for key in ("source", "path", "test"):
         if isinstance(value := data.get(key), str) and value.strip():
-            path = (folder / Path(value).expanduser()).absolute()
+            path = (folder / user_path(value)).absolute()
             named = value in BUILT_IN or (value.lower() in BUILT_IN and not path.exists())
             data[key] = value.lower() if named and key == "source" else str(path)

@@ -1,6 +1,7 @@
 """Where a training stands, as a value that can be stored and resumed from."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from eventsnn.errors import FileError
 from eventsnn.files import PathLike
 from eventsnn.model import Network, file
 from eventsnn.model.part import Part
+from eventsnn.training import diagnosis
 from eventsnn.training.history import Arrays, Record, Tally
 from eventsnn.training.parameters import Parameters
 from eventsnn.training.settings import Settings
@@ -74,14 +76,51 @@ def resume(path: PathLike, expected: str, parameters: Parameters) -> Checkpoint:
             "Use the same ones to resume it, or name another file."
         )
     try:
-        sound = found.done >= 0 and set(found.state) == {"values", "mean", "square"}
-        held = found.state["values"], *found.kept.values()
-        sound &= all(array.shape == parameters.held.shape for array in held)
-        sound &= found.state["mean"].shape == found.state["square"].shape == parameters.values.shape
-        sound &= all(isinstance(record, Record) for record in found.history)
-        sound &= isinstance(found.tally, Tally) and isinstance(found.watched, Tally)
-    except (TypeError, AttributeError, KeyError):
+        sound = _fits(found, parameters)
+    except (TypeError, AttributeError, LookupError, ValueError, OverflowError):
         sound = False
     if not sound:
         raise FileError(f"{path} is damaged. Delete it to train from the start.")
     return found
+
+
+def _fits(point: Checkpoint, parameters: Parameters) -> bool:
+    """Whether each field is of the kind and the shape that the loop takes for granted."""
+
+    def counts(*values: Any) -> bool:
+        return all(type(value) is int and 0 <= value < 2**63 for value in values)
+
+    def reals(*values: Any) -> bool:
+        return all(type(value) is float or counts(value) for value in values)
+
+    def sums(values: Any, size: int, batches: int) -> bool:
+        return bool(values.shape == (size,) and values.dtype.kind in "iuf" if batches else values == 0)
+
+    def is_tally(one: Tally) -> bool:
+        return (
+            counts(one.batches, one.samples, one.steps, one.correct)
+            and reals(one.loss)
+            and sums(one.events, len(diagnosis.layers(parameters.network)), one.batches)
+            and sums(one.norms, len(parameters.all), one.batches)
+        )
+
+    def is_record(one: Record) -> bool:
+        optional = (one.accuracy, one.validation_loss, one.validation_accuracy)
+        measured = (*one.rates.values(), *one.gradient_norms.values(), *filter(None, optional))
+        return counts(one.batch) and reals(one.epoch, one.loss, *measured)
+
+    like = dict.fromkeys(point.kept, parameters.held)
+    like |= {"values": parameters.held, "mean": parameters.values, "square": parameters.values}
+    arrays = {**point.kept, **point.state}
+    return (
+        counts(point.done)
+        and point.state.keys() == {"values", "mean", "square"}
+        and all(re.fullmatch("healthy|best|watched|[0-9]{1,18}", name) for name in point.kept)
+        and all((one.shape, one.dtype.kind) == (like[name].shape, "f") for name, one in arrays.items())
+        and all(isinstance(part, tuple) for part in (point.history, point.ailing, point.problems))
+        and all(isinstance(text, str) for text in (*point.ailing, *point.problems, point.stopped))
+        and all(map(is_record, point.history))
+        and bool(point.history)
+        and is_tally(point.tally)
+        and is_tally(point.watched)
+    )

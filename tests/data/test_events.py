@@ -139,7 +139,7 @@ def test_a_bad_recording_gets_a_clear_error(tmp_path, make, options, message):
 def test_without_faery_the_error_names_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "faery", None)
     (tmp_path / "a.aedat4").write_bytes(b"#!AER-DAT4.0\r\n")
-    with pytest.raises(es.UnsupportedError, match=r"pip install 'eventsnn\[events\]'"):
+    with pytest.raises(es.UnsupportedError, match='pip install "faery'):
         es.EventRecording(tmp_path / "a.aedat4")
 
 

@@ -74,8 +74,8 @@ def test_a_model_of_a_table_reads_that_table():
 
 
 def test_a_target_description_keeps_its_arithmetic_and_limits():
-    path, network = V1 / "target.toml", es.load(V1 / "run/model.esnn")
-    assert es.quantize(network, SAMPLES, target=path).arithmetic == es.Arithmetic(
+    path, network = V1 / "target.toml", es.feedforward([4, 2])
+    assert es.quantize(network, np.ones((1, 3, 4)), target=path).arithmetic == es.Arithmetic(
         "small-chip", 6, 16, 12, "nearest"
     )
     assert "32" in es.check_fit(es.feedforward([33, 2]), path).refusal

@@ -12,7 +12,7 @@ import numpy as np
 
 from eventsnn.checks import Array, finite, require
 from eventsnn.data.arrays import named_arrays
-from eventsnn.errors import DataError, FileError, UnsupportedError
+from eventsnn.errors import DataError, FileError, UnsupportedError, install_command
 
 PACKET = 2**16
 NMNIST_SIDE = 34
@@ -66,16 +66,17 @@ def from_array(events: Array) -> Decoder:
         columns[name] = values = finite(f"The events' {name}", events[names[name]], DataError)
         if values.dtype.kind == "f" or values.dtype == np.uint64:
             rule = "Times are whole microseconds, and places whole pixels. Convert them."
-            whole = (values % 1 == 0) & (abs(values.astype(float)) < 2**62)
-            require(f"The events' {name}", values, whole, rule, DataError)
-    on, t = columns[polarity], columns["t"].astype(np.int64)
+            exact = (values % 1 == 0) & (abs(values.astype(float)) < 2**62)
+            require(f"The events' {name}", values, exact, rule, DataError)
+    on, t = columns[polarity], columns["t"].astype(np.int64, copy=False)
     require("The events' polarity", on, (on >= -1) & (on <= 1), "It must be 1, or else 0 or -1.", DataError)
-    order = np.argsort(t, kind="stable")
+    # These are copies, so the caller's array may change before they are read.
+    order = slice(None) if (t[1:] >= t[:-1]).all() else np.argsort(t, kind="stable")
+    whole = Packet(*(np.array(column[order]) for column in (t, columns["x"], columns["y"], on > 0)))
 
     def packets() -> Iterator[Packet]:
-        for first in range(0, events.size, PACKET):
-            part = order[first : first + PACKET]
-            yield Packet(t[part], columns["x"][part], columns["y"][part], on[part] > 0)
+        for first in range(0, whole.t.size, PACKET):
+            yield Packet(*(column[first : first + PACKET] for column in whole))
 
     return Decoder(packets)
 
@@ -161,9 +162,7 @@ def _faery(path: Path, **options: Any) -> Any:
     try:
         import faery
     except ImportError as error:
-        raise UnsupportedError(
-            f"Reading {path} needs faery. Install it: pip install 'eventsnn[events]'"
-        ) from error
+        raise UnsupportedError(f"Reading {path} needs faery. Run: {install_command('events')}") from error
     with _without_panic():
         return faery.events_stream_from_file(path, **options)
 

@@ -1,7 +1,6 @@
 """The HDF5 layout of the Heidelberg spiking data sets, SHD and SSC (Cramer et al. 2020)."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,49 +8,64 @@ import numpy as np
 from eventsnn.checks import finite, real_number, require
 from eventsnn.data.dataset import Dataset
 from eventsnn.data.events.recording import MAX_STEPS, counted, steps_of
-from eventsnn.data.reading import reading, require_size
+from eventsnn.data.reading import user_path
 from eventsnn.errors import DataError, SettingError
 from eventsnn.files import PathLike
 from eventsnn.model import Spikes
 
 SUFFIXES = (".h5", ".hdf5")
 CHANNELS = 700
+_BLOCK = 256  # samples that are read at once
 
 
 def read_heidelberg(path: PathLike, *, dt: float = 1.0, duration: float | None = None) -> Dataset:
-    """Count the spikes of 700 channels in steps of `dt` ms. A sample lasts `duration` ms, or to its last spike."""
-    import h5py
+    """Read a file of the Heidelberg sets, with the spikes of its 700 channels counted in steps.
 
-    path, dt = Path(path).expanduser(), real_number("dt", dt, 0.001, 1e12, SettingError)
+    Parameters
+    ----------
+    dt
+        The length of a step, in ms.
+    duration
+        Of every sample, in ms. By default each lasts to its last spike.
+    """
+    from eventsnn.data import hdf5
+
+    path, dt = user_path(path), real_number("dt", dt, 0.001, 1e12, SettingError)
     if duration is not None:
         duration = real_number("duration", duration, 0, 1e12, SettingError, above=True)
-    with reading(path, "an HDF5 file of spikes"), path.open("rb") as raw, h5py.File(raw) as file:
-        times, units, labels = (
-            _array(path, file, name) for name in ("spikes/times", "spikes/units", "labels")
-        )
+    with hdf5.opened(path, "an HDF5 file of spikes") as tree:
+        times, units, labels = (_list(tree, name) for name in ("spikes/times", "spikes/units", "labels"))
         if not len(times) == len(units) == len(labels) > 0:
             raise DataError(
                 f"It has {len(times):,} lists of times, {len(units):,} of units and {len(labels):,} labels. "
                 "Give one of each for every sample."
             )
         classes = None
-        if file.get("extra/keys") is not None:
-            names = _array(path, file, "extra/keys")[:]
-            classes = [name.decode() if isinstance(name, bytes) else str(name) for name in names]
-        samples = [_sample(k, times[k], units[k], dt, duration) for k in range(len(times))]
+        if "keys" in tree.get("extra", ()):
+            classes = [
+                name.decode() if isinstance(name, bytes) else str(name)
+                for name in _list(tree, "extra/keys")[:]
+            ]
+        samples = [
+            _sample(first + k, lists, dt, duration)
+            for first in range(0, len(times), _BLOCK)
+            for k, lists in enumerate(
+                zip(times[first : first + _BLOCK], units[first : first + _BLOCK], strict=True)
+            )
+        ]
         return Dataset(Spikes.stack(samples), labels[:], classes)
 
 
-def _array(path: Path, file: Any, name: str) -> Any:
-    found = file.get(name)
-    if getattr(found, "ndim", 0) != 1 or found.external or found.is_virtual or found.file != file:
+def _list(tree: Any, name: str) -> Any:
+    for key in name.split("/"):
+        tree = tree.get(key) if isinstance(tree, dict) else None
+    if getattr(tree, "ndim", 0) != 1:
         raise DataError(f"It holds no list {name} of its own. Give a file such as shd_train.h5.")
-    require_size(path, found.nbytes)
-    return found
+    return tree
 
 
-def _sample(number: int, times: Any, units: Any, dt: float, duration: float | None) -> Spikes:
-    what = f"Sample {number}"
+def _sample(number: int, lists: tuple[Any, Any], dt: float, duration: float | None) -> Spikes:
+    what, (times, units) = f"Sample {number}", lists
     # The published times are float16 seconds, which would overflow as microseconds.
     seconds, units = finite(f"{what}: times", times, DataError).astype(float), finite(what, units, DataError)
     if seconds.shape != units.shape or seconds.ndim != 1:

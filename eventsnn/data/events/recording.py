@@ -4,14 +4,13 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from eventsnn.checks import Array, real_number, whole_number
 from eventsnn.data.events.formats import Packet, decoder_of, from_array
-from eventsnn.data.reading import reading
+from eventsnn.data.reading import reading, user_path
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
 from eventsnn.model import Camera, Spikes
@@ -72,13 +71,13 @@ class EventRecording:
     ) -> None:
         if not isinstance(source, str | os.PathLike | np.ndarray):
             raise DataError(f"The recording is a {type(source).__name__}. Give a file or a structured array.")
-        self.path = None if isinstance(source, np.ndarray) else Path(source).expanduser()
+        self.path = None if isinstance(source, np.ndarray) else user_path(source)
         self.dt = real_number("dt", dt, 0.001, 1e12, SettingError)
         self._start = (
             None if start is None else round(1000 * real_number("start", start, -1e15, 1e15, SettingError))
         )
         with self._reading():
-            self._decoder = decoder_of(self.path) if self.path else from_array(np.asarray(source))
+            self._decoder = decoder_of(self.path) if self.path else from_array(np.asanyarray(source))
             self.camera = Camera(*self._sensor(sensor), crop, downsample, duration)
 
     @property

@@ -2,7 +2,10 @@
 
 import csv
 import gzip
+import json
 import re
+import subprocess
+import sys
 import zipfile
 from collections import Counter
 from dataclasses import dataclass, field
@@ -26,10 +29,6 @@ HEAD_BYTES = 2**20
 MAX_COLUMNS = 100_000
 MAX_UNEVEN_ROWS = 100_000
 MAX_SHEET_CELLS = 25_000_000
-TRIM_SHEET = (
-    f"The limit is {MAX_SHEET_CELLS:,} cells, empty ones included. "
-    "Delete any stray cell far from the table, or save the table as CSV."
-)
 SAVE_AS_UTF8 = 'Save the table as "CSV UTF-8", or as a workbook.'
 
 
@@ -117,46 +116,30 @@ def _parquet(path: Path) -> Cells:
 
 
 def _workbook(path: Path, sheet: str | None) -> Cells:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    def text(cell: Any) -> str:
-        return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
-
+    size = path.stat().st_size
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            require_size(path, sum(member.file_size for member in archive.infolist()))
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            names = (
-                book.sheet_names
-                if sheet is None
-                else [one_of("sheet", sheet, book.sheet_names, SettingError)]
+            require_size(path, size := sum(member.file_size for member in archive.infolist()))
+    # A cell takes 32 bytes in calamine and 8 in a list, and one that is filled takes its text too.
+    request = json.dumps([str(path), sheet, MAX_SHEET_CELLS, 48 * MAX_SHEET_CELLS + 100 * size])
+    command = [sys.executable, "-P", str(Path(__file__).with_name("workbook.py"))]
+    child = subprocess.run(command, input=request.encode(), capture_output=True, check=False)
+    if child.returncode:
+        complaint = child.stderr.decode(errors="replace").strip()
+        if re.search("memory allocation of|MemoryError|Cell limit", complaint):
+            raise DataError(
+                f"A sheet spans more than {MAX_SHEET_CELLS:,} cells, empty ones included. Delete any stray cell "
+                "far from the table (Ctrl+End finds it), or save the table as CSV."
             )
-            sheets = [_within_limit(book.get_sheet_by_name(name, load_merged_cells=False)) for name in names]
-            chosen = max(sheets, key=lambda one: one.height * one.width)
-            numbered = enumerate(chosen.to_python(), (chosen.start or (0, 0))[0] + 1)
-            rows = {line: row for line, row in numbered if row.count("") < len(row)}
-    except CalamineError as error:
-        if str(error).startswith("Cell limit"):
-            raise DataError(f"A sheet spans too many cells. {TRIM_SHEET}") from error
-        raise ValueError(str(error)) from error
-    columns = [
-        pa.chunked_array([list(map(text, column))], pa.string())
-        for column in zip(*rows.values(), strict=True)
-    ]
-    cells = Cells(columns, np.array(list(rows), np.int64))
-    if sum(one.height > 0 for one in sheets) > 1:
-        cells.notes.append(f"Read the largest sheet, {chosen.name!r}. data.sheet chooses another.")
+        raise ValueError(complaint.rpartition("\n")[2].rpartition("Error: ")[2])
+    found = json.loads(child.stdout)
+    if sheet is not None:
+        one_of("sheet", sheet, found["names"], SettingError)
+    columns = [pa.chunked_array([column], pa.string()) for column in found["columns"]]
+    cells = Cells(columns, np.array(found["lines"], np.int64))
+    if found["filled"] > 1:
+        cells.notes.append(f"Read the largest sheet, {found['name']!r}. data.sheet chooses another.")
     return _tidy(cells)
-
-
-def _within_limit(sheet: Any) -> Any:
-    if sheet.height * sheet.width > MAX_SHEET_CELLS:
-        row, column = sheet.end
-        raise DataError(
-            f"Sheet {sheet.name!r} reaches row {row + 1:,} and column {column + 1:,}. {TRIM_SHEET}"
-        )
-    return sheet
 
 
 def _text(path: Path) -> Cells:
