@@ -9,7 +9,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any, TypeVar
 
-from eventsnn.errors import ClusterError, SettingError
+from eventsnn.errors import ClusterError, SettingError, install_command
 
 CONNECT_SECONDS = 5
 _PARTS_A_THREAD = 4
@@ -112,9 +112,7 @@ def connected(client: Any) -> Iterator[Cluster]:
     try:
         from distributed import Client
     except ImportError as error:
-        raise ClusterError(
-            "A cluster needs Dask. In eventsnn's folder, run: pip install '.[dask]'"
-        ) from error
+        raise ClusterError(f"A cluster needs Dask. Run: {install_command('dask')}") from error
     if isinstance(client, Client):
         if client.status != "running":
             raise ClusterError(f"The Dask client is {client.status}. Make a new one.")

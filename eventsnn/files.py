@@ -52,6 +52,14 @@ def write_together(folder: PathLike, contents: Contents, remove: Sequence[str] =
     return tuple(folder / name for name in contents)
 
 
+def recover(folder: Path) -> None:
+    """Clear up after the writers that were killed in this folder, and undo what they began."""
+    with writing(folder):
+        for scratch in folder.glob(".eventsnn*.partial"):
+            with _claimed(scratch):
+                pass
+
+
 @contextmanager
 def changing(folder: Path) -> Iterator[Callable[[Contents, Sequence[str]], None]]:
     """Undo a killed `write_together`, and keep others waiting. What is yielded does the same, once."""
@@ -95,12 +103,13 @@ def lies_inside(folder: Path, path: Path) -> bool:
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
-def prune(folder: Path, names: Sequence[str]) -> None:
+def _prune(folder: Path, names: Sequence[str]) -> None:
     """Remove the subfolders that held these files, where they are empty."""
     for name in names:
         for parent in Path(name).parents[:-1]:
-            with suppress(OSError):
-                (folder / parent).rmdir()
+            if lies_inside(folder, folder / parent):
+                with suppress(OSError):
+                    (folder / parent).rmdir()
 
 
 def _write(path: Path, content: bytes | str) -> Path:
@@ -125,7 +134,7 @@ def _exchange(scratch: Path, contents: Contents, remove: Sequence[str]) -> None:
         (folder / target).parent.mkdir(parents=True, exist_ok=True)
         (folder / source).replace(folder / target)
     (scratch / _MOVES).unlink()
-    prune(folder, remove)
+    _prune(folder, remove)
 
 
 def _undo(scratch: Path) -> None:
@@ -145,7 +154,7 @@ def _undo(scratch: Path) -> None:
         if inside and os.path.lexists(target) and not os.path.lexists(source):
             target.replace(source)
     (scratch / _MOVES).unlink()
-    prune(folder, [name for name in names if not name.startswith(scratch.name) and ".." not in name])
+    _prune(folder, [name for name in names if not name.startswith(scratch.name)])
 
 
 @contextmanager

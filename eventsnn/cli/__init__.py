@@ -1,15 +1,22 @@
 """The ``eventsnn`` command. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
+import atexit
+import gc
 import io
 import json
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated
 
 import typer
 
+from eventsnn import __version__
 from eventsnn.cli import comparing, models, report, robustness, scenarios, sweep
+from eventsnn.cli.common import finish, say, tell
 from eventsnn.errors import Error
+from eventsnn.progress import print_notices
 
 app = typer.Typer(
     help="Train a spiking network, prove that it is simulated right, and export it. Try: eventsnn run digits",
@@ -19,6 +26,22 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        finish({}, f"eventsnn {__version__}", as_json=False)
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
 for command in (
     scenarios.run,
     scenarios.train,
@@ -41,18 +64,39 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0, with 1 if a check failed, or with 2 and one message if the job could not be done."""
     if arguments is None:
         arguments = sys.argv[1:]
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            # A class's name may have letters that the terminal lacks.
-            sys.stdout.reconfigure(errors="backslashreplace")
-        # Being terminated then unwinds as Ctrl-C does, and leaves no scratch files.
-        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+        _take_over_the_process()
     try:
         app(list(arguments), prog_name="eventsnn")
+    except SystemExit as ended:
+        if ended.code != 2:
+            raise
+        message = "The command line is wrong. Standard error says how."
     except (Error, OSError, MemoryError) as error:
-        message = str(error)
-        if isinstance(error, MemoryError):
-            message = f"Out of memory. {message} Use fewer neurons, steps or samples."
-        print(f"Error: {message}", file=sys.stderr)
-        if "--json" in arguments:
-            print(json.dumps({"error": message}))
-        sys.exit(2)
+        message = " ".join([_explained(error), *getattr(error, "__notes__", ())])
+        tell(f"Error: {message}")
+    if "--json" in arguments:
+        with suppress(OSError):
+            say(json.dumps({"error": message}))
+    sys.exit(2)
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return f"Out of memory. {error} Use fewer neurons, steps or samples."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
+    return str(error)
+
+
+def _take_over_the_process() -> None:
+    """What the command may do, and a library may not."""
+    print_notices()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A class's name may have letters that the terminal lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Being terminated then unwinds as Ctrl-C does, and leaves no scratch files.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # The libraries make a million lasting objects as they load. Searching them for cycles, again and again and
+    # once more at the end, would take most of a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

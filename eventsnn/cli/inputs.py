@@ -1,37 +1,35 @@
 """A command's INPUT, fitted to the network that is to run on it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import typer
 
+from eventsnn.cli.common import tell
 from eventsnn.data import Dataset, load_dataset
 from eventsnn.data.arrays import SUFFIXES, Samples, read_arrays
 from eventsnn.data.events.folders import event_files, is_heidelberg, read_recordings
 from eventsnn.data.events.heidelberg import read_heidelberg
+from eventsnn.data.folders import files_under
 from eventsnn.data.idx import holds_idx
-from eventsnn.data.images import files_under, is_image, read_images
+from eventsnn.data.images import is_image, read_images
 from eventsnn.data.nmnist import nmnist_files, read_nmnist
 from eventsnn.data.sounds import cut_note, label_in, read_sounds, sound_files
 from eventsnn.data.sources import BUILT_IN, is_table, labelled
-from eventsnn.data.splitting import evenly, spread
+from eventsnn.data.splitting import spread
 from eventsnn.errors import DataError, SettingError
-from eventsnn.model import Camera, Columns, Network, Pixels, Sound, Spikes
+from eventsnn.model import Camera, Columns, Encoder, Network, Pixels, Sound, Spikes
 
 
 @dataclass(frozen=True)
 class Given:
-    """Samples, raw or else `Spikes`. Where the file had no labels, those in `data` are zeros.
-
-    `files` names the file that each sample came from.
-    """
+    """Samples, raw or else `Spikes`. Where the file had no labels, those in `data` are zeros."""
 
     data: Dataset
     has_labels: bool
-    files: tuple[str, ...] = ()
 
     @property
     def encoded(self) -> bool:
@@ -43,10 +41,7 @@ class Given:
         return self.data.x if self.encoded else self.data
 
     def at_most(self, samples: int | None) -> "Given":
-        if samples is None:
-            return self
-        files = tuple(self.files[k] for k in evenly(len(self.files), samples))
-        return replace(self, data=spread(self.data, samples), files=files)
+        return self if samples is None else replace(self, data=spread(self.data, samples))
 
 
 def read_input(network: Network, source: str, folder: Path | None) -> tuple[Given, Given]:
@@ -56,27 +51,15 @@ def read_input(network: Network, source: str, folder: Path | None) -> tuple[Give
     path = Path(source)
     if folder is not None and source.lower() not in BUILT_IN:
         raise SettingError(f"--data is for a built-in data set, and {source} is none. Leave it out.")
-    if source not in BUILT_IN and (recorded := _events(network, path)):
-        return recorded, recorded
-    if is_table(source):
-        given = _table(network, path)
-        return given, given
-    if source not in BUILT_IN and (sounds := sound_files(path)):
-        given = _sounds(network, path, sounds)
-        return given, given
-    if source not in BUILT_IN and (images := _images_at(path)):
-        given = _images(network, path, images)
-        return given, given
+    if source not in BUILT_IN and (whole := _without_parts(network, path)):
+        return whole, whole
     if source not in BUILT_IN and nmnist_files(path):
         events = read_nmnist(path, dt=network.dt)
         train, test = Samples(events.x, events.y, encoded=True), None
     elif path.suffix.lower() in SUFFIXES and not path.is_dir():
         train, test = read_arrays(path)
     else:
-        if network.encoder is None:
-            raise DataError(
-                f"{source} would need an encoder, and this network has none. Give an .npy or .npz file."
-            )
+        _encoder(network, path)
         data = load_dataset(source, folder)
         train, test = (
             Samples(part.x, _labels(network, part)) for part in (data.train, data.test or data.train)
@@ -85,41 +68,42 @@ def read_input(network: Network, source: str, folder: Path | None) -> tuple[Give
     return fitted, fitted if test is None else _fitted(network, test, source)
 
 
+def _without_parts(network: Network, path: Path) -> Given | None:
+    """Recordings, a table, sounds or images, read as those that the network was trained on."""
+    if recorded := _events(network, path):
+        return recorded
+    if is_table(str(path)):
+        return _table(network, path)
+    if sounds := sound_files(path):
+        return _sounds(network, path, sounds)
+    candidates = files_under(path) if path.is_dir() and not holds_idx(path) else [path]
+    images = list(filter(is_image, candidates))
+    return _images(network, path, images) if images else None
+
+
 def _events(network: Network, path: Path) -> Given | None:
-    """Recordings, binned as those that the network was trained on."""
     camera = network.schema if isinstance(network.schema, Camera) else None
     if is_heidelberg(path):
         data = read_heidelberg(path, dt=network.dt, duration=camera.duration if camera else None)
         return _fitted(network, Samples(data.x, _labels(network, data), encoded=True), str(path))
     if camera is None or not (found := event_files(path)):
         return None
-    folders = [file.absolute().parent.name for file in found]
-    known = set(folders) <= set(network.classes or ())
-    files = tuple(file.relative_to(path).as_posix() if path.is_dir() else file.name for file in found)
-    x = read_recordings(found, camera, network.dt)
-    return Given(Dataset(x, folders if known else np.zeros(len(found), int), network.classes), known, files)
+    return _of_files(network, path, found, read_recordings(found, camera, network.dt))
 
 
 def _table(network: Network, path: Path) -> Given:
-    from eventsnn.data.tables.loading import read_samples
+    from eventsnn.data.tables.loading import read_rows
 
     columns = network.schema
     if not isinstance(columns, Columns):
-        if network.encoder is None:
-            raise DataError(
-                f"{path} would need an encoder, and this network has none. Give an .npy or .npz file."
-            )
-        count = network.encoder.features(network.populations[network.inputs[0]].size)
-        columns = Columns.numbered(count)
+        columns = Columns.numbered(
+            _encoder(network, path).features(network.populations[network.inputs[0]].size)
+        )
     outputs = network.populations[network.output].size
-    x, y, notes = read_samples(path, columns, network.classes or list(map(str, range(outputs))))
+    data, has_labels, notes = read_rows(path, columns, network.classes or list(map(str, range(outputs))))
     for note in notes:
-        typer.echo(note, err=True)
-    return Given(Dataset(x, np.zeros(len(x), int) if y is None else y, network.classes), y is not None)
-
-
-def _images_at(path: Path) -> list[Path]:
-    return list(filter(is_image, files_under(path) if path.is_dir() and not holds_idx(path) else [path]))
+        tell(note)
+    return Given(replace(data, classes=network.classes), has_labels)
 
 
 def _images(network: Network, path: Path, images: list[Path]) -> Given:
@@ -127,11 +111,9 @@ def _images(network: Network, path: Path, images: list[Path]) -> Given:
         raise DataError(
             f"{path} holds images, and this network was not trained on any. Give its kind of data."
         )
-    x = np.divide(read_images(images, network.schema), 255, dtype=np.float32)
-    folders = [image.absolute().parent.name for image in images]
-    known = set(folders) <= set(network.classes or ())
-    files = tuple(image.relative_to(path).as_posix() if path.is_dir() else image.name for image in images)
-    return Given(Dataset(x, folders if known else np.zeros(len(x), int), network.classes), known, files)
+    return _of_files(
+        network, path, images, np.divide(read_images(images, network.schema), 255, dtype=np.float32)
+    )
 
 
 def _sounds(network: Network, path: Path, sounds: list[Path]) -> Given:
@@ -141,15 +123,32 @@ def _sounds(network: Network, path: Path, sounds: list[Path]) -> Given:
         )
     x, cut = read_sounds(sounds, sound)
     for note in cut_note(cut, sound):
-        typer.echo(note, err=True)
-    places = [file.relative_to(path if path.is_dir() else path.parent) for file in sounds]
+        tell(note)
+    return _of_files(network, path, sounds, x, sound.pattern)
+
+
+def _of_files(
+    network: Network, path: Path, files: Sequence[Path], x: Any, pattern: str | None = None
+) -> Given:
+    """A file's class is what the `pattern` finds in its name, or else its folder's name, if each is a class."""
+    places = [file.relative_to(path if path.is_dir() else path.parent) for file in files]
     labels = [
-        label_in(place, sound.pattern) if sound.pattern else file.absolute().parent.name
-        for file, place in zip(sounds, places, strict=True)
+        label_in(place, pattern) if pattern else file.absolute().parent.name
+        for file, place in zip(files, places, strict=True)
     ]
     known = set(labels) <= set(network.classes or ())
-    files = tuple(place.as_posix() for place in places)
-    return Given(Dataset(x, labels if known else np.zeros(len(x), int), network.classes), known, files)
+    origin = {"file": [place.as_posix() for place in places]}
+    return Given(
+        Dataset(x, labels if known else np.zeros(len(files), int), network.classes, origin=origin), known
+    )
+
+
+def _encoder(network: Network, path: Path) -> Encoder:
+    if network.encoder is None:
+        raise DataError(
+            f"{path} would need an encoder, and this network has none. Give an .npy or .npz file."
+        )
+    return network.encoder
 
 
 def _labels(network: Network, part: Dataset) -> Any:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from eventsnn.cli.common import AsJson, Device, Threads, finish
+from eventsnn.cli.common import AsJson, Device, Threads, finish, tell
 from eventsnn.errors import SettingError
 
 
@@ -40,7 +40,7 @@ def _command(name: str, description: str) -> Callable[..., None]:
             train_only=name == "train",
             device=device,
             threads=threads,
-            announce=lambda news: typer.echo(news, err=True),
+            announce=tell,
         )
         ending = f"Saved {result.folder / 'model.esnn'}."
         if name == "run":

@@ -46,7 +46,10 @@ def simulated(
         lines += [f"Accuracy: {found.accuracy:.2%}"] * given.has_labels
         lines += [f"No answer: {found.ties:,} tied, {found.silent:,} silent"]
         if output and kind == ".csv":
-            write_columns(output, sample=given.files or range(len(answers)), prediction=answers)
+            origin = dict(given.data.origin)
+            write_columns(
+                output, sample=origin.pop("file", range(len(answers))), prediction=answers, **origin
+            )
     lines += [f"Spikes a sample in {name}: {mean:,.1f}" for name, mean in facts["spikes"].items()]
     if given:
         work = es.count_operations(network, spread(given.data, SAMPLES_TO_COUNT).x, threads=threads)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from eventsnn.cli.common import AsJson, Device, finish
+from eventsnn.cli.common import AsJson, Device, finish, tell
 
 ROWS_SHOWN = 10
 REASONS_SHOWN = 3
@@ -53,7 +53,7 @@ def sweep(
         workers=workers,
         threads=threads,
         device=device,
-        announce=lambda news: typer.echo(news, err=True),
+        announce=tell,
     )
     rows = ranked(result.keys, result.table)[:ROWS_SHOWN]
     widths = {heading: max(len(heading), *(len(row[heading]) for row in rows)) for heading in rows[0]}

@@ -13,18 +13,10 @@ from eventsnn.analysis.tradeoff import Point
 from eventsnn.model import Network, Spikes
 from eventsnn.report.material import Material
 from eventsnn.report.options import Options
+from eventsnn.report.rendering import HEIGHT, Picture
 
 MAX_LAYERS = 4
-HEIGHT = 3.4
 _ROW = 0.15  # inches for a line of small text
-
-
-class Picture(NamedTuple):
-    """`draw` takes ``ax=``. The `height` is in inches, at a width that all pictures share."""
-
-    draw: Callable[..., Any]
-    caption: str = ""
-    height: float = HEIGHT
 
 
 class Section(NamedTuple):

@@ -8,8 +8,6 @@ from eventsnn.data import Dataset
 from eventsnn.model import Network
 from eventsnn.model.part import Part
 
-MATERIAL = "report.safetensors"
-
 
 @dataclass(frozen=True, eq=False)
 class Material(Part):

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eventsnn.files import write_atomically
+from eventsnn.report.rendering import Picture, render
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,30 +50,17 @@ def no_choice(table: "pd.DataFrame") -> str:
     return "No setting is chosen, because there is no validation data. Set data.validation above 0."
 
 
-def write_sweep_page(
-    path: Path, name: str, keys: Sequence[str], table: "pd.DataFrame", runs: "pd.DataFrame"
-) -> Path:
-    import jinja2
-
+def sweep_page(name: str, keys: Sequence[str], table: "pd.DataFrame", runs: "pd.DataFrame") -> str:
     from eventsnn.plot.pareto import COSTS, pareto
-    from eventsnn.report.figures import Picture
-    from eventsnn.report.page import png
 
     chosen = bool(table["best"].any())
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("eventsnn.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    page = templates.get_template("sweep.html.j2").render(
+    return render(
+        "sweep.html.j2",
         name=name,
         keys=keys,
         rows=ranked(keys, table),
         runs=len(runs),
         no_choice=None if chosen else no_choice(table),
-        fronts={
-            label: png(Picture(partial(pareto, table, cost), height=3.4))
-            for cost, label in COSTS.items()
-            if chosen
-        },
+        fronts={label: Picture(partial(pareto, table, cost)) for cost, label in COSTS.items() if chosen},
         failures=failures(runs),
     )
-    return write_atomically(path, page)

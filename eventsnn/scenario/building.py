@@ -1,15 +1,17 @@
 """The untrained network that a scenario describes for its data."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from eventsnn.data import BUILT_IN, Dataset, Splits, load_dataset
+from eventsnn.data import BUILT_IN, Splits, load_dataset
 from eventsnn.data.events.folders import holds_events
-from eventsnn.errors import DataError, SettingError
+from eventsnn.errors import DataError, SettingError, UnsupportedError
 from eventsnn.model import Camera, Columns, Network, Pixels, Scaling, Sound, Spikes, feedforward
+from eventsnn.quantization.calibration import refuse_what_has_no_integer_form
 from eventsnn.scenario.schema import Scenario
 
 
@@ -41,7 +43,7 @@ def build(scenario: Scenario, data: Splits) -> tuple[Network, Splits]:
     inputs = features if encoder is None else encoder.inputs(features)
     shape = image_shape(scenario, data)
     if not timed:
-        data = data.map(lambda part: Dataset(part.x.reshape(len(part), -1), part.y, classes))
+        data = data.map(lambda part: replace(part, x=part.x.reshape(len(part), -1), classes=classes))
 
     options = scenario.network.model_dump(exclude={"input_shape"})  # type: ignore[attr-defined]
     hidden, first = options.pop("hidden"), inputs
@@ -89,6 +91,15 @@ def training_keywords(scenario: Scenario, data: Splits) -> dict[str, Any]:
     if keywords.get("input_shape", ()) is None:
         keywords["input_shape"] = image_shape(scenario, data)
     return keywords | {"seed": scenario.seed}
+
+
+def lack_of_integer_form(network: Network) -> str | None:
+    """Why no target could take this network, if that is so. A scenario then goes on in float."""
+    try:
+        refuse_what_has_no_integer_form(network)
+    except UnsupportedError as error:
+        return str(error)
+    return None
 
 
 def _scaling(data: Splits) -> Scaling | None:

@@ -1,6 +1,5 @@
 """`validate`: the engine against an independent reference."""
 
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from eventsnn.data import Dataset
 from eventsnn.engine.encoding import refuse_raw_samples
 from eventsnn.engine.inference import encode, predict
 from eventsnn.errors import DataError, ModelError, SettingError
+from eventsnn.files import temporary_folder
 from eventsnn.model import Network
 from eventsnn.progress import Advance, progress_bar
 from eventsnn.validation.drive import Drive, drive_of
@@ -40,6 +40,10 @@ def validate(
     ----------
     inputs
         What `simulate` takes, or a `Dataset`, all of whose samples are encoded and compared.
+    steps
+        How long to run without input.
+    threads
+        For the engine's side. By default as many as pay.
     seed
         For `Background` input, whose draws Brian2 is given.
     target
@@ -165,7 +169,7 @@ def _validate_integer(network: Network, inputs: Any, steps: int | None) -> Valid
 
     if steps is not None:
         inputs = drive_of(network, inputs, steps).inputs
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         check = export.write(network, folder, inputs, formats=["params"]).checks["params"]
     reference = "the reader of its parameter file"
     return Validation(

@@ -7,13 +7,15 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from eventsnn.checks import one_of
 from eventsnn.errors import SettingError, UnsupportedError
+from eventsnn.locks import fork_safe_lock
 
 TARGETS = ("numpy", "cython")
 _PREFERENCES = {
@@ -26,7 +28,7 @@ _PREFERENCES = {
     "core.stop_on_keyboard_interrupt": False,
     "legacy.refractory_timing": False,
 }
-_lock = threading.RLock()  # Brian2's preferences and device are global
+_lock = fork_safe_lock()  # Brian2's preferences and device are global
 
 
 def _import_brian2() -> Any:
@@ -44,7 +46,19 @@ def _import_brian2() -> Any:
         signal.signal(signal.SIGINT, interrupt)
     if warnings.showwarning is not show:
         logging.captureWarnings(False)
+    _drop_debug_log(module.BrianLogger)
     return module
+
+
+def _drop_debug_log(log: Any) -> None:
+    """These files serve Brian2's report of uncaught exceptions. They would outlast a kill, and fill a disk."""
+    if log.file_handler is not None:
+        logging.getLogger("brian2").removeHandler(log.file_handler)
+        with suppress(OSError):
+            log.file_handler.close()
+    for path in filter(None, (log.tmp_log, log.tmp_script)):
+        Path(path).unlink(missing_ok=True)
+    log.file_handler = log.tmp_log = log.tmp_script = None
 
 
 b2 = _import_brian2()

@@ -71,7 +71,17 @@ class Brian2Model:
 def to_brian2(
     network: Network, inputs: Any = None, *, steps: int | None = None, seed: int = 0, target: str = "numpy"
 ) -> Brian2Model:
-    """Build a float network in Brian2, from its differential equations. `inputs` and `seed` are as for `simulate`."""
+    """Build a float network in Brian2, from its differential equations.
+
+    Returns the Brian2 objects with their input, ready to `run`.
+
+    Parameters
+    ----------
+    inputs, steps, seed
+        As for `simulate`: the input or, without any, the length, and the seed of `Background` input.
+    target
+        Brian2's: ``"numpy"``, or ``"cython"``, which needs a C++ compiler.
+    """
     return build(network, drive_of(network, inputs, steps), seed, checked_target(target))
 
 

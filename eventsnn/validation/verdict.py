@@ -49,6 +49,7 @@ class Validation:
 
     @property
     def passed(self) -> bool:
+        """Whether nothing differs, and there was something to compare."""
         return self.spikes > 0 and not self.mismatches
 
     def __bool__(self) -> bool:

@@ -129,7 +129,7 @@ def test_a_folder_trains_with_defaults_and_the_saved_model_hears_new_files(tmp_p
     _, given = read_input(network, str(tmp_path / "new"), None)
 
     assert json.loads((tmp_path / "out/summary.json").read_text())["accuracy"]["float"] == 1
-    assert (given.files, given.has_labels) == (("a.wav", "b.wav"), False)
+    assert (list(given.data.origin["file"]), given.has_labels) == (["a.wav", "b.wav"], False)
     assert [network.classes[k] for k in es.predict(network, given.data.x)] == ["low", "high"]
     assert read_input(network, str(folder), None)[1].has_labels
 

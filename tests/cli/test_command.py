@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,10 +116,14 @@ def test_a_table_is_learned_and_a_new_one_is_matched_by_name(eventsnn, out):
     assert "The label is 'kind'" in printed
     assert "Left out 'id': an identifier" in printed
     assert (out.parent / "answers.csv").read_text("utf-8").split() == [
-        "sample,prediction",
-        "0,thé",
-        "1,'=1+1",
+        "sample,prediction,line",
+        "0,thé,2",
+        "1,'=1+1,3",
     ]
+    lines = (out.parent / "mine.csv").read_text("utf-8").splitlines()
+    tested = list(csv.DictReader((out / "predictions.csv").read_text("utf-8").splitlines()))
+    assert {row["label"] for row in tested} == {"thé", "'=1+1"}
+    assert all(lines[int(row["line"]) - 1].endswith(row["label"].lstrip("'")) for row in tested)
     assert "would replace the input" in eventsnn("simulate out/model.esnn new.csv -o new.csv", status=2)
 
 
@@ -292,15 +297,54 @@ def test_a_mistake_gives_one_message_and_changes_nothing(eventsnn, out, line, me
     assert contents(out.parent) == before
 
 
-def test_an_error_in_the_last_stage_leaves_the_earlier_result(eventsnn, out, monkeypatch):
-    def full_disk(*args):
-        raise OSError(28, "No space left on device")
+@pytest.mark.parametrize("fault", [MemoryError(), es.UnsupportedError("It does not fit.")])
+def test_an_error_after_the_training_keeps_the_network_beside_the_earlier_result(
+    eventsnn, out, monkeypatch, fault
+):
+    def refuse(*args, **kwargs):
+        raise fault
 
     before = contents(out)
-    monkeypatch.setattr("eventsnn.scenario.pipeline.write_report", full_disk)
+    monkeypatch.setattr(es.export, "write", refuse)
 
-    assert "No space left" in eventsnn(f"run digits {SET_SMALL} --set seed=1", status=2)
-    assert contents(out) == before
+    assert "kept, unchecked, as out/failed/model.esnn" in eventsnn(f"run digits {SET_SMALL}", status=2)
+
+    assert contents(out).items() > before.items()
+    assert (out / "failed/model.esnn").read_bytes() == (out / "model.esnn").read_bytes()
+    assert not json.loads((out / "failed/summary.json").read_text())["passed"]
+
+
+def test_one_thread_gives_the_same_result_as_the_stages_side_by_side(eventsnn, out):
+    alone = eventsnn(f"run digits {SET_SMALL} --threads 1 -o alone --json")
+
+    together = json.loads((out / "summary.json").read_text())
+    for key in ("sha256", "evaluation", "brian2", "exports"):
+        assert alone[key] == together[key]
+
+
+def test_a_report_is_not_drawn_for_files_that_the_run_did_not_check(eventsnn, out):
+    eventsnn("quantize out/model.esnn digits --bits 4 -o out/model.int.esnn")
+
+    assert "model.int.esnn has changed since the run" in eventsnn("report out", status=2)
+
+
+def test_a_wrong_command_line_still_gives_json(eventsnn):
+    assert "command line" in eventsnn("run digits --epochs 3 --json", status=2)["error"]
+    assert eventsnn("--version").split() == ["eventsnn", es.__version__]
+
+
+def test_a_closed_pipe_changes_neither_the_job_nor_its_status_and_a_full_one_is_an_error(tmp_path):
+    command = [sys.executable, "-m", "eventsnn", "--version"]
+    gone, pipe = os.pipe()
+    os.close(gone)
+    closed = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True)
+    os.close(pipe)
+    assert (closed.returncode, closed.stderr) == (0, "")
+
+    if (full := Path("/dev/full")).exists():
+        with full.open("w") as device:
+            done = subprocess.run(command, stdout=device, stderr=subprocess.PIPE, text=True)
+        assert (done.returncode, done.stderr) == (2, "Error: No space left on device: standard output.\n")
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
@@ -322,6 +366,7 @@ def test_a_stopped_run_leaves_the_earlier_result(out, name):
 
     assert process.returncode == {"SIGINT": 130, "SIGTERM": 143, "SIGKILL": -9}[name]
     assert contents(out) == before
+    assert name == "SIGKILL" or list(out.parent.iterdir()) == [out]
 
 
 def test_init_writes_a_listed_scenario_and_replaces_nothing(eventsnn, tmp_path, monkeypatch):

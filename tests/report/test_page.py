@@ -8,7 +8,8 @@ import eventsnn as es
 from eventsnn.cli import main
 from eventsnn.model import file
 from eventsnn.report import FIGURES, Options, redraw
-from eventsnn.report.material import MATERIAL, Material
+from eventsnn.report.material import Material
+from eventsnn.report.result import MATERIAL
 from eventsnn.scenario import Scenario, run
 from eventsnn.scenario.figures import choose_samples
 

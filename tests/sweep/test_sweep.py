@@ -22,7 +22,7 @@ from eventsnn import cluster as clusters
 from eventsnn.cli import main
 from eventsnn.engine.devices import DEVICES
 from eventsnn.engine.threads import cores
-from eventsnn.report.sweep import write_sweep_page
+from eventsnn.report.sweep import sweep_page
 from eventsnn.scenario import load_scenario, run
 from eventsnn.scenario.sweep import running
 from eventsnn.scenario.sweep.local import Processes
@@ -289,7 +289,7 @@ def test_users_text_stays_text(local, tmp_path):
     table, runs = local.table.assign(key=text), local.runs.assign(error=text)
 
     write_csv(tmp_path / "table.csv", table)
-    page = write_sweep_page(tmp_path / "page.html", text, ["key"], table, runs).read_text("utf-8")
+    page = sweep_page(text, ["key"], table, runs)
 
     assert set(pd.read_csv(tmp_path / "table.csv").key) == {"'" + text}
     assert text not in page

@@ -5,13 +5,13 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tomli_w
 
+from eventsnn import __version__
 from eventsnn.data import BUILT_IN, Splits
 from eventsnn.data.events.folders import holds_events
 from eventsnn.errors import SettingError
@@ -72,7 +72,7 @@ def plan(
             announce(note)
         digests[source] = _digest(_content(splits))
         data[digests[source]] = splits
-    runs, ours = [], version("eventsnn")
+    runs = []
     for setting, scenario in enumerate(scenarios):
         digest, target = digests[source_of(scenario)], target_of(scenario.quantize.target)
         tables = {name: table for name, table in _recordable(scenario).items() if name not in UNUSED_TABLES}
@@ -82,7 +82,7 @@ def plan(
         # A target's file may have been edited since an earlier sweep.
         trained_for = vars(target) if "target" in tables["train"] else None
         for seed in seeds:
-            training = _digest([_text([ours, device, digest, seed, before, trained_for])])
+            training = _digest([_text([__version__, device, digest, seed, before, trained_for])])
             name = _digest([_text([training, tables["quantize"], vars(target)])])
             runs.append(Run(name, training, digest, setting, seed, tables | {"seed": seed}, target))
     return runs, data

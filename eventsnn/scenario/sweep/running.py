@@ -14,7 +14,7 @@ from eventsnn.engine.threads import cores
 from eventsnn.errors import SettingError
 from eventsnn.files import PathLike, as_path, write_atomically
 from eventsnn.progress import progress_bar
-from eventsnn.report.sweep import write_sweep_page
+from eventsnn.report.sweep import sweep_page
 from eventsnn.scenario.loading import load_scenario
 from eventsnn.scenario.schema import Scenario
 from eventsnn.scenario.sweep import space
@@ -56,6 +56,10 @@ def sweep(
         A Dask ``Client``, or a scheduler's address. Without it the runs take this machine's cores.
     workers, threads
         The processes on this machine, and the threads of each run. By default they fill the cores between them.
+    device
+        ``"cpu"``, or ``"cuda"`` to train on the GPU, by default in one process.
+    announce
+        Is given a line of text for each choice that was made, and for the number of runs.
     """
     name, folder = as_path(scenario, "The scenario").name, as_path(folder, "The sweep's folder")
     for what, count in (("workers", workers), ("threads", threads)):
@@ -97,7 +101,7 @@ def sweep(
     for place in table.index[table["best"]]:
         best = {key: settings[place][key] for key in keys}
         write_atomically(store.folder / BEST, tomli_w.dumps(scenarios[place].tables()))
-    write_sweep_page(store.folder / PAGE, name, keys, table, each)
+    write_atomically(store.folder / PAGE, sweep_page(name, keys, table, each))
     return Sweep(store.folder, keys, table, each, best, reused)
 
 

@@ -25,7 +25,15 @@ _RANGE = re.compile(rf"(log:)?\s*({_NUMBER})\s*\.\.\s*({_NUMBER})", re.IGNORECAS
 
 @dataclass(frozen=True)
 class Range:
-    """Values to draw from, both ends included: whole numbers if both ends are. `log` draws evenly in the logarithm."""
+    """Values for a sweep to draw from, in place of a list.
+
+    Parameters
+    ----------
+    low, high
+        The ends, both included. If both are whole numbers, so are the draws.
+    log
+        Whether to draw evenly in the logarithm, as suits a learning rate. `low` must then be above 0.
+    """
 
     low: float
     high: float

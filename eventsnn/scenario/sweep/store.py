@@ -10,7 +10,7 @@ from typing import Any
 import tomli_w
 
 from eventsnn.errors import FileError
-from eventsnn.files import write_atomically
+from eventsnn.files import recover, write_atomically
 from eventsnn.model import Network, file
 from eventsnn.scenario.sweep.plan import Run
 from eventsnn.scenario.sweep.work import Done
@@ -23,6 +23,8 @@ class Store:
     def __init__(self, folder: Path) -> None:
         """Claim the folder, unless a sweep would overwrite something there that no sweep wrote."""
         self.folder = folder
+        for place in (folder, folder / "runs", folder / "models"):
+            recover(place)
         mark = _read(folder / MARK)
         if mark is not None and mark.get("format") == "eventsnn sweep":
             if mark.get("version") != VERSION:

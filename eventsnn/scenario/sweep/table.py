@@ -25,7 +25,7 @@ class Sweep:
     Attributes
     ----------
     keys
-        The keys that vary. Each is a column of both tables.
+        The keys that vary. Each is a column of both tables. In `runs`, the whole table ``train`` is ``"[train]"``.
     table
         A row a setting, with each figure's mean and standard deviation over the seeds.
     runs
@@ -45,6 +45,7 @@ class Sweep:
 
     @property
     def failed(self) -> int:
+        """How many runs ended in an error. The column ``error`` of `runs` gives each reason."""
         return int((self.runs["error"] != "").sum())
 
     def __repr__(self) -> str:
@@ -66,7 +67,9 @@ def tabulate(
         record = records[run.name]
         figures = {name: record["figures"].get(name) for name in FIGURES}
         texts = {name: record.get(name) or "" for name in ("model", "error")}
-        row = {"setting": run.setting, **cells[run.setting], "seed": run.seed}
+        # The table [train] may be swept as a whole, and has a figure's name.
+        varied = {f"[{key}]" if key in FIGURES else key: cell for key, cell in cells[run.setting].items()}
+        row = {"setting": run.setting, **varied, "seed": run.seed}
         rows.append(row | figures | {"seconds": record.get("seconds")} | texts)
     each = pd.DataFrame(rows).astype(dict.fromkeys(FIGURES, float))
     groups = each.assign(failed=each["error"] != "").groupby("setting")

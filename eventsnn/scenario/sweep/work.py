@@ -10,9 +10,8 @@ from eventsnn.analysis.operations import SAMPLES_TO_COUNT
 from eventsnn.data import Splits
 from eventsnn.data.splitting import spread
 from eventsnn.model import Network, file
-from eventsnn.quantization.calibration import refuse_what_has_no_integer_form
 from eventsnn.report.structure import structure
-from eventsnn.scenario.building import build, training_keywords
+from eventsnn.scenario.building import build, lack_of_integer_form, training_keywords
 from eventsnn.scenario.schema import Scenario
 from eventsnn.scenario.sweep.plan import Run
 
@@ -83,11 +82,7 @@ def reason(error: BaseException) -> str:
 
 def _quantized(network: Network, data: Splits, run: Run) -> Network | None:
     settings = {**run.tables["quantize"], "target": run.target}
-    if not settings.pop("enabled"):
-        return None
-    try:
-        refuse_what_has_no_integer_form(network)
-    except es.UnsupportedError:
+    if not settings.pop("enabled") or lack_of_integer_form(network):
         return None
     return es.quantize(network, data.train, **settings)
 

@@ -77,6 +77,8 @@ class Imported:
 def from_brian2(network: Any, *, namespace: Mapping[str, Any] | None = None) -> Imported:
     """Read a ``brian2.Network`` of linear integrate-and-fire neurons that has not run yet. It is not changed.
 
+    Returns the `network`, its first `state` and its `inputs`, which `Imported.run` simulates together.
+
     Parameters
     ----------
     namespace
