@@ -93,6 +93,12 @@ def finite(what: str, value: Any, error: type[Error] = ModelError) -> Array:
     return array
 
 
+def not_counts(values: Array) -> Array:
+    """Return those of the values that no count of spikes can be."""
+    odd = values < 0
+    return np.asarray(values[odd | (values != np.floor(values)) if values.dtype.kind == "f" else odd])
+
+
 def indices(what: str, chosen: Any, size: int, error: type[Error] = ModelError) -> Array:
     """Return the flat places among `size` that indices, a mask or a slice choose; all for ``None``."""
     try:

@@ -52,19 +52,7 @@ MUST_WORK = {
     "nullable table": lambda values: table(values).convert_dtypes() if values.ndim < 3 else None,
     "object": lambda values: values.astype(object),
 }
-DTYPES = [
-    "bool",
-    "uint8",
-    "int8",
-    "int32",
-    "int64",
-    "uint64",
-    "float16",
-    "float32",
-    "float64",
-    "longdouble",
-    "complex128",
-]
+DTYPES = (bool, "u1", "i1", "i4", "i8", "u8", "f2", "f4", "f8", "longdouble", complex)
 
 RANDOM = np.random.default_rng(0)
 FRAMES = RANDOM.integers(0, 2, (2, 6, 4)).astype(float)
@@ -259,7 +247,9 @@ TABLE = {
     },
     "connect.distance": {
         **wiring(connect.distance, PLACES, PLACES, 130),
-        **keywords(partial(connect.distance, sources=PLACES, targets=PLACES), PLACES, names="sources targets", radius=130, seed=0),
+        **keywords(
+            connect.distance, PLACES, names="sources targets", sources=PLACES, targets=PLACES, radius=130, seed=0
+        ),
         **keywords(connect.distance, np.full(2, 120.0), PLACES, PLACES, 30, names="period", seed=0),
     },
     "plot.raster": of_neurons(drawn, plot.raster),
@@ -271,77 +261,19 @@ TABLE = {
 }  # fmt: skip
 
 # Public names that take no array. What takes a Dataset sees only what that has checked.
-WITHOUT_ARRAYS = [
-    "Arithmetic",
-    "Background",
-    "Camera",
-    "Constant",
-    "Delta",
-    "Encoder",
-    "EnergyModel",
-    "Input",
-    "Latency",
-    "Network",
-    "Poisson",
-    "PopulationCode",
-    "Range",
-    "Schema",
-    "Splits",
-    "Target",
-    "SpikingClassifier",
-    "Stream",
-    "Conv.pool",
-    "Projection.shaped",
-    "Comparison",
-    "Cost",
-    "Evaluation",
-    "Explanation",
-    "Fit",
-    "Operations",
-    "Run",
-    "Sweep",
-    "Tradeoff",
-    "Validation",
-    "check_fit",
-    "from_brian2",
-    "load",
-    "load_dataset",
-    "read_heidelberg",
-    "read_nmnist",
-    "sweep",
-    "to_networkx",
-    "to_nir",
-    "to_pandas",
-    "connect.Synapses",
-    "export.Check",
-    "export.Export",
-    "export.Format",
-    "export.Format.render",
-    "export.Format.runners",
-    "plot.accuracy",
-    "plot.circuit",
-    "plot.error",
-    "plot.gradients",
-    "plot.hinton",
-    "plot.loss",
-    "plot.mapping",
-    "plot.matrix",
-    "plot.metrics",
-    "plot.metrics_table",
-    "plot.outputs",
-    "plot.overlay",
-    "plot.pareto",
-    "plot.receptive_fields",
-    "plot.tradeoff",
-    "plot.weight_change",
-    "plot.weights",
-]
+WITHOUT_ARRAYS = """
+    Arithmetic Background Camera Constant Delta Encoder EnergyModel Input Latency Network Poisson
+    PopulationCode Range Schema Splits Target SpikingClassifier Stream Conv.pool Projection.shaped Comparison
+    Cost Evaluation Explanation Fit Operations Run Sweep Tradeoff Validation check_fit from_brian2 load
+    load_dataset read_heidelberg read_nmnist sweep to_networkx to_nir to_pandas connect.Synapses export.Check
+    export.Export export.Format export.Format.render export.Format.runners
+    export.Runner export.Runner.step export.Runner.wrong_ends plot.accuracy plot.circuit
+    plot.error plot.gradients plot.hinton plot.loss plot.mapping plot.matrix plot.metrics plot.metrics_table
+    plot.outputs plot.overlay plot.pareto plot.receptive_fields plot.tradeoff plot.weight_change plot.weights
+"""
 KEEPS = {"Dataset"}  # documented, because samples may fill the memory or be mapped from a file
-MASKS = {
-    "indices",
-    "neurons",
-    "Spikes.take",
-}  # where booleans choose, and so mean something else than 0 and 1
+# Here booleans choose, and so mean something else than 0 and 1.
+MASKS = {"indices", "neurons", "Spikes.take"}
 CASES = [(name, argument) for name, arguments in TABLE.items() for argument in arguments]
 
 
@@ -456,4 +388,4 @@ def test_every_public_name_is_in_the_table_or_takes_no_array():
             own = not key.startswith("_") and key != "replace" and method.__module__.startswith("eventsnn")
             if own and any("Any" in str(p.annotation) for p in inspect.signature(method).parameters.values()):
                 names.add(f"{name}.{key}")
-    assert names == {*TABLE, *WITHOUT_ARRAYS}
+    assert names == {*TABLE, *WITHOUT_ARRAYS.split()}

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eventsnn.checks import Array, indices, one_of, real_number
+from eventsnn.checks import Array, indices, not_counts, one_of, real_number
 from eventsnn.engine.simulation import Run
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
@@ -95,7 +95,7 @@ def recorded_spikes(run: Run, name: str, neurons: Any = None) -> tuple[Spikes, A
     spikes: Spikes = run.spikes[name]
     chosen = neuron_indices(neurons, spikes.neurons)
     if name not in run.counts:
-        if name not in run.network.inputs or (spikes.count % 1).any() or (spikes.count < 0).any():
+        if name not in run.network.inputs or not_counts(spikes.count).size:
             raise DataError(f"{name!r} sends real values, not spikes. Choose a population that fires.")
         return spikes, chosen
     seen = np.bincount(spikes.neuron, spikes.count, spikes.neurons)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.analysis.distances import Distances, distances
-from eventsnn.checks import Array, one_of, real_number
+from eventsnn.analysis.distances import Distances, aligned, distances
+from eventsnn.checks import Array, not_counts, one_of, real_number
 from eventsnn.data.recordings import fitted, read_recording
 from eventsnn.engine.inference import predict
 from eventsnn.engine.schedule import stages
@@ -173,7 +173,7 @@ def foreign(run: Run, recording: Any, population: str | None, column: str | None
             spikes = read_recording(Path(activity), shape[-1], run.dt, shape, column)
         else:
             spikes = fitted(f"The recording of {name!r}", activity, shape[-1], shape)
-        if name in run.counts and (odd := spikes.count[(spikes.count % 1 != 0) | (spikes.count < 0)]).size:
+        if name in run.counts and (odd := not_counts(spikes.count)).size:
             raise DataError(
                 f"The recording of {name!r} holds {odd[0]:g}, which is no count of spikes. "
                 f"Choose another column, or name {name + '.v'!r} for a voltage."
@@ -247,21 +247,6 @@ def differences(
     values = float(left[wrong[k]]), float(right[wrong[k]])
     first = Difference(population, variable or "sent", int(sample[k]), int(step[k]), int(neuron[k]), *values)
     return first, wrong.size
-
-
-def aligned(a: Spikes, b: Spikes) -> tuple[Array, Array, Array]:
-    """Return the flat places at which either has an event, and the values of each there."""
-    own = [
-        (part.sample.astype(np.int64) * part.steps + part.step) * part.neurons + part.neuron
-        for part in (a, b)
-    ]
-    if np.array_equal(*own):
-        return own[0], a.count, b.count
-    places = np.union1d(*own)
-    values = np.zeros((2, places.size))
-    for row, part, where in zip(values, (a, b), own, strict=True):
-        row[np.searchsorted(places, where)] = part.count
-    return places, values[0], values[1]
 
 
 def earliest(found: Iterable[Difference | None]) -> Difference | None:

@@ -36,39 +36,65 @@ class Distances:
         )
 
 
+def aligned(a: Spikes, b: Spikes) -> tuple[Array, Array, Array]:
+    """Return the flat places at which either has an event, and the values of each there."""
+    left, right = (
+        (one.sample.astype(np.int64) * one.steps + one.step) * one.neurons + one.neuron for one in (a, b)
+    )
+    if np.array_equal(left, right):
+        return left, a.count, b.count
+    # The lowest bit tells the side. A stable sort of two sorted runs is one merge.
+    keys = np.concatenate([left, right]).view(np.uint64) << 1
+    keys[left.size :] |= 1
+    keys.sort(kind="stable")
+    second, places = (keys & 1).astype(bool), (keys >> 1).view(np.int64)
+    fresh = np.append(True, places[1:] != places[:-1])
+    # An event of the second side that is not fresh shares the place of the one before it.
+    in_a, in_b = ~second[fresh], (second | np.append(~fresh[1:], False))[fresh]
+    values = np.zeros((2, in_a.size), np.result_type(a.count, b.count))
+    values[0][in_a], values[1][in_b] = a.count, b.count
+    return places[fresh], values[0], values[1]
+
+
 def distances(a: Spikes, b: Spikes, window: int, tau: float) -> Distances:
     """`window` and `tau` are in steps. Time and memory follow the number of spikes."""
     totals = int(a.count.sum()), int(b.count.sum())
     if a == b or not any(totals):
         return Distances(totals, 0.0, 1.0, 0.0)
     # One line holds all trains, far enough apart that no window reaches from one to the next.
-    span = a.steps + min(window, a.steps) + 1
-    left, right = ((s.sample.astype(np.int64) * s.neurons + s.neuron) * span + s.step for s in (a, b))
     reach = min(window, a.steps)
-    near = (
-        a.count[_has_neighbour(left, right, reach)].sum() + b.count[_has_neighbour(right, left, reach)].sum()
-    )
+    span = a.steps + reach + 1
 
-    places, which = np.unique(np.concatenate([left, right]), return_inverse=True)
-    excess = np.bincount(which, np.concatenate([a.count, -b.count.astype(float)]))
+    def on_the_line(sample: Array, step: Array, neuron: Array) -> Array:
+        return np.asarray((sample.astype(np.int64) * a.neurons + neuron) * span + step)
+
+    # Where the sides agree, they add to no distance.
+    places, left, right = aligned(a, b)
+    differ = np.flatnonzero(left != right)
+    if not differ.size:
+        return Distances(totals, 0.0, 1.0, 0.0)
+    places = on_the_line(*np.unravel_index(places[differ], (a.batch, a.steps, a.neurons)))
+    order = np.argsort(places)
+    places, left, right = places[order], left[differ[order]].astype(float), right[differ[order]].astype(float)
+    lonely = 0.0
+    for own, theirs, other in ((left, right, b), (right, left, a)):
+        others, alone = np.sort(on_the_line(other.sample, other.step, other.neuron)), theirs == 0
+        following = np.append(others, np.iinfo(np.int64).max)[np.searchsorted(others, places[alone] - reach)]
+        lonely += own[alone][following > places[alone] + reach].sum()
+
+    excess = left - right
     starts = np.diff(places // span, prepend=-1) > 0
     count_error = abs(np.add.reduceat(excess, np.flatnonzero(starts))).sum() / max(totals)
     kept = np.where(starts, 0, np.exp(-np.diff(places, prepend=0) / tau))
     squared = excess @ (2 * _filtered(excess, kept) - excess)
-    return Distances(totals, float(count_error), float(near / sum(totals)), float(np.sqrt(max(squared, 0))))
-
-
-def _has_neighbour(places: Array, others: Array, reach: int) -> Array:
-    others = np.sort(others)
-    return np.asarray(
-        np.searchsorted(others, places - reach) < np.searchsorted(others, places + reach, "right")
-    )
+    coincidence = float((sum(totals) - lonely) / sum(totals))
+    return Distances(totals, float(count_error), coincidence, float(np.sqrt(max(squared, 0))))
 
 
 def _filtered(values: Array, kept: Array) -> Array:
     """Solve ``y[k] = values[k] + kept[k] * y[k - 1]`` by doubling the reach."""
     values, kept, reach = values.copy(), kept.copy(), 1
-    while kept.any():
+    while kept.max() > 1e-17:
         values[reach:] += kept[reach:] * values[:-reach]
         kept[reach:] *= kept[:-reach]
         reach *= 2

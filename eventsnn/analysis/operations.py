@@ -1,22 +1,20 @@
 """The work of an inference, by NeuroBench's definitions, from what each neuron sent and its fan-out."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from eventsnn.analysis.replay import runs_of
 from eventsnn.checks import Array
-from eventsnn.engine.encoding import Samples
-from eventsnn.engine.inference import encode
 from eventsnn.engine.plan import resolve_dtype
-from eventsnn.engine.simulation import Run, simulate
+from eventsnn.engine.simulation import Run
 from eventsnn.errors import DataError, SettingError
-from eventsnn.model import Conv, Network, Rate, Spikes
+from eventsnn.model import Conv, Network, Rate
 
 SAMPLES_TO_COUNT = 200  # what the commands count in
-_EVENTS_AT_ONCE = 2**25
 
 
 @dataclass(frozen=True)
@@ -101,7 +99,8 @@ class Operations:
 
 
 def count_operations(network: Network, samples: Any, *, threads: int | None = None) -> Operations:
-    """Return the mean work of classifying a raw sample."""
+    """Return the mean work of classifying one of the raw `samples`, which are as `predict` takes them."""
+    resolve_dtype(network, None)
     return _count(network, runs_of(network, samples, Operations.record(network), threads))
 
 
@@ -144,33 +143,6 @@ def _activations(network: Network) -> set[str]:
     }
 
 
-def runs_of(network: Network, samples: Any, record: list[str], threads: int | None) -> Iterator[Run]:
-    """Run a few samples at a time, so that the recorded events stay few."""
-    data = Samples(network, samples, resolve_dtype(network, None)).data
-    is_events, first, size = isinstance(data, Spikes), 0, 8
-    width = sum(network.populations[name].size for name in {*record, *network.inputs, network.output})
-    while first < data.shape[0]:
-        chosen = slice(first, first + size)
-        spikes = encode(network, data.take(chosen) if is_events else data[chosen])
-        yield simulate(network, _by_input(network, spikes), record=record, threads=threads, progress=False)
-        first, size = first + size, max(_EVENTS_AT_ONCE // max(width * spikes.steps, 1), 1)
-
-
-def _by_input(network: Network, spikes: Spikes) -> dict[str, Spikes]:
-    if len(network.inputs) == 1:
-        return {network.inputs[0]: spikes}
-    parts, first = {}, 0
-    for name in network.inputs:
-        size = network.populations[name].size
-        own = (spikes.neuron >= first) & (spikes.neuron < first + size)
-        events = {field: getattr(spikes, field)[own] for field in ("sample", "step", "count")}
-        parts[name] = spikes.replace(
-            **events, neuron=spikes.neuron[own] - first, shape=(*spikes.shape[:2], size)
-        )
-        first += size
-    return parts
-
-
 def _count(network: Network, runs: Iterable[Run]) -> Operations:
     populations, recorded = network.populations, Operations.record(network)
     activations = _activations(network)
@@ -184,8 +156,10 @@ def _count(network: Network, runs: Iterable[Run]) -> Operations:
             )
         for name, events in sent.items():
             if name in recorded:
-                events += np.bincount(run.spikes[name].neuron, minlength=events.size)
-                graded |= {name} if (abs(run.spikes[name].count) != 1).any() else set()
+                spikes = run.spikes[name]
+                events += np.bincount(spikes.neuron, minlength=events.size)
+                if (abs(spikes.count) != 1).any():
+                    graded.add(name)
             else:
                 events += run.counts[name].reshape(-1, events.size).sum(axis=0)
         samples += run.state.samples

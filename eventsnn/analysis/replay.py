@@ -1,36 +1,60 @@
-"""Running the engine over any amount of data, with every variable recorded, in bounded memory."""
+"""Running the engine over any amount of data, in bounded memory."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.data import Dataset, Splits
-from eventsnn.engine.encoding import refuse_raw_samples
+from eventsnn.engine.encoding import Samples, _columns, refuse_raw_samples
 from eventsnn.engine.inference import encode
-from eventsnn.engine.lowering import lower
-from eventsnn.engine.simulation import simulate
+from eventsnn.engine.plan import plan_for, resolve_dtype
+from eventsnn.engine.simulation import Recorded, Run, simulate
 from eventsnn.errors import DataError
 from eventsnn.model import Conv, Network, Projection, Spikes
 from eventsnn.model.timing import delay_steps
 
 WINDOW_VALUES = 2**23  # how many recorded values are held at once
 FREE_RUNNING_STEPS = 1000  # how long a network without an Input runs
+_EVENTS_AT_ONCE = 2**25
 
 Values = dict[str, Array]
 
 
 def variables(network: Network) -> list[str]:
     """What each population but an Input sends (``"cells"``) and keeps (``"cells.v"``)."""
-    names = []
+    names, cells = [], plan_for(network, None).cells
     for name in network.populations:
-        if name not in network.inputs:
-            state = lower(network, name, network.dtype).form.state
-            names += [name, *(f"{name}.{key}" for key in state if key != "wait")]
+        if name in cells:
+            names += [name, *(f"{name}.{key}" for key in cells[name].form.state if key != "wait")]
     return names
+
+
+class Window(Mapping[str, Array]):
+    """A stretch of a batch, ``[batch, steps, neurons]`` by name. The `events` become dense when first read."""
+
+    def __init__(self, steps: int, events: Mapping[str, Spikes], traces: Mapping[str, Array]) -> None:
+        self.steps, self.events = steps, events
+        self.traces = {name: values.reshape(-1, *values.shape[-2:]) for name, values in traces.items()}
+        self._dense = dict(self.traces)
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._dense:
+            spikes = self.events[name]
+            self._dense[name] = spikes.to_dense().reshape(-1, self.steps, spikes.neurons)
+        return self._dense[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.events or name in self.traces
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((*self.events, *self.traces))
+
+    def __len__(self) -> int:
+        return len(self.events) + len(self.traces)
 
 
 @dataclass(frozen=True)
@@ -42,27 +66,42 @@ class Batch:
     window: int
     inputs: Mapping[str, Spikes]
     raw: Any = None
+    threads: int | None = None
 
-    def replay(self, network: Network) -> Iterator[Values]:
-        """Yield the input and the `variables`, each ``[batch, steps, neurons]``, a stretch at a time."""
+    def replay(self, network: Network) -> Iterator[Window]:
+        """Yield the input and the `variables`, a stretch at a time."""
         names, state = variables(network), None
         for start in range(0, self.steps, self.window):
             steps = min(self.window, self.steps - start)
             inputs = {name: _stretch(spikes, start, steps) for name, spikes in self.inputs.items()}
-            run = simulate(network, inputs or None, steps=steps, state=state, record=names)
+            run = simulate(
+                network, inputs or None, steps=steps, state=state, record=names, threads=self.threads
+            )
             state = run.state
-            found = {name: run.traces[name] if "." in name else run.spikes[name].to_dense() for name in names}
-            found |= {name: spikes.to_dense() for name, spikes in inputs.items()}
-            yield {name: values.reshape(len(self.indices), steps, -1) for name, values in found.items()}
+            yield Window(steps, {**run.spikes, **inputs}, run.traces)
 
 
-def batches(network: Network, data: Any, *, most: int | None = None) -> Iterator[Batch]:
+def runs_of(network: Network, samples: Any, record: Sequence[str], threads: int | None) -> Iterator[Run]:
+    """Run raw samples a few at a time, so that the recorded events stay few. Every Input counts as recorded."""
+    data = Samples(network, samples, resolve_dtype(network, None)).data
+    width = sum(network.populations[name].size for name in {*record, *network.inputs, network.output})
+    size = max(_EVENTS_AT_ONCE // max(width * _steps_of(network, data), 1), 1)
+    inner = [name for name in record if name not in network.inputs]
+    for first in range(0, data.shape[0], size):
+        inputs = _encoded(network, _some(data, slice(first, first + size)))
+        run = simulate(network, inputs, record=inner, threads=threads, progress=False)
+        yield replace(run, spikes=Recorded({**run.spikes, **inputs}))
+
+
+def batches(
+    network: Network, data: Any, *, most: int | None = None, threads: int | None = None
+) -> Iterator[Batch]:
     """Cut a `Dataset`, or what `simulate` takes, into batches. With `most`, draw so many samples from it."""
     data = data.train if isinstance(data, Splits) else data
     if data is None and not network.inputs:
         data, total, steps = {}, 1, FREE_RUNNING_STEPS
     elif isinstance(data, Dataset):
-        total, steps = len(data), encode(network, data.take([0]).x).steps if len(data) else 0
+        total, steps = len(data), _steps_of(network, data.x)
     else:
         refuse_raw_samples(network, data)
         data = _by_name(network, data)
@@ -85,10 +124,36 @@ def batches(network: Network, data: Any, *, most: int | None = None) -> Iterator
         indices = chosen[first : first + size]
         window = max(1, WINDOW_VALUES // (width * len(indices)))
         if isinstance(data, Dataset):
-            raw = data.take(indices).x
-            yield Batch(indices, steps, window, {network.inputs[0]: encode(network, raw)}, raw)
+            raw = _some(data.x, indices)
+            yield Batch(indices, steps, window, _encoded(network, raw), raw, threads)
         else:
-            yield Batch(indices, steps, window, {name: spikes.take(indices) for name, spikes in data.items()})
+            whole = len(indices) == total
+            inputs = {
+                name: spikes if whole and len(spikes.shape) == 3 else spikes.take(indices)
+                for name, spikes in data.items()
+            }
+            yield Batch(indices, steps, window, inputs, None, threads)
+
+
+def _some(samples: Any, chosen: Any) -> Any:
+    return samples.take(chosen) if isinstance(samples, Spikes) else samples[chosen]
+
+
+def _steps_of(network: Network, samples: Any) -> int:
+    if network.encoder is not None and not network.encoder.timed:
+        return int(network.encoder.steps)  # type: ignore[attr-defined]
+    return encode(network, _some(samples, slice(1))).steps if samples.shape[0] else 0
+
+
+def _encoded(network: Network, samples: Any) -> dict[str, Spikes]:
+    """Several Inputs take the columns of raw samples in turn."""
+    spikes, parts, first = encode(network, samples), {}, 0
+    if len(network.inputs) == 1:
+        return {network.inputs[0]: spikes}
+    for name in network.inputs:
+        size = network.populations[name].size
+        parts[name], first = _columns(spikes, first, size), first + size
+    return parts
 
 
 def _input_width(network: Network) -> int:

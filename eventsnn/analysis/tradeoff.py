@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from eventsnn.analysis.evaluation import class_labels
-from eventsnn.analysis.operations import fan_out, runs_of
+from eventsnn.analysis.operations import fan_out
+from eventsnn.analysis.replay import runs_of
 from eventsnn.checks import Array, numbers, require
 from eventsnn.data import Dataset
 from eventsnn.engine.inference import decide
@@ -82,8 +83,11 @@ def tradeoff(
         usual = np.median(leads[:, -1]) * _SHARES
         margins = np.unique([float(f"{margin:.3g}") for margin in usual if margin > 0])
     reached = np.maximum.accumulate(leads, axis=1)
+    steps = np.arange(1, leads.shape[1] + 1)
+    # Past a sample's end its course holds still, so the means of the columns are the fixed lengths' points.
+    means = right.mean(0), work.mean(0), np.minimum(steps, lengths[:, None]).mean(0)
     return Tradeoff(
-        [point(steps, np.array(steps)) for steps in range(1, leads.shape[1] + 1)],
+        list(map(Point, steps.tolist(), *(column.tolist() for column in means))),
         [point(float(margin), (reached < margin).sum(axis=1) + 1) for margin in margins],
     )
 
@@ -100,5 +104,13 @@ def _course(run: Run, fans: dict[str, Array]) -> tuple[Array, Array, Array, Arra
     work = np.zeros(last.size)
     for name, fan in fans.items():
         sent = run.spikes[name]
-        work += np.bincount(sent.sample.astype(np.int64) * run.steps + sent.step, fan[sent.neuron], work.size)
+        # Events are sorted, so each step's are one stretch of them.
+        starts = np.searchsorted(
+            sent.sample * np.int32(run.steps) + sent.step, np.arange(last.size + 1, dtype=np.int32)
+        )
+        work += (
+            np.diff(np.append(0, np.cumsum(fan[sent.neuron]))[starts])
+            if np.ptp(fan)
+            else np.diff(starts) * fan[0]
+        )
     return decide(evidence), lead(evidence), work.reshape(last.shape).cumsum(axis=1), run.lengths

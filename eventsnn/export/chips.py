@@ -1,5 +1,6 @@
 """What the vendors' formats share: the refusal of a misfit, and running a file through the plain reader."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -128,10 +129,12 @@ class Translated(Runner):
 
     def step(self, inputs: Values) -> Values:
         sent, found = self.run.step({"input": inputs[self.network.inputs[0]]}), {}
+        state: dict[str, Values] = defaultdict(dict)
+        for key, values in self.run.state.items():
+            twin, _, variable = key.partition(".")
+            state[twin][variable] = values
         for name, (twin, neurons) in self.places.items():
-            for key, values in self.run.state.items():
-                if key.startswith(f"{twin}."):
-                    found[name + key.removeprefix(twin)] = values[:, neurons]
+            found |= {f"{name}.{variable}": values[:, neurons] for variable, values in state[twin].items()}
             if twin in sent:
                 fires = self.network.populations[name].spiking
                 found[name] = sent[twin][:, neurons] if fires else found[f"{name}.v"]

@@ -3,14 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from eventsnn.analysis.replay import Batch, Values, variables
 from eventsnn.checks import Array
+from eventsnn.engine.threads import Crew, thread_count
 from eventsnn.errors import FileError
 from eventsnn.model import LIF, Network
+
+_NANOSECONDS_A_VALUE = 10
 
 
 class Skipped(Exception):
@@ -18,10 +22,18 @@ class Skipped(Exception):
 
 
 class Runner(ABC):
-    """One exported file, running."""
+    """One exported file, running. The runners of a format take each step in turn, on any one thread.
+
+    Attributes
+    ----------
+    path
+        The file, as messages name it.
+    notes
+        Sentences for the `Check`.
+    """
 
     path: Path
-    notes: tuple[str, ...] = ()  # sentences for the `Check`
+    notes: tuple[str, ...] = ()
 
     @abstractmethod
     def begin(self, batch: Batch) -> None:
@@ -71,6 +83,7 @@ class Check:
 
     @property
     def passed(self) -> bool:
+        """Whether spikes were compared, and nothing differed."""
         return self.spikes > 0 and not self.mismatches
 
     def __str__(self) -> str:
@@ -102,10 +115,17 @@ def compare(
     tallies = {
         name: [_Tally(network, batch, runner, probe) for runner in group] for name, group in runners.items()
     }
-    for window in batch.replay(network):
-        for group in tallies.values():
-            for tally in group:
-                tally.add(window)
+    groups = list(tallies.values())
+    # The formats run side by side, since NumPy and the runtimes let go of the GIL.
+    with Crew(
+        thread_count(
+            batch.threads,
+            len(groups),
+            _NANOSECONDS_A_VALUE * len(batch.indices) * batch.steps * _width(network),
+        )
+    ) as crew:
+        for window in batch.replay(network) if groups else ():
+            crew.each(partial(_follow, groups, crew, window.steps, dict(window)))
     for name, group in tallies.items():
         check, wrong = checks[name], np.any([tally.wrong for tally in group], axis=0)
         check.mismatches += int(wrong.sum())
@@ -118,34 +138,47 @@ def compare(
             check.spikes += min(tally.spikes for tally in group)
 
 
+def _width(network: Network) -> int:
+    return sum(population.size for population in network.populations.values())
+
+
+def _follow(groups: list[list["_Tally"]], crew: Crew, steps: int, window: Values, thread: int) -> None:
+    for group in groups[thread :: crew.size]:
+        for tally in group:
+            tally.open(window, steps)
+        for t in range(steps):
+            if crew.stopping.is_set():
+                return
+            now = {name: values[:, t] for name, values in window.items()}
+            for tally in group:
+                tally.step(now)
+
+
 class _Tally:
     """One file on one batch. A sample is followed up to its first difference."""
 
     def __init__(self, network: Network, batch: Batch, runner: Runner, probe: bool) -> None:
-        self.network, self.batch, self.runner, self.kind = (
-            network,
-            batch,
-            runner,
-            "probe" if probe else "sample",
-        )
+        self.network, self.batch, self.runner = network, batch, runner
+        self.kind = "probe" if probe else "sample"
         self.names = list(dict.fromkeys([*variables(network), network.output]))
-        self.spiking = [name for name, population in network.populations.items() if population.spiking]
+        self.spiking = {name: cells for name, cells in network.populations.items() if cells.spiking}
         self.active = self.spiking or [name for name in self.names if "." not in name]
         self.wrong, self.rounded = np.zeros((2, len(batch.indices)), bool)
         self.spikes, self.steps, self.first = 0, 0, ""
+        self.inputs = network.inputs
         self.scales: dict[str, float] = {}
         runner.begin(batch)
 
-    def add(self, window: Values) -> None:
-        network, steps = self.network, window[self.network.output].shape[1]
+    def open(self, window: Values, steps: int) -> None:
         if not self.steps:
-            for part, wrong in self.runner.wrong_ends(self.batch, window[network.output]).items():
+            for part, wrong in self.runner.wrong_ends(self.batch, window[self.network.output]).items():
                 self._blame(wrong, f"the {part} differs")
-        tolerances = self._tolerances(window, steps)
-        for t in range(steps):
-            found = self.runner.step({name: window[name][:, t] for name in network.inputs})
-            self._step({name: window[name][:, t] for name in self.names}, found, tolerances)
-            self.steps += 1
+        self.tolerances = self._tolerances(window, steps)
+
+    def step(self, now: Values) -> None:
+        found = self.runner.step({name: now[name] for name in self.inputs})
+        self._step({name: now[name] for name in self.names}, found, self.tolerances)
+        self.steps += 1
 
     def _tolerances(self, window: Values, steps: int) -> dict[str, float]:
         """What another order of summing can explain, in each population of a float network."""
@@ -191,9 +224,10 @@ class _Tally:
                     f"where the engine has {expected[name][place]}",
                 )
         compared = followed & ~self.rounded
+        rows = slice(None) if compared.all() else compared
         for name in self.active:
-            values = expected[name] if compared.all() else expected[name][compared]
-            self.spikes += int(values.sum(dtype=float) if self.spiking else np.count_nonzero(values))
+            values = expected[name][rows]
+            self.spikes += int(values.sum() if self.spiking else np.count_nonzero(values))
 
     def _distance(self, name: str, margin: Array) -> Array:
         """How far each neuron was from sending one spike more or fewer."""

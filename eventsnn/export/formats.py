@@ -12,24 +12,36 @@ from eventsnn.model import Network
 
 @dataclass(frozen=True)
 class Format:
-    """Names the modules that write and run a format. They load on first use, with their libraries."""
+    """How one format is written and run.
 
-    writer: str
-    runner: str
+    Attributes
+    ----------
+    module
+        Has ``render(network)``, which returns each file's content by its name, and ``runners(network, folder)``,
+        which returns a `Runner` for each file. It loads on first use, with its libraries.
+    takes_floats, takes_integers
+        The kinds of network that it holds.
+    options
+        The keywords that both functions take.
+    takes_input
+        Whether ``render`` also gets ``inputs``, to make test vectors of.
+    """
+
+    module: str
     takes_floats: bool
-    options: tuple[str, ...] = ()  # the keywords that both functions take
-    takes_input: bool = False  # whether `render` makes test vectors of it
+    options: tuple[str, ...] = ()
+    takes_input: bool = False
     takes_integers: bool = True
 
     def render(self, network: Network, inputs: Any = None, **options: Any) -> Mapping[str, bytes | str]:
         """Return each file's content by its name, or raise `UnsupportedError`."""
         own = self._own(options) | ({"inputs": inputs} if self.takes_input else {})
-        files: Mapping[str, bytes | str] = import_module(self.writer, __package__).render(network, **own)
+        files: Mapping[str, bytes | str] = import_module(self.module, __package__).render(network, **own)
         return files
 
     def runners(self, network: Network, folder: Path, **options: Any) -> list[Runner]:
         """Read the files from disk, or raise `FileError` or `Skipped`."""
-        module = import_module(self.runner, __package__)
+        module = import_module(self.module, __package__)
         found: list[Runner] = module.runners(network, folder, **self._own(options))
         return found
 
@@ -38,15 +50,13 @@ class Format:
 
 
 FORMATS = {
-    "params": Format(".params", ".params", takes_floats=False),
-    "onnx": Format(".onnx", ".onnx", takes_floats=True),
-    "netx": Format(".netx", ".netx", takes_floats=False),
-    "xylo": Format(".xylo", ".xylo", takes_floats=False),
-    "c": Format(".c", ".c", takes_floats=False, options=("prefix", "unit", "run_on"), takes_input=True),
-    "fpga": Format(".fpga", ".fpga", takes_floats=False, takes_input=True),
+    "params": Format(".params", takes_floats=False),
+    "onnx": Format(".onnx", takes_floats=True),
+    "netx": Format(".netx", takes_floats=False),
+    "xylo": Format(".xylo", takes_floats=False),
+    "c": Format(".c", takes_floats=False, options=("prefix", "unit", "run_on"), takes_input=True),
+    "fpga": Format(".fpga", takes_floats=False, takes_input=True),
     # It shares the translation that `validate` runs, so it lives there.
-    "brian2": Format(
-        "eventsnn.validation.script", "eventsnn.validation.script", takes_floats=True, takes_integers=False
-    ),
-    "nir": Format(".nir", ".nir", takes_floats=True, takes_integers=False),
+    "brian2": Format("eventsnn.validation.script", takes_floats=True, takes_integers=False),
+    "nir": Format(".nir", takes_floats=True, takes_integers=False),
 }

@@ -62,7 +62,7 @@ class _Imported(Runner):
                 twin, where = self.twins[owner]
                 if (key := twin + dot + variable) in window:
                     found[name] = window[key].take(where, axis=2)
-            for t in range(window[self.read.output].shape[1]):
+            for t in range(window.steps):
                 yield _Step({name: values[:, t] for name, values in found.items()}, self, next(count))
 
     def margins(self, name: str, step: int) -> Array:

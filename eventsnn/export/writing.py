@@ -1,24 +1,32 @@
 """`write` and `verify`."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from eventsnn.analysis.blas import one_blas_thread
 from eventsnn.analysis.replay import batches
 from eventsnn.checks import one_of
-from eventsnn.errors import FileError, SettingError, UnsupportedError
+from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.export.comparison import Check, Skipped, compare
 from eventsnn.export.formats import FORMATS
 from eventsnn.export.probes import probes, stimulus
-from eventsnn.files import PathLike, write_atomically
+from eventsnn.files import PathLike, as_path, temporary_folder, write_together, writing
 from eventsnn.model import Network
 
 
 @dataclass(frozen=True)
 class Export:
-    """The `Check` of each format, and the `files` that `write` left in the folder."""
+    """What `write` or `verify` found.
+
+    Attributes
+    ----------
+    checks
+        The `Check` of each format, by its name.
+    files
+        What `write` left in the folder: nothing, after a mismatch.
+    """
 
     checks: dict[str, Check]
     files: tuple[Path, ...] = ()
@@ -29,6 +37,7 @@ class Export:
         return all(check.passed or check.skipped for check in self.checks.values())
 
     def summary(self) -> dict[str, dict[str, Any]]:
+        """Return the fields of each `Check`, and whether it passed, as plain values for JSON."""
         return {name: {"passed": check.passed, **asdict(check)} for name, check in self.checks.items()}
 
     def __str__(self) -> str:
@@ -41,6 +50,7 @@ def write(
     inputs: Any = None,
     *,
     formats: Sequence[str] | None = None,
+    threads: int | None = None,
     **options: Any,
 ) -> Export:
     """Write the network's files, read each back, run it and compare it with `simulate`.
@@ -54,6 +64,8 @@ def write(
         A `Dataset`, or what `simulate` takes. By default, seeded input that makes the network fire.
     formats
         By default ``"onnx"``; for an integer network also ``"params"``, and its chip's own format.
+    threads
+        How many the check may use. By default all cores, where that pays.
     options
         Of the format ``"c"``: `prefix`, `unit` and `run_on`.
     """
@@ -61,18 +73,15 @@ def write(
     _check_options(names, options)
     for name in names:
         contents |= FORMATS[name].render(network, inputs, **options)
-    for file in contents:
-        if (Path(folder) / file).is_dir():
-            raise FileError(f"Cannot write {Path(folder) / file}: it is a folder. Choose another place.")
-    with tempfile.TemporaryDirectory(prefix="eventsnn-") as scratch:
-        for file, content in contents.items():
-            write_atomically(Path(scratch) / file, content)
-        checks = verify(network, scratch, inputs, names, **options).checks
+    folder = as_path(folder, "The folder")
+    with temporary_folder() as scratch:
+        with writing(scratch / "files"):
+            for file, content in contents.items():
+                (scratch / file).write_bytes(content.encode() if isinstance(content, str) else content)
+        checks = verify(network, scratch, inputs, names, threads=threads, **options).checks
     if any(check.mismatches for check in checks.values()):
         return Export(checks)
-    return Export(
-        checks, tuple(write_atomically(Path(folder) / file, text) for file, text in contents.items())
-    )
+    return Export(checks, write_together(folder, contents))
 
 
 def verify(
@@ -80,25 +89,29 @@ def verify(
     folder: PathLike,
     inputs: Any = None,
     formats: Sequence[str] | None = None,
+    *,
+    threads: int | None = None,
     **options: Any,
 ) -> Export:
-    """Run the files that are in `folder` and compare them with `simulate`, as `write` does."""
+    """Run the files that are already in `folder` and compare them with `simulate`. The arguments are `write`'s."""
     names, runners = _chosen(network, formats), {}
     spiking = any(population.spiking for population in network.populations.values())
     checks = {name: Check(spiking=spiking) for name in names}
     _check_options(list(checks), options)
     for name, check in checks.items():
         try:
-            runners[name] = FORMATS[name].runners(network, Path(folder), **options)
+            runners[name] = FORMATS[name].runners(network, as_path(folder, "The folder"), **options)
         except Skipped as reason:
             check.skipped = str(reason)
-    for batch in batches(network, stimulus(network) if inputs is None else inputs):
-        compare(network, batch, runners, checks, probe=False)
-    for name, group in runners.items():
-        checks[name].note = " ".join(note for runner in group for note in runner.notes) or None
-    # Real data leaves some inputs silent, such as an image's corners, and their weights must be right too.
-    for batch in batches(network, probes(network)) if network.inputs else ():
-        compare(network, batch, runners, checks, probe=True)
+    # The products are small, and on a busy machine BLAS's threads wait on each other for far longer.
+    with one_blas_thread():
+        for batch in batches(network, stimulus(network) if inputs is None else inputs, threads=threads):
+            compare(network, batch, runners, checks, probe=False)
+        for name, group in runners.items():
+            checks[name].note = " ".join(note for runner in group for note in runner.notes) or None
+        # Real data leaves some inputs silent, such as an image's corners, and their weights must be right too.
+        for batch in batches(network, probes(network), threads=threads) if network.inputs else ():
+            compare(network, batch, runners, checks, probe=True)
     return Export(checks)
 
 

@@ -1,16 +1,16 @@
 """From a float network to a target's integers: whether it fits, and what that cost."""
 
 from eventsnn.quantization.convert import quantize
-from eventsnn.quantization.costs import Cost, LayerCost, cost
+from eventsnn.quantization.costs import LayerCost, QuantizationCost, cost
 from eventsnn.quantization.fit.limits import Limit, TargetFit, check_fit
 from eventsnn.quantization.overflow import input_limit
 from eventsnn.quantization.targets import TARGETS, Target, load_target
 
 __all__ = [
     "TARGETS",
-    "Cost",
     "LayerCost",
     "Limit",
+    "QuantizationCost",
     "Target",
     "TargetFit",
     "check_fit",

@@ -29,7 +29,9 @@ def with_bursts(network: Network, target: Target) -> Network:
     return network.replace(populations=populations)
 
 
-def refuse_changed_firing(network: Network, target: Target, data: Any, seen: dict[str, Array]) -> None:
+def refuse_changed_firing(
+    network: Network, target: Target, data: Any, seen: dict[str, Array], threads: int | None
+) -> None:
     """Refuse a network that leans on its `max_spikes`. `seen` has the peaks without that limit."""
     limits = {
         name: cells.max_spikes
@@ -37,7 +39,7 @@ def refuse_changed_firing(network: Network, target: Target, data: Any, seen: dic
         if isinstance(cells, LIF) and cells.spiking and seen[name].max() > cells.max_spikes
     }
     free, spikes, changed = with_bursts(network, target), dict.fromkeys(limits, 0), dict.fromkeys(limits, 0)
-    for batch in batches(network, data, most=CALIBRATION_SAMPLES) if limits else ():
+    for batch in batches(network, data, most=CALIBRATION_SAMPLES, threads=threads) if limits else ():
         extra: dict[str, Any] = dict.fromkeys(limits, 0)
         for before, after in zip(batch.replay(network), batch.replay(free), strict=True):
             for name in limits:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from eventsnn.analysis.replay import batches
-from eventsnn.checks import Array
+from eventsnn.checks import Array, not_counts
 from eventsnn.errors import UnsupportedError
-from eventsnn.model import LIF, Constant, Network, Rate
+from eventsnn.model import LIF, Constant, Network, Rate, Spikes
 from eventsnn.quantization.relays import signed_senders
 from eventsnn.quantization.weights import per_target
 
@@ -49,32 +49,50 @@ def refuse_what_has_no_integer_form(network: Network, misfit: str = "") -> None:
         raise UnsupportedError(f"{formless}\n{misfit}".strip())
 
 
-def peaks(network: Network, data: Any, together: dict[str, Any] | None = None) -> dict[str, Array]:
+def peaks(network: Network, data: Any, together: dict[str, Any], threads: int | None) -> dict[str, Array]:
     """Return, for each neuron, the largest magnitude that the data gives each input and variable.
 
     The second moments of what the populations named in `together` send are added to its values.
     """
     found: dict[str, Array] = {}
-    for batch in batches(network, data, most=CALIBRATION_SAMPLES):
+    for batch in batches(network, data, most=CALIBRATION_SAMPLES, threads=threads):
         for name, spikes in () if isinstance(network.encoder, Constant) else batch.inputs.items():
-            if (odd := spikes.count[(spikes.count % 1 != 0) | (spikes.count < 0)]).size:
+            if (odd := not_counts(spikes.count)).size:
                 raise UnsupportedError(
                     f"Input {name!r} carries {odd[0]:g}, and an integer network takes spike counts. "
                     "Encode the values as counts, or give the network an encoder, such as es.Constant."
                 )
         for window in batch.replay(network):
-            for name, values in window.items():
-                found[name] = np.maximum(found.get(name, 0.0), abs(values).max((0, 1)).astype(float))
-                if together and name in together:
-                    bins = np.add.reduceat(values, range(0, values.shape[1], BIN_STEPS), axis=1, dtype=float)
-                    bins = bins.reshape(-1, values.shape[2])
-                    together[name] = together[name] + bins.T @ bins
+            for name, values in window.traces.items():
+                rows = values.reshape(-1, values.shape[2])
+                found[name] = np.maximum(
+                    found.get(name, 0.0), np.maximum(rows.max(0), -rows.min(0)), dtype=float
+                )
+            for name, spikes in window.events.items():
+                found[name] = np.maximum(found.get(name, 0.0), _largest_sent(spikes), dtype=float)
+                if name in together:
+                    together[name] = together[name] + _second_moments(spikes)
     for name, values in found.items():
         if not np.isfinite(values).all():
             raise UnsupportedError(
                 f"{name!r} grows without bound on this data. Lower the weights that feed it."
             )
     return found
+
+
+def _largest_sent(spikes: Spikes) -> Array:
+    largest = np.zeros(spikes.neurons, spikes.count.dtype)
+    np.maximum.at(largest, spikes.neuron, abs(spikes.count))
+    return largest
+
+
+def _second_moments(spikes: Spikes) -> Array:
+    bins = -(-spikes.steps // BIN_STEPS)
+    places = (
+        spikes.sample.astype(np.int64) * bins + spikes.step // BIN_STEPS
+    ) * spikes.neurons + spikes.neuron
+    sums = np.bincount(places, spikes.count, spikes.batch * bins * spikes.neurons).reshape(-1, spikes.neurons)
+    return np.asarray(sums.T @ sums)
 
 
 def signals(network: Network, seen: dict[str, Array], bits: int) -> dict[str, Signal]:

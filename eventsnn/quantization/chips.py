@@ -11,7 +11,7 @@ from eventsnn.model.integer import LOIHI_UNIT
 from eventsnn.quantization.bursts import most_spikes
 from eventsnn.quantization.layer import COARSE, Layer, Receptor, compact
 from eventsnn.quantization.targets import Target
-from eventsnn.quantization.weights import per_target, per_weight
+from eventsnn.quantization.weights import per_weight, rounding_errors
 
 LOIHI_BIAS = 4095 * LOIHI_UNIT
 XYLO_GAINS = 2 ** np.arange(8)
@@ -34,6 +34,7 @@ class ChipLayer(ABC):
         self.per_layer = per_layer or self.threshold is None
         self.v_decay, self.bias = self.voltage_decay(p["b"]), np.broadcast_to(p["c"], layer.size)
         self.i_decays, self.gains = [], []
+        self._units: dict[int, tuple[Array, float]] = {}
         name = layer.name
         peaks = [seen[name] if isinstance(layer.population, Rate) else seen[f"{name}.v"]]
         for receptor in layer.receptors:
@@ -75,12 +76,17 @@ class ChipLayer(ABC):
 
     def unit(self, gain: int) -> tuple[Array, float]:
         """Choose what a unit of each voltage stands for. Also return the weights' relative squared error."""
+        if gain not in self._units:
+            self._units[gain] = self._best_unit(gain)
+        return self._units[gain]
+
+    def _best_unit(self, gain: int) -> tuple[Array, float]:
         least, span = self.least, np.zeros(self.layer.size)
         for receptor, g in self._fed():
-            span = np.maximum(span, abs(g) * receptor.largest() / (self.top * gain))
+            span = np.maximum(span, abs(g) * receptor.largest / (self.top * gain))
             if self.target.sum_bits < 32:
                 reach = (2 ** (self.target.sum_bits - 1) - 1) * self.grain
-                least = np.maximum(least, abs(g) * receptor.one_sided_sum() / reach)
+                least = np.maximum(least, abs(g) * receptor.one_sided_sum / reach)
         # With few bits it pays to clip the largest weights.
         shrinks = 0.9 ** np.arange(1 if self.top >= 127 else 24)
         candidates = np.array([self._shared(np.maximum(least, span * shrink)) for shrink in shrinks])
@@ -89,10 +95,7 @@ class ChipLayer(ABC):
             for place, (part, _) in receptor.parts.items():
                 volts = receptor.worth(place) * per_weight(part, g)
                 total += float(np.sum(volts**2))
-                for error, unit in zip(errors, candidates, strict=True):
-                    step = per_weight(part, unit * gain)
-                    rounded = np.clip(np.rint(volts / step), -self.top, self.top) * step
-                    error += per_target(part, (rounded - volts) ** 2)
+                errors += rounding_errors(part, volts, candidates * gain, self.top)
         best = errors.sum(1).argmin() if self.per_layer else errors.argmin(0)
         chosen = best, np.arange(self.layer.size)
         return candidates[chosen], float(errors[chosen].sum()) / total
@@ -109,7 +112,7 @@ class ChipLayer(ABC):
                 step = np.divide(unit * gain, g, out=np.full(unit.shape, np.inf), where=g != 0)
                 whole = {place: receptor.rounded(place, step, self.arithmetic) for place in receptor.parts}
                 projections |= {place: part.replace(receptor=slot) for place, part in whole.items()}
-                reach = max(reach, receptor.with_weights(whole).one_sided_sum().max() * gain / self.grain)
+                reach = max(reach, receptor.with_weights(whole).one_sided_sum.max() * gain / self.grain)
             # Rounding may have carried a sum just past the accumulator.
             if reach < 2 ** (self.target.sum_bits - 1) or np.all(np.equal(fields["v_threshold"], self.grain)):
                 break

@@ -6,8 +6,8 @@ one's error moves the weights that are still to come, as far as least squares on
 
 import numpy as np
 from scipy import linalg
-from threadpoolctl import threadpool_limits
 
+from eventsnn.analysis.blas import one_blas_thread
 from eventsnn.checks import Array
 
 MOST_SOURCES = 2048  # the work grows with their cube
@@ -25,8 +25,9 @@ def compensated(weights: Array, together: Array, top: int) -> Array:
     left, absent = weights[order].astype(float), weights[order] == 0
     damped = together[np.ix_(order, order)] + np.eye(order.size) * (_DAMPING * np.diag(together).mean() or 1)
     # One thread, so that the last bits, and with them the roundings, do not depend on how many there are.
-    with threadpool_limits(1, "blas"):
-        shares = linalg.cholesky(linalg.inv(damped))
+    with one_blas_thread():
+        # The upper Cholesky factor of the inverse, without forming the inverse.
+        shares = linalg.lapack.dtrtri(linalg.cholesky(damped[::-1, ::-1], lower=True)[::-1, ::-1])[0]
         shares /= np.diag(shares)[:, None]
         for first in range(0, order.size, _BLOCK):
             last = min(first + _BLOCK, order.size)

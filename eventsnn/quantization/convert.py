@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from eventsnn.analysis.blas import one_blas_thread
 from eventsnn.checks import Array
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import Arithmetic, Constant, Network, Population, Projection
@@ -29,6 +30,7 @@ def quantize(
     bits: int | None = None,
     scales: str | None = None,
     compensate: bool = True,
+    threads: int | None = None,
 ) -> Network:
     """Return the same graph in a target's integers, with its encoder, scaling, readout and classes.
 
@@ -47,6 +49,8 @@ def quantize(
         Whether each ``"neuron"`` or each ``"layer"`` has a scale of its own. By default the finer, if allowed.
     compensate
         Whether, below 8 bits, the error of rounding a weight is made up by sources that fire along with it.
+    threads
+        As for `simulate`. The result does not depend on them.
     """
     target = load_target(target)
     if not isinstance(network, Network):
@@ -58,9 +62,9 @@ def quantize(
     bits, per_layer = target.choose(bits, scales)
     calibration.refuse_what_has_no_integer_form(network, check_fit(network, target, bits=bits).refusal)
     given, network = network, retimed(network, target)
-    seen, signals = _calibrate(network, data, target, bits, compensate)
+    seen, signals = _calibrate(network, data, target, bits, compensate, threads)
     if target.rule == "xylo":
-        bursts.refuse_changed_firing(given, target, data, seen)
+        bursts.refuse_changed_firing(given, target, data, seen, threads)
     layers = [
         Layer(network, name, signals, per_layer=per_layer, sum_bits=target.sum_bits)
         for name in network.populations
@@ -102,7 +106,7 @@ def quantize(
 
 
 def _calibrate(
-    network: Network, data: Any, target: Target, bits: int, compensate: bool
+    network: Network, data: Any, target: Target, bits: int, compensate: bool, threads: int | None
 ) -> tuple[dict[str, Array], dict[str, Signal]]:
     together: dict[str, Any] = {
         part.source: 0
@@ -110,7 +114,8 @@ def _calibrate(
         if compensate and bits <= compensation.MOST_BITS
         if isinstance(part.weights, np.ndarray) and len(part.weights) <= compensation.MOST_SOURCES
     }
-    seen = calibration.peaks(network, data, together)
+    with one_blas_thread():
+        seen = calibration.peaks(network, data, together, threads)
     signals = calibration.signals(network, seen, bits)
     for name in network.inputs if target.max_input else ():
         if not network.encoder and seen[name].max() > target.max_input:

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.analysis.replay import Batch, Values, batches
+from eventsnn.analysis.distances import aligned
+from eventsnn.analysis.evaluation import class_labels
+from eventsnn.analysis.replay import Batch, Values, Window, batches
 from eventsnn.checks import Array
 from eventsnn.data import Dataset, Splits
 from eventsnn.engine.inference import predict
@@ -13,6 +15,7 @@ from eventsnn.engine.lowering import lower
 from eventsnn.errors import SettingError
 from eventsnn.model import Arithmetic, Constant, IntegerLIF, Network
 from eventsnn.quantization import relays
+from eventsnn.quantization.fit.limits import columns
 from eventsnn.quantization.latency import added_latency, in_order_of_source
 from eventsnn.quantization.overflow import input_limit
 from eventsnn.quantization.weights import per_weight
@@ -34,7 +37,7 @@ class LayerCost:
 
 
 @dataclass(frozen=True)
-class Cost:
+class QuantizationCost:
     """The predictions and accuracies are ``None`` unless the data was a labelled `Dataset`."""
 
     arithmetic: Arithmetic
@@ -57,19 +60,12 @@ class Cost:
         for name, layer in self.layers.items():
             counts = [layer.weights_clipped, layer.weights_zeroed + layer.biases_zeroed, layer.saturations]
             counts += [layer.spikes, layer.spikes_changed]
-            rows.append(
-                [
-                    name,
-                    f"{layer.weight_error:.2%}",
-                    f"{layer.leak_error:.2%}",
-                    *(f"{count:,}" for count in counts),
-                ]
-            )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            errors = f"{layer.weight_error:.2%}", f"{layer.leak_error:.2%}"
+            rows.append([name, *errors, *map("{:,}".format, counts)])
         lines = [
             f"{a.target}: {a.weight_bits}-bit weights, {a.state_bits}-bit state, {a.decay_bits}-bit decays. "
             f"No sum can overflow for input counts up to {self.input_limit:,}.",
-            *("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows),
+            *columns(rows),
         ]
         if self.latency:
             lines.append(
@@ -83,8 +79,15 @@ class Cost:
         return "\n".join(lines)
 
 
-def cost(float_network: Network, integer_network: Network, data: Any) -> Cost:
-    """Compare a network with what `quantize` made of it, on a `Dataset` or on what `simulate` takes."""
+def cost(
+    float_network: Network, integer_network: Network, data: Any, *, threads: int | None = None
+) -> QuantizationCost:
+    """Compare a network with what `quantize` made of it, on a `Dataset` or on what `simulate` takes.
+
+    This is what rounding lost. `eventsnn.cost` is another thing: the operations and energy of an inference.
+    """
+    if not isinstance(float_network, Network) or not isinstance(integer_network, Network):
+        raise SettingError("cost takes two of es.Network: the float one, and then the integer one.")
     arithmetic = integer_network.arithmetic
     if float_network.arithmetic is not None or arithmetic is None:
         raise SettingError("cost takes the float network first, and then the integer one.")
@@ -105,7 +108,7 @@ def cost(float_network: Network, integer_network: Network, data: Any) -> Cost:
     layers = {name: _rounding(float_network, integer_network, name) for name in names}
 
     samples, data = 0, data.train if isinstance(data, Splits) else data
-    for batch in batches(float_network, data):
+    for batch in batches(float_network, data, threads=threads):
         samples += len(batch.indices)
         whole = _in_levels(batch, integer_network)
         last: Values = {}
@@ -118,19 +121,21 @@ def cost(float_network: Network, integer_network: Network, data: Any) -> Cost:
                 else:
                     layer.saturations += _chip_overflows(integer_network, name, after, last)
                 if float_network.populations[name].spiking:
-                    layer.spikes += int(before[name].sum(dtype=float))
-                    layer.spikes_changed += int(abs(before[name] - after[name]).sum(dtype=float))
-            last = {name: values[:, -1:] for name, values in after.items()}
+                    _, old, new = aligned(before.events[name], after.events[name])
+                    layer.spikes += int(old.sum())
+                    layer.spikes_changed += int(abs(old - new).sum())
+            last = {name: values[:, -1:] for name, values in after.traces.items()}
 
     answers = {}
     if isinstance(data, Dataset) and data.labelled:
-        old, new = predict(original, data.x), predict(integer_network, data.x)
+        labels = class_labels(original, data)
+        old, new = (predict(one, data.x, threads=threads) for one in (original, integer_network))
         answers = {
-            "accuracy_float": np.mean(old == data.y).item(),
             "predictions_changed": (old != new).sum().item(),
+            "accuracy_float": np.mean(old == labels).item(),
+            "accuracy_integer": np.mean(new == labels).item(),
         }
-        answers["accuracy_integer"] = np.mean(new == data.y).item()
-    return Cost(arithmetic, input_limit(integer_network), layers, samples, latency, **answers)
+    return QuantizationCost(arithmetic, input_limit(integer_network), layers, samples, latency, **answers)
 
 
 def _in_levels(batch: Batch, network: Network) -> Batch:
@@ -161,19 +166,23 @@ def _counts_a_value(before: Network, after: Network, name: str) -> bool:
     return after.populations[name].spiking and not fired
 
 
-def _saturations(network: Network, original: Network, name: str, values: Values) -> int:
+def _saturations(network: Network, original: Network, name: str, values: Window) -> int:
     assert network.arithmetic is not None
     limit, neurons = 2 ** (network.arithmetic.state_bits - 1), network.populations[name]
     assert isinstance(neurons, IntegerLIF)
-    state = [found for key, found in values.items() if key.startswith(f"{name}.")]
-    ends = [(found == -limit) | (found == limit - 1) for found in state]
+    state = [found for key, found in values.traces.items() if key.startswith(f"{name}.")]
+    ends = [
+        (found == -limit) | (found == limit - 1)
+        for found in state
+        if found.min() == -limit or found.max() == limit - 1
+    ]
     if _counts_a_value(original, network, name):
         # One that has sent its largest count and still stands at its threshold was cut off.
         ends.append(values[f"{name}.v"] >= neurons.v_threshold)
     return int(sum(map(np.count_nonzero, ends)))
 
 
-def _chip_overflows(network: Network, name: str, values: Values, last: Values) -> int:
+def _chip_overflows(network: Network, name: str, values: Window, last: Values) -> int:
     """A chip's state seldom ends a step at the end of its range: it wraps, decays or fires from there."""
     assert network.arithmetic is not None
     cell, one = lower(network, name, np.float64), 2**network.arithmetic.decay_bits

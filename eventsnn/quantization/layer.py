@@ -5,6 +5,7 @@ A unit of a neuron's voltage stands for `unit` in the float network, and a unit 
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from eventsnn.model import Arithmetic, IntegerLIF, Network, Projection, Rate
 from eventsnn.model.populations import MAX_RECEPTORS
 from eventsnn.quantization.calibration import Signal
 from eventsnn.quantization.compensation import compensated
-from eventsnn.quantization.weights import per_target, per_weight, shared_period
+from eventsnn.quantization.weights import per_target, per_weight, rounding_errors, shared_period
 
 COARSE = 4  # below so many units a number is as good as lost
 HEADROOM = 8  # the state holds at least this many times the largest value that calibration saw
@@ -36,14 +37,16 @@ class Receptor:
     def worth(self, place: int) -> Array:
         """What one count from the source adds through each weight."""
         projection, signal = self.parts[place]
-        return np.asarray(projection.values.astype(float) * signal.unit)
+        return np.asarray(np.multiply(projection.values, signal.unit, dtype=float))
 
+    @cached_property
     def largest(self) -> Array:
         found = [
             per_target(part, abs(self.worth(place)), np.maximum) for place, (part, _) in self.parts.items()
         ]
         return np.asarray(np.max(found, axis=0))
 
+    @cached_property
     def worst_sum(self) -> Array:
         """The magnitude that the sum cannot pass, whatever fires."""
         total: Any = 0
@@ -52,6 +55,7 @@ class Receptor:
             total = total + most * per_target(part, abs(self.worth(place))) + abs(_bias(part))
         return np.asarray(total)
 
+    @cached_property
     def one_sided_sum(self) -> Array:
         """A closer bound, for counts that are never negative and no bias: all of one sign's weights at once."""
         ends: list[Any] = [
@@ -150,7 +154,7 @@ class Layer:
             sizes.append(np.add(seen.get(f"{name}.w", 0), np.abs(p.get("threshold", 0))))
         floor = np.zeros(self.size)
         for receptor in self.receptors:
-            g, largest, worst = abs(receptor.g), receptor.largest(), receptor.worst_sum()
+            g, largest, worst = abs(receptor.g), receptor.largest, receptor.worst_sum
             # No step's input saturates on its own, though another receptor may cancel it unseen.
             sizes += [g * largest, g * worst / HEADROOM, g * seen.get(f"{name}.i{receptor.key}", 0)]
             step = np.maximum(largest / (2 ** (weight_bits - 1) - 1), 2 * worst / self.sum_limit)
@@ -229,27 +233,29 @@ class Layer:
         g = abs(receptor.g)
         own = unit / np.where(g > 0, g, 1)
         finest = self._shared(receptor, own)  # the step at a gain of 1
-        span = self._shared(receptor, receptor.largest()) / finest
+        span = self._shared(receptor, receptor.largest) / finest
         # Under one kernel, gains that are no multiples of each other are rounded too. The root of the span
         # shares its digits evenly between gain and weight.
         least = np.maximum(1, np.ceil(np.sqrt(span)) * (self._shared(receptor, finest / own % 1) > 0))
         # Rounding to the nearest at most doubles a weight, so this keeps the sum inside 32 bits.
         least = np.maximum(
-            least, np.ceil(self._shared(receptor, 2 * receptor.worst_sum()) / self.sum_limit / finest)
+            least, np.ceil(self._shared(receptor, 2 * receptor.worst_sum) / self.sum_limit / finest)
         )
         whole = np.maximum(least, np.ceil(span / top))
         # A power of two keeps round weights exact. With few bits it pays to clip the largest weights.
         candidates = [whole, 2 ** np.ceil(np.log2(whole))]
         candidates += [np.maximum(least, np.ceil(whole * 0.9**k)) for k in range(1, 16 if top < 127 else 1)]
 
-        errors = np.zeros((len(candidates), self.size))
-        for place, (part, _) in receptor.parts.items():
-            worth = receptor.worth(place)
-            for error, gain in zip(errors, candidates, strict=True):
-                step = per_weight(part, gain * finest)
-                error += per_target(part, (np.clip(np.rint(worth / step), -top, top) * step - worth) ** 2)
+        steps = np.array(candidates) * finest
+        errors = np.sum(
+            [
+                rounding_errors(part, receptor.worth(place), steps, top)
+                for place, (part, _) in receptor.parts.items()
+            ],
+            axis=0,
+        )
         best = np.argmin([self._shared(receptor, error) for error in errors], axis=0)
-        return np.asarray(np.array(candidates)[best, np.arange(self.size)] * finest)
+        return np.asarray(steps[best, np.arange(self.size)])
 
 
 def _bias(projection: Projection) -> Array:

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from eventsnn.checks import Array
 from eventsnn.model import Conv, Projection
+
+_BLOCK = 2**15  # weights at a time: they stay in the cache for all candidates
 
 
 def per_weight(projection: Projection, per_target: Array) -> Array:
@@ -27,6 +30,29 @@ def per_target(projection: Projection, values: Array, reduce: np.ufunc = np.add)
     found = np.zeros(targets, values.dtype)
     reduce.at(found, weights.indices, values)
     return found
+
+
+def rounding_errors(projection: Projection, values: Array, steps: Array, top: int) -> Array:
+    """For each row of `steps`, ``[candidates, targets]``, each target's squared error at up to `top` such steps."""
+    weights, errors = projection.weights, np.zeros(steps.shape)
+    listed = sparse.issparse(weights)
+    rows = values if listed else values.reshape(-1, values.shape[-1])
+    width = 1 if listed else rows.shape[1]
+    reach = max(_BLOCK, 4 * steps.shape[1]) if listed else -(-_BLOCK // width)
+    for first in range(0, len(rows), reach):
+        block = slice(first, first + reach)
+        targets = weights.indices[block].astype(np.intp) if listed else slice(width)
+        for error, step in zip(errors, steps, strict=True):
+            wanted = rows[block] / step[targets]
+            left = np.rint(wanted)
+            np.clip(left, -top, top, out=left)
+            left -= wanted
+            if listed:
+                error += np.bincount(targets, left * left, error.size)
+            else:
+                error[:width] += np.einsum("ij,ij->j", left, left)
+    errors *= steps**2
+    return errors if listed else np.tile(errors[:, :width], steps.shape[1] // width)
 
 
 def shared_period(projections: Sequence[Projection], targets: int) -> int:

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from eventsnn.analysis.comparison import Difference, aligned, differences, earliest
+from eventsnn.analysis.comparison import Difference, differences, earliest
+from eventsnn.analysis.distances import aligned
 from eventsnn.checks import Array
 from eventsnn.engine.simulation import Run, simulate
 from eventsnn.engine.state import State

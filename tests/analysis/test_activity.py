@@ -92,5 +92,5 @@ def test_neo_gets_a_train_for_every_neuron():
 
 def test_a_missing_extra_names_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "neo", None)
-    with pytest.raises(es.Error, match=r"pip install 'eventsnn\[neo\]'"):
+    with pytest.raises(es.Error, match='pip install "neo'):
         es.to_neo(replayed(COUNTS))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import eventsnn as es
 from eventsnn.analysis import replay
 from eventsnn.cli import main
-from eventsnn.quantization.robustness.variations import rebinned, retimed
+from eventsnn.quantization.robustness.variations import at_another_dt, rebinned
 
 
 @pytest.mark.parametrize("window", [2**23, 50])
@@ -48,7 +48,7 @@ def test_another_dt_keeps_the_steady_voltage(neuron, finer, coarser):
         ],
     )
     steady = es.Spikes.from_dense(np.full((1, 400, 1), 0.5))
-    other = es.simulate(retimed(network, coarser / finer), rebinned(steady, finer, coarser, True))
+    other = es.simulate(at_another_dt(network, coarser / finer), rebinned(steady, finer, coarser, True))
     assert_allclose(other.output[0, -1], es.simulate(network, steady).output[0, -1], rtol=1e-9)
 
 

@@ -19,6 +19,7 @@ from eventsnn.export.c.machines import MACHINES, Program
 from eventsnn.export.c.source import PREFIX, Files, checked_prefix, chosen_units
 from eventsnn.export.c.text import encoded
 from eventsnn.export.comparison import Runner, Skipped
+from eventsnn.files import writing
 from eventsnn.model import Network, Spikes
 
 
@@ -128,7 +129,7 @@ class _Compiled(Runner):
 
     def _run(self, is_raw: bool, parts: Sequence[Array], steps: int, record: list[Any]) -> Any:
         """Return a record for each sample, which stays on disk, and the bytes that follow them."""
-        with (self.program.folder / "in.bin").open("wb") as file:
+        with writing(given := self.program.folder / "in.bin"), given.open("wb") as file:
             for part in (np.array([is_raw, len(parts), steps]), *parts):
                 part.astype(np.int32).tofile(file)
         # A new file, because the last one may still be mapped.

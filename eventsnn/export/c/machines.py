@@ -4,13 +4,16 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
+import weakref
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from eventsnn.errors import FileError
+from eventsnn.export.device_side import DEVICE_SOURCES
+from eventsnn.files import temporary_folder, writing
 
-FIRMWARE = Path(__file__).parents[3] / "export" / "cortex-m4"
+FIRMWARE = DEVICE_SOURCES / "cortex-m4"
 STRICT = ("-Wall", "-Wextra", "-pedantic", "-Werror")
 
 
@@ -35,8 +38,6 @@ class Machine:
         for program in ("arm-none-eabi-gcc", "qemu-system-arm", "make"):
             if not shutil.which(program):
                 return f"{program} is not on PATH. Install make, the Arm GNU tool chain with newlib, and QEMU"
-        if not FIRMWARE.is_dir():
-            return "the firmware, export/cortex-m4, comes only with eventsnn's source. Run from a clone"
         return None
 
 
@@ -52,16 +53,16 @@ class Program:
     """A program in a scratch `folder` of its own. Without a `main`, it is the example firmware."""
 
     def __init__(self, machine: Machine, source: Path, main: str | None = None) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="eventsnn-")
-        self.folder, self.source, prefix = Path(self._scratch.name), source, source.stem
-        if machine.emulated:
-            for name in ("Makefile", "link.ld", "startup.c", "main.c"):
+        weakref.finalize(self, (stack := ExitStack()).close)
+        self.folder, self.source, prefix = stack.enter_context(temporary_folder()), source, source.stem
+        with writing(self.folder / "network"):
+            for name in ("Makefile", "link.ld", "startup.c", "main.c") if machine.emulated else ():
                 shutil.copyfile(FIRMWARE / name, self.folder / name)
-        if main is not None:
-            (self.folder / "main.c").write_text(main)
-        (self.folder / "network").mkdir()
-        for file in (source, source.with_suffix(".h")):
-            shutil.copyfile(file, self.folder / "network" / file.name)
+            if main is not None:
+                (self.folder / "main.c").write_text(main)
+            (self.folder / "network").mkdir()
+            for file in (source, source.with_suffix(".h")):
+                shutil.copyfile(file, self.folder / "network" / file.name)
         flags = [flag.format(upper=prefix.upper()) for flag in machine.flags]
         if machine.emulated:
             build = [

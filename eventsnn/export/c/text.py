@@ -46,8 +46,8 @@ def encoded(text: str) -> bytes:
 
 
 def block(head: str, *lines: str) -> str:
-    body = textwrap.indent("\n".join(line for line in lines if line), "    ")
-    return f"{head} {{\n{body}\n}}"
+    body = "\n".join([f"{head} {{", *filter(None, lines)]).replace("\n", "\n    ")
+    return f"{body}\n}}" if any(lines) else f"{body}\n\n}}"
 
 
 def each(counter: str, count: int | str, *lines: str) -> str:

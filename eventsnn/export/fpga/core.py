@@ -2,14 +2,14 @@
 
 import shutil
 import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from eventsnn.export.device_side import DEVICE_SOURCES
 from eventsnn.export.fpga.machine import Images
-from eventsnn.files import PathLike
+from eventsnn.files import PathLike, temporary_folder
 
-SOURCES = [Path(__file__).parents[3] / "export" / "fpga" / name for name in ("testbench.v", "lif_core.v")]
+SOURCES = [DEVICE_SOURCES / "fpga" / name for name in ("testbench.v", "lif_core.v")]
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,8 @@ def run_core(folder: PathLike) -> Verdict:
     for program in ("iverilog", "vvp"):
         if not shutil.which(program):
             return Verdict("skipped", f"{program} is not on PATH. Install Icarus Verilog")
-    if not all(source.is_file() for source in SOURCES):
-        return Verdict(
-            "skipped", "the core, export/fpga, comes only with eventsnn's source. Run from a clone"
-        )
-    with tempfile.TemporaryDirectory(prefix="eventsnn-") as scratch:
-        bench = str(Path(scratch) / "bench")
+    with temporary_folder() as scratch:
+        bench = str(scratch / "bench")
         for command in (["iverilog", "-g2005", "-o", bench, *map(str, SOURCES)], ["vvp", "-n", bench]):
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
             if done.returncode:

@@ -192,35 +192,33 @@ def _lanes(network: Network, where: _Map) -> Words:
 
 
 def _golden(network: Network, where: _Map, images: dict[str, Words], inputs: Any) -> dict[str, Words]:
-    """The engine's own values, for as many steps as fit `GOLDEN_CYCLES`."""
+    """The engine's own values, for as many samples and steps as fit `GOLDEN_CYCLES`."""
     if inputs is None:
         chosen = np.linspace(0, PROBES - 1, GOLDEN_SAMPLES).astype(int)  # The last drives every input.
         inputs = {name: spikes.take(chosen) for name, spikes in stimulus(network).items()}
-    run: Values = next(next(batches(network, inputs, most=GOLDEN_SAMPLES)).replay(network))
+    run: Values = dict(next(next(batches(network, inputs, most=GOLDEN_SAMPLES)).replay(network)))
+    fanout = images["fanout"]["end"] - images["fanout"]["first"]
+    events = (np.concatenate([run[name] for name in (*network.inputs, *where.cells)], axis=2) != 0) @ fanout
+    cycles = np.cumsum(2 * events + where.inputs + where.neurons * (2 * where.lanes + 4), axis=1)
+    # Two steps are the least that show a decay. If they take too long, the last samples alone are kept.
+    samples = max(int((np.cumsum(cycles[::-1, :2][:, -1]) <= GOLDEN_CYCLES).sum()), 1)
+    steps = max(int((cycles[-samples:].sum(0) <= GOLDEN_CYCLES).sum()), 2)
+    run = {name: values[-samples:, :steps] for name, values in run.items()}
 
     def joined(suffix: str) -> Array:
         return np.concatenate([run.get(name + suffix, 0 * run[name]) for name in where.cells], axis=2)
 
     counts, sent = np.concatenate([run[name] for name in network.inputs], axis=2), joined("")
-    fanout = images["fanout"]["end"] - images["fanout"]["first"]
-    events = (np.concatenate([counts, sent], axis=2) != 0).sum(0) @ fanout
-    cycles = np.cumsum(2 * events + len(sent) * (where.inputs + where.neurons * (2 * where.lanes + 4)))
-    steps = slice(max(int((cycles <= GOLDEN_CYCLES).sum()), 2))
 
     # The engine records no countdown, but its spikes determine it.
-    neurons, sent = images["neurons"], sent[:, steps]
+    neurons = images["neurons"]
     wait = np.zeros(sent.shape, np.int64)
     for t in range(sent.shape[1]):
         fired = (sent[:, t] > 0) & (neurons["max_spikes"] > 0)
         wait[:, t] = np.maximum(np.where(fired, neurons["refractory"], wait[:, t - 1] if t else 0) - 1, 0)
     return {
-        "golden_input": {"count": counts[:, steps]},
-        "golden_state": {
-            "sent": sent,
-            "v": joined(".v")[:, steps],
-            "w": joined(".w")[:, steps],
-            "wait": wait,
-        },
-        "golden_currents": {"i": np.stack([joined(f".i{k}")[:, steps] for k in range(where.lanes)], axis=3)},
-        "golden_output": {"sent": run[network.output][:, steps]},
+        "golden_input": {"count": counts},
+        "golden_state": {"sent": sent, "v": joined(".v"), "w": joined(".w"), "wait": wait},
+        "golden_currents": {"i": np.stack([joined(f".i{k}") for k in range(where.lanes)], axis=3)},
+        "golden_output": {"sent": run[network.output]},
     }

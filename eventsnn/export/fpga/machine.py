@@ -74,14 +74,18 @@ class Machine:
         self.from_groups = [rest[rows] for rows in self.groups]
 
     def step(self, counts: Array) -> Words:
-        self.sums += (counts.astype(np.int64) @ self.from_inputs).reshape(self.sums.shape)
+        self._deliver(counts, self.from_inputs)
         for rows, wiring in zip(self.groups, self.from_groups, strict=True):
             self._fire(rows)
-            self.sums += (self.state["sent"][:, rows] @ wiring).reshape(self.sums.shape)
+            self._deliver(self.state["sent"][:, rows], wiring)
         self._finish()
         self.sums[:, 0] = 0
         self.sums = np.roll(self.sums, -1, axis=1)
         return self.state
+
+    def _deliver(self, sent: Array, wiring: sparse.csr_array) -> None:
+        if wiring.nnz:
+            self.sums += (sparse.csr_array(sent, dtype=np.int64) @ wiring).toarray().reshape(self.sums.shape)
 
     def _saturate(self, x: Array) -> Array:
         limit = 2 ** (self.p["STATE_BITS"] - 1)

@@ -1,12 +1,13 @@
 """The exported ONNX files, running in onnxruntime.
 
 Each file runs as it is for all that it returns. What it keeps to itself is read from a second copy, in
-memory, whose nodes are the same and which has more outputs.
+memory, whose nodes are the same and which has more outputs. Files with the same step share that copy.
 """
 
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ from eventsnn.model import Network
 
 
 def runners(network: Network, folder: Path) -> list[Runner]:
-    return [_Step(network, folder / "step.onnx"), _Sequence(network, folder / "sequence.onnx")]
+    step = _Step(network, folder / "step.onnx")
+    return [step, _Sequence(network, folder / "sequence.onnx", step)]
 
 
 @contextmanager
@@ -42,9 +44,10 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 class _Session:
-    def __init__(self, network: Network, model: onnx.ModelProto) -> None:
+    def __init__(self, network: Network, model: onnx.ModelProto, threads: int | None) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # errors arrive as exceptions
+        options.intra_op_num_threads = threads or 0
         # Several sessions take turns with the engine, and waiting threads would spin on its cores.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.network, self.outputs = network, [value.name for value in model.graph.output]
@@ -77,47 +80,69 @@ class _Session:
 
 class _File(Runner):
     prefix = ""  # of the step graph's input and output
+    threads: int | None = None
 
     def __init__(self, network: Network, path: Path) -> None:
         self.network, self.path = network, path
         with _reading(path):
-            model = onnx.load_model_from_string(path.read_bytes())
-            self.plain = _Session(network, model)
-            if model.model_version != VERSION:
+            self.model = onnx.load_model_from_string(path.read_bytes())
+            if self.model.model_version != VERSION:
                 raise FileError(
-                    f"{path} has format version {model.model_version}, and this eventsnn reads {VERSION}. "
+                    f"{path} has format version {self.model.model_version}, and this eventsnn reads {VERSION}. "
                     "Export it again."
                 )
-            graph = self._step_graph(model)
-            hidden = [
-                name for node in graph.node for name in node.output if name.startswith(("sent.", "margin."))
-            ]
-            graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
-            watched = helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
-            self.watched = _Session(network, watched)
+            self.graph = self._step_graph()
 
-    def _step_graph(self, model: onnx.ModelProto) -> Any:
-        return model.graph
+    def _step_graph(self) -> Any:
+        return self.model.graph
+
+    @cached_property
+    def plain(self) -> _Session:
+        return _Session(self.network, self.model, self.threads)
+
+    @cached_property
+    def watched(self) -> _Session:
+        model = helper.make_model(
+            self.graph, opset_imports=self.model.opset_import, ir_version=self.model.ir_version
+        )
+        hidden = (
+            name for node in self.graph.node for name in node.output if name.startswith(("sent.", "margin."))
+        )
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
+        return _Session(self.network, model, self.threads)
+
+    def computation(self) -> Any:
+        """All that decides what a step gives."""
+
+        def bare(names: Any) -> list[str]:
+            return [name.removeprefix(self.prefix) for name in names]
+
+        nodes = [
+            (one.op_type, one.domain, bare(one.input), bare(one.output), one.attribute)
+            for one in self.graph.node
+        ]
+        types = {value.name.removeprefix(self.prefix): value.type for value in self.graph.input}
+        return self.model.opset_import, nodes, types, self.graph.initializer
 
     def begin(self, batch: Batch) -> None:
-        self.size, self.steps = len(batch.indices), 0
-        with _reading(self.path):
-            self.state = {
-                name: self.watched.zeros(name, self.size)
-                for name in self.watched.inputs
-                if name.startswith("state.")
-            }
+        self.batch, self.threads, self.steps = batch, batch.threads, 0
+        self.size, self.state = len(batch.indices), dict[str, Array]()
+
+    def _feed(self, inputs: Values) -> Values:
+        if not self.steps:
+            states = (name for name in self.watched.inputs if name.startswith("state."))
+            self.state = {name: self.watched.zeros(name, self.size) for name in states}
+        return self.watched.feed(inputs, self.prefix, self.size) | self.state
 
     @abstractmethod
-    def _returned(self, feed: Values) -> Values:
-        """What the file itself returns for this step."""
+    def _results(self, inputs: Values) -> Values:
+        """The step's values by their names in the graph: from the file itself, where it returns them."""
 
     def step(self, inputs: Values) -> Values:
         with _reading(self.path):
-            feed = self.watched.feed(inputs, self.prefix, self.size) | self.state
-            results = self.watched.run(feed) | self._returned(feed)
+            results = self._results(inputs)
             self.state = {name: results[f"next.{name.removeprefix('state.')}"] for name in self.state}
-            output = results.pop("output")
+            output = results["output"]
         self.steps += 1
         found = {}
         for name, values in results.items():
@@ -128,22 +153,25 @@ class _File(Runner):
 
 
 class _Step(_File):
-    def _returned(self, feed: Values) -> Values:
-        return self.plain.run(feed)
+    def _results(self, inputs: Values) -> Values:
+        self.seen = self.watched.run(feed := self._feed(inputs))
+        return self.seen | self.plain.run(feed)
 
 
 class _Sequence(_File):
     prefix = "step."
 
-    def _step_graph(self, model: onnx.ModelProto) -> Any:
-        (scan,) = (node for node in model.graph.node if node.op_type == "Scan")
+    def __init__(self, network: Network, path: Path, step: _Step) -> None:
+        super().__init__(network, path)
+        self.twin = step if step.computation() == self.computation() else None
+
+    def _step_graph(self) -> Any:
+        (scan,) = (node for node in self.model.graph.node if node.op_type == "Scan")
         return helper.get_node_attr_value(scan, "body")
 
-    def begin(self, batch: Batch) -> None:
-        super().begin(batch)
-        inputs = {name: spikes.to_dense() for name, spikes in batch.inputs.items()}
-        with _reading(self.path):
-            self.output = self.plain.run(self.plain.feed(inputs, "", self.size, batch.steps))["output"]
-
-    def _returned(self, feed: Values) -> Values:
-        return {"output": self.output[:, self.steps]}
+    def _results(self, inputs: Values) -> Values:
+        if not self.steps:
+            whole = {name: spikes.to_dense() for name, spikes in self.batch.inputs.items()}
+            self.output = self.plain.run(self.plain.feed(whole, "", self.size, self.batch.steps))["output"]
+        seen = self.twin.seen if self.twin else self.watched.run(self._feed(inputs))
+        return seen | {"output": self.output[:, self.steps]}

@@ -39,12 +39,10 @@ class Synapses:
 
     def sums(self) -> list[str]:
         """Return terms, each ``[batch, targets]``, that add up to what arrives."""
-        graph, weights = self.graph, self.projection.weights
+        weights = self.projection.weights
         if self.delays.ndim:
             return self._each_delayed()
-        sent, delay = self.source.now, int(self.delays)
-        if delay:
-            sent = graph.node("Gather", self.source.past, graph.constant(delay - 1), axis=1)
+        sent = self._sent(int(self.delays))
         if isinstance(weights, Conv):
             return [self._convolved(sent, weights)]
         if isinstance(weights, np.ndarray):
@@ -57,9 +55,7 @@ class Synapses:
 
         Two runs of sources, each a ``clip(i + sum, low, high)``, make another. So they are joined in pairs.
         """
-        graph, weights, sent = self.graph, self.projection.weights, self.source.now
-        if delay:
-            sent = graph.node("Gather", self.source.past, graph.constant(delay - 1), axis=1)
+        graph, weights, sent = self.graph, self.projection.weights, self._sent(delay)
         matrix = weights if isinstance(weights, np.ndarray) else weights.toarray()
         sent = graph.node("Unsqueeze", self._widened(sent, self.source.dtype), graph.constant([2]))
         moves = graph.node("Mul", sent, self._widened(self._weights(matrix, "_in_order"), self.stored))
@@ -87,6 +83,10 @@ class Synapses:
             for part in run
         )
         return [clip(total + end, *bounds) for end in ends]
+
+    def _sent(self, delay: int) -> str:
+        graph, source = self.graph, self.source
+        return graph.node("Gather", source.past, graph.constant(delay - 1), axis=1) if delay else source.now
 
     def _weights(self, values: Array, suffix: str = "") -> str:
         values = fitted(f"{self.projection.label}: weights", values, self.stored)

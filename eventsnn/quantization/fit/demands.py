@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from eventsnn.analysis.operations import fan_out
 from eventsnn.checks import Array
 from eventsnn.model import Constant, Conv, Network, Projection
 from eventsnn.model.integer import LOIHI_UNIT
@@ -95,7 +96,7 @@ def _fan_out(part: Projection) -> Array:
             -(-side // stride) for side, stride in zip(weights.kernel.shape, weights.stride, strict=False)
         )
         return np.full(weights.shape[0], windows * weights.kernel.shape[3] // weights.groups)
-    return np.asarray((weights != 0).sum(axis=1)).ravel()
+    return fan_out(weights)
 
 
 def _fan_in(part: Projection) -> Array:
@@ -105,10 +106,12 @@ def _fan_in(part: Projection) -> Array:
 class _Needs:
     def __init__(self, network: Network, target: Target, bits: int) -> None:
         self.network, self.target, self.bits, self.parts = network, target, bits, network.projections
-        self.hidden = [name for name in network.populations if name not in (*network.inputs, network.output)]
-        self.among = [
-            part for part in self.parts if part.source in self.hidden and part.target in self.hidden
-        ]
+        ends = {*network.inputs, network.output}
+        self.hidden = [name for name in network.populations if name not in ends]
+        self.among = [part for part in self.parts if ends.isdisjoint((part.source, part.target))]
+        self._incoming: dict[str, list[Projection]] = defaultdict(list)
+        for part in self.parts:
+            self._incoming[part.target].append(part)
         self.pools = sum_pools(network)
         self.layers = [name for name in (*self.hidden, network.output) if name not in self.pools]
 
@@ -116,7 +119,7 @@ class _Needs:
         return sum(self.network.populations[name].size for name in names)
 
     def _into(self, name: str) -> list[Projection]:
-        return [part for part in self.parts if part.target == name]
+        return self._incoming[name]
 
     def receptors(self, names: list[str]) -> int:
         return max(len({part.receptor for part in self._into(name)} - {"v"}) for name in names)

@@ -16,6 +16,12 @@ from eventsnn.quantization.fit.features import FEATURES, sum_pools, uses
 from eventsnn.quantization.targets import Target, TargetLike, load_target
 
 
+def columns(rows: list[list[str]]) -> list[str]:
+    """Line cells up: the first of each row to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+
+
 @dataclass(frozen=True)
 class Limit:
     """`remedy` is empty where the network keeps to the limit."""
@@ -75,11 +81,9 @@ class TargetFit:
 
     def __str__(self) -> str:
         target, rows = self.target, [["", "needs", "allows"], *(limit.cells() for limit in self.limits)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [self.verdict]
-        for row, remedy in zip(rows, ["", *(limit.remedy for limit in self.limits)], strict=True):
-            cells = [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]
-            lines += ["  ".join([*cells, remedy and f"FAILS. {remedy}"]).rstrip()] * bool(self.limits)
+        for line, remedy in zip(columns(rows), ["", *(limit.remedy for limit in self.limits)], strict=True):
+            lines += [line + (remedy and f"  FAILS. {remedy}")] * bool(self.limits)
         if self.latency:
             lines.append(f"The output is {self.latency} step(s) later than in the float network.")
         if target.rule == "xylo":

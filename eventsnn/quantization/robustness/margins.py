@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.analysis.replay import Values, batches
+from eventsnn.analysis.replay import Window, batches
 from eventsnn.checks import Array, real_number
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import LIF, Network
@@ -49,7 +49,9 @@ def require_float(network: Any) -> None:
         raise UnsupportedError("This network is quantised. Give the float network that it came from.")
 
 
-def margins(network: Network, inputs: Any = None, *, near: float = 0.01) -> dict[str, Margins]:
+def margins(
+    network: Network, inputs: Any = None, *, near: float = 0.01, threads: int | None = None
+) -> dict[str, Margins]:
     """Return the `Margins` of each spiking population, in float64.
 
     Parameters
@@ -63,12 +65,12 @@ def margins(network: Network, inputs: Any = None, *, near: float = 0.01) -> dict
     near = real_number("near", near, 0, error=SettingError)
     extended, twins = _with_twins(network)
     found: dict[str, list[list[Array]]] = {name: [] for name in twins}
-    for batch in batches(extended, inputs):
+    for batch in batches(extended, inputs, threads=threads):
         watchers = {name: _Watcher(network, name, twin) for name, twin in twins.items()}
         given = (spikes.lengths for spikes in batch.inputs.values() if spikes.lengths is not None)
         lengths, start = next(given, np.full(len(batch.indices), batch.steps)), 0
         for window in batch.replay(extended):
-            steps = start + np.arange(window[network.output].shape[1])
+            steps = start + np.arange(window.steps)
             for name, watcher in watchers.items():
                 distance, fired = watcher.distances(window, steps), window[name] > 0
                 place = np.nonzero((fired | (distance <= near)) & (steps < lengths[:, None])[..., None])
@@ -121,7 +123,7 @@ class _Watcher:
         self.last[key] = values[:, -1:]
         return np.concatenate([first, values[:, :-1]], axis=1)
 
-    def distances(self, window: Values, steps: Array) -> Array:
+    def distances(self, window: Window, steps: Array) -> Array:
         lif, name, free = self.lif, self.name, window[f"{self.twin}.v"]
         v = free + self.step["b"] * (self._before("v", window[f"{name}.v"]) - self._before("twin", free))
         above = (v if lif.v_min is None else np.maximum(v, lif.v_min)) - lif.v_threshold

@@ -16,7 +16,7 @@ from eventsnn.errors import ModelError, SettingError, UnsupportedError
 from eventsnn.model import Network
 from eventsnn.quantization.convert import quantize
 from eventsnn.quantization.robustness.margins import Margins, margins, require_float
-from eventsnn.quantization.robustness.variations import mismatched, rebinned, retimed
+from eventsnn.quantization.robustness.variations import at_another_dt, mismatched, rebinned
 
 DISTANCES = (1e-6, 1e-4, 1e-2)
 MARGIN_SAMPLES = 100
@@ -115,7 +115,10 @@ def robustness(
         return [predict(variant, dataset.x, dtype=dtype, threads=threads)]
 
     def quantised(width: int) -> list[Array]:
-        return answers(quantize(network, dataset if calibration is None else calibration, bits=width), None)
+        return answers(
+            quantize(network, dataset if calibration is None else calibration, bits=width, threads=threads),
+            None,
+        )
 
     def chips(spread: float) -> list[Array]:
         randoms = (np.random.default_rng([seed, draw]) for draw in range(draws))
@@ -141,7 +144,9 @@ def robustness(
             changed = float((found != reference).mean())
             trials[name] = Trial(float(accuracies.mean()), float(accuracies.min()), changed)
     some = np.linspace(0, labels.size - 1, min(labels.size, MARGIN_SAMPLES), dtype=int)
-    return Robustness(labels.size, trials, margins(network, dataset.take(some), near=max(DISTANCES)))
+    return Robustness(
+        labels.size, trials, margins(network, dataset.take(some), near=max(DISTANCES), threads=threads)
+    )
 
 
 def _listed(what: str, values: Any) -> list[Any]:
@@ -151,8 +156,8 @@ def _listed(what: str, values: Any) -> list[Any]:
 def _on_another_clock(
     network: Network, dataset: Dataset, finer: int, coarser: int, threads: int | None
 ) -> list[Array]:
-    variant, found = retimed(network, network.dt * coarser / finer), []
-    for batch in batches(network, dataset):
+    variant, found = at_another_dt(network, network.dt * coarser / finer), []
+    for batch in batches(network, dataset, threads=threads):
         spikes, encoder = batch.inputs[network.inputs[0]], network.encoder
         steady = bool((spikes.count % 1).any()) if encoder is None else not encoder.spiking
         found.append(

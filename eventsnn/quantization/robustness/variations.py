@@ -10,7 +10,7 @@ from eventsnn.model import LIF, Conv, Network, Projection, Spikes
 from eventsnn.model.coefficients import coefficients, parameters
 
 
-def retimed(network: Network, dt: float) -> Network:
+def at_another_dt(network: Network, dt: float) -> Network:
     """Return the network at another `dt`, without its encoder. Each spike keeps the area of its response.
 
     Weights and biases count per step, so the same numbers would describe other differential equations.
