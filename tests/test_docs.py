@@ -1,32 +1,97 @@
-"""Every Python block in the manual runs, each page's blocks in order."""
+"""The manual is true: its Python runs and prints what it shows, and what it names exists.
 
+With EVENTSNN_REWRITE_DOCS=1, running a page's examples writes what they print and draw into the manual.
+"""
+
+import os
+import pkgutil
 import re
+import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
+import brian2
 import pytest
 
+import eventsnn as es
+
 ROOT = Path(__file__).parent.parent
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ALL_PAGES = [*PAGES, ROOT / "validation/README.md", *sorted((ROOT / "export").rglob("README.md"))]
+# A text block straight after a Python block is what that prints.
+EXAMPLE = re.compile(r"^```python\n(?P<code>.*?)^```\n(\n```text\n(?P<shown>.*?)^```)?", re.M | re.S)
 
 
 def name(page):
     return page.relative_to(ROOT).as_posix()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.S)
+
+
+def words(printed):
+    """Trained weights, and so the figures, differ a little from machine to machine."""
+    return re.sub(r"-?\d[\d,.]*(e[-+]\d+)?", "N", printed).split()
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=name)
+def test_the_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
-    for block in BLOCK.finditer(text):
+    monkeypatch.setitem(brian2.prefs, "codegen.target", brian2.prefs["codegen.target"])
+    text, namespace, outputs = page.read_text("utf-8"), {"__name__": "__main__"}, {}
+    for example in EXAMPLE.finditer(text):
+        if "import torch" in example["code"] and not find_spec("torch"):
+            continue  # `make check-pytorch` runs it
         # The padding makes a traceback point at the page's own line.
-        padding = "\n" * text.count("\n", 0, block.start(1))
-        exec(compile(padding + block[1], str(page), "exec"), namespace)
+        padding = "\n" * text.count("\n", 0, example.start("code"))
+        exec(compile(padding + example["code"], str(page), "exec"), namespace)
+        printed = capsys.readouterr().out
+        if example["shown"] is not None:
+            outputs[example.span("shown")] = printed
+
+    pictures = [path for path in tmp_path.glob("*.png") if f"]({path.name})" in text]
+    for (start, stop), printed in reversed(outputs.items()):
+        if os.environ.get("EVENTSNN_REWRITE_DOCS"):
+            page.write_text(text := text[:start] + printed + text[stop:], "utf-8")
+            for picture in pictures:
+                shutil.copy(picture, page.parent)
+        else:
+            assert words(text[start:stop]) == words(printed), "see the top of this file"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name)
-def test_links_to_files_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?![a-z]+:|#)([^)#]+)", prose)
+@pytest.mark.parametrize("page", ALL_PAGES, ids=name)
+def test_the_paths_that_a_page_names_exist(page):
+    links = re.findall(r"\]\((?![a-z]+:|#)([^)#]+)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    sources = re.findall(r"(?<![\w./<$-])((?:[\w-]+/)+[\w-]+\.(?:py|pyi|j2|in|v))\b", page.read_text("utf-8"))
+    scripts = re.findall(r"`(\w+\.py)[` ]", prose(page)) if page.name == "benchmarks.md" else []
+    made = ("EVENTSNN/", "for_brian2/")  # the reader's own folders
 
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    missing = [link for link in links if not (page.parent / link).exists()]
+    missing += [script for script in scripts if not (ROOT / "benchmarks" / script).exists()]
+    for path in sources:
+        if not path.startswith(made) and not any(
+            (base / path).exists() for base in (ROOT, ROOT / "eventsnn")
+        ):
+            missing.append(path)
+    assert missing == []
+
+
+@pytest.mark.parametrize("page", ALL_PAGES, ids=name)
+def test_the_names_that_a_page_uses_exist(page):
+    for dotted in set(re.findall(r"`(?:es|eventsnn)((?:\.[A-Za-z]\w*)+)", prose(page))):
+        assert pkgutil.resolve_name("eventsnn" + dotted) is not None
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\(docs/([\w-]+\.md)\)", prose(PAGES[0]).partition("\n## Manual\n")[2])
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
+
+
+def test_the_reference_holds_every_public_name():
+    folders = ["connect", "export", "plot"]
+    public = {f"es.{key}" for key in es.__all__ if key not in folders}
+    public |= {f"es.{folder}.{key}" for folder in folders for key in getattr(es, folder).__all__}
+
+    listed = re.findall(r"`([\w.]+)`", prose(ROOT / "docs/reference.md"))
+    assert public - set(listed) == set()
