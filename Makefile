@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTHON310 ?= python3.10
 
-.PHONY: demo test lint bench check-pytorch lava lava-vectors
+.PHONY: demo test lint docs bench bench-pytorch check-pytorch lava lava-vectors
 
 demo: .venv/installed
 	$(BIN)/eventsnn run digits -o out
@@ -16,8 +16,12 @@ lint: .venv/installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The manual as a site, in build/site.
+docs: .venv/installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env -c docs -d build/doctrees . build/site
+
 bench: .venv/installed-test
-	$(BIN)/python benchmarks/mnist_jax.py
+	$(BIN)/python benchmarks/mnist.py
 
 # Lava imports only on Python 3.10. With this environment there, the tests run it too.
 lava: .venv-lava/installed
@@ -31,12 +35,20 @@ lava: .venv-lava/installed
 lava-vectors: lava .venv/installed
 	$(BIN)/python tests/lava_vectors.py
 
-# PyTorch is large and nothing else needs it, so it gets an environment of its own, and CI leaves this out.
-check-pytorch:
-	$(PYTHON) -m venv .venv/pytorch
-	.venv/pytorch/bin/pip install --quiet --editable . torch==2.13.0 snntorch==1.0.0 nirtorch==2.6
-	.venv/pytorch/bin/pip install --quiet --no-deps norse==1.1.0
+# PyTorch is large and nothing else needs it, so it gets an environment of its own, and CI leaves these out.
+check-pytorch: .venv/pytorch/installed
 	.venv/pytorch/bin/python validation/nir_pytorch.py
+	.venv/pytorch/bin/pytest --quiet tests/test_docs.py validation/test_snntorch.py -k snntorch
+
+bench-pytorch: .venv/pytorch/installed
+	.venv/pytorch/bin/python benchmarks/mnist.py
+
+# Norse and SpikingJelly ask for torchvision and more, which their neurons do not need.
+.venv/pytorch/installed:
+	$(PYTHON) -m venv .venv/pytorch
+	.venv/pytorch/bin/pip install --quiet --editable . jax loguru pytest tqdm torch==2.13.0 snntorch==1.0.0 nirtorch==2.6
+	.venv/pytorch/bin/pip install --quiet --no-deps norse==1.1.0 spikingjelly==2.0.0
+	touch $@
 
 # pip, not python, is the mark of a finished environment: a failed venv leaves the latter behind.
 $(BIN)/pip:
