@@ -1,11 +1,13 @@
 """Samples with their labels."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from eventsnn import checks
 from eventsnn.checks import Array, finite, one_of, require
 from eventsnn.errors import DataError
 from eventsnn.model import Schema, Spikes
@@ -106,16 +108,16 @@ class Dataset:
 
     def take(self, indices: Any) -> "Dataset":
         """Return the samples that an index array, a mask or a slice chooses."""
-        try:
-            if not isinstance(indices, slice):
-                indices = np.atleast_1d(indices) if np.size(indices) else np.zeros(0, int)
-            y = self.y[indices]
-        except (IndexError, TypeError, ValueError) as error:
-            raise DataError(
-                f"Dataset.take: {error}. Give whole numbers below {len(self):,}, a mask of that length or a slice."
-            ) from error
-        x = self.x.take(indices) if isinstance(self.x, Spikes) else self.x[indices]
-        return Dataset(x, y, self.classes, origin={name: one[indices] for name, one in self.origin.items()})
+        chosen = checks.indices("The choice in Dataset.take", indices, len(self), DataError)
+        rows = indices if isinstance(indices, slice) else chosen
+        # A part of what was checked needs no second pass over every value.
+        part = copy(self)
+        vars(part).update(
+            x=self.x.take(rows) if isinstance(self.x, Spikes) else self.x[rows],
+            y=self.y[rows],
+            origin={name: column[rows] for name, column in self.origin.items()},
+        )
+        return part
 
     def __repr__(self) -> str:
         classes = f", {len(self.classes)} classes" if self.classes else ""
@@ -143,6 +145,7 @@ class Splits:
 
     @property
     def parts(self) -> dict[str, Dataset | None]:
+        """The three parts, by name."""
         return {"train": self.train, "validation": self.validation, "test": self.test}
 
     def map(self, change: Callable[[Dataset], Dataset]) -> "Splits":

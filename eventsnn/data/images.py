@@ -11,8 +11,7 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.data.dataset import Splits
-from eventsnn.data.folders import by_class, note_on_others, read_parts
-from eventsnn.data.folders import files_under as files_under
+from eventsnn.data.folders import by_class, files_under, note_on_others, read_parts
 from eventsnn.data.reading import reading
 from eventsnn.errors import DataError
 from eventsnn.memory import require_memory
@@ -50,17 +49,19 @@ def read_images(paths: Sequence[Path], pixels: Pixels) -> Array:
 
     require_memory(f"Reading {len(paths):,} images", 5 * len(paths) * pixels.features, "Use fewer.")
     rows, size = np.empty((len(paths), pixels.features), np.uint8), (pixels.width, pixels.height)
+    mode = "L" if pixels.channels == 1 else "RGB"
     for row, path in zip(rows, paths, strict=True):
         with _opened(path) as image:
             image.draft(None, (max(size), max(size)))
-            image = ImageOps.exif_transpose(image)
+            ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith("I"):
                 # Pillow's own conversion clips 16-bit grey to white.
                 image = Image.fromarray((np.clip(np.asarray(image), 0, 65535) // 257).astype(np.uint8))
             if image.has_transparency_data:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            image = image.convert("L" if pixels.channels == 1 else "RGB")
-            row[:] = np.asarray(image.resize(size, Image.Resampling.BILINEAR)).ravel()
+            image = image if image.mode == mode else image.convert(mode)
+            image = image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)
+            row[:] = np.frombuffer(image.tobytes(), np.uint8)
     return rows
 
 

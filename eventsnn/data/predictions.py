@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,15 @@ def class_names(network: Network, outputs: Array) -> list[str]:
     return list(names[outputs].tolist())
 
 
-def write_columns(path: PathLike, **columns: Sequence[Any]) -> None:
+def as_csv(columns: Mapping[str, Iterable[Any]]) -> str:
     table = io.StringIO()
     rows = zip(*(map(_inert, map(str, column)) for column in columns.values()), strict=True)
-    csv.writer(table).writerows([list(columns), *rows])
-    write_atomically(path, table.getvalue())
+    csv.writer(table).writerows([list(map(_inert, columns)), *rows])
+    return table.getvalue()
+
+
+def write_columns(path: PathLike, **columns: Iterable[Any]) -> None:
+    write_atomically(path, as_csv(columns))
 
 
 def _inert(cell: str) -> str:

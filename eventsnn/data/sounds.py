@@ -190,7 +190,7 @@ def _wave(path: Path, rate: int) -> Array:
             raise DataError(
                 f"Its samples reach {peak:g}, and full scale is 1. Scale them to -1..1, or save them as int16."
             )
-        wave = channels.mean(axis=1)
+        wave = channels.mean(axis=1) if file.channels > 1 else channels[:, 0]
         if file.samplerate == rate:
             return np.asarray(wave)
         from scipy.signal import resample_poly

@@ -105,6 +105,8 @@ def load_dataset(
 
     Parameters
     ----------
+    name
+        A built-in set such as ``"digits"`` or ``"mnist"``, a generator such as ``"lines"``, or a file or a folder.
     path
         The folder that holds a built-in set's files, or one of those files. Without it they are downloaded, once.
     validation

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from eventsnn.analysis.replay import Batch, Values
 from eventsnn.checks import Array
@@ -126,7 +125,7 @@ def runners(network: Network, folder: Path) -> list[Runner]:
 
 class _Reader(Runner):
     def __init__(self, network: Network, path: Path) -> None:
-        self.network, self.path, self.pools = network, path, ThreadpoolController()
+        self.network, self.path = network, path
         try:
             self.model = reader.read(path)
         except OSError as error:
@@ -144,9 +143,7 @@ class _Reader(Runner):
         self.run = reader.Simulation(self.model, len(batch.indices))
 
     def step(self, inputs: Values) -> Values:
-        # The products are small, and on a busy machine BLAS's threads wait on each other for far longer.
-        with self.pools.limit(limits=1, user_api="blas"):
-            found = self.run.step(inputs)
+        found = self.run.step(inputs)
         return found | self.run.state | {self.network.output: found[self.model.output]}
 
     def wrong_ends(self, batch: Batch, output: Array) -> Mapping[str, Array]:

@@ -99,12 +99,13 @@ class Projection:
         self.kind = _choice(part, "kind", ("dense", "sparse", "conv"))
         weights = _whole(part, "weights", *[(sources, self.size)] * (self.kind == "dense"))
         delays = _whole(part, "delay", (), *[weights.shape] * (self.kind != "conv"), low=0, high=MAX_DELAY)
-        self.reach = float(abs(weights).sum())
+        # No neuron's weights add up to more. A matrix's and a kernel's last axis is the target.
+        self.reach = float(abs(weights).sum(tuple(range(max(weights.ndim - 1, 1)))).max(initial=0))
         self.lags: dict[int, Any] = {}
         if self.kind == "conv":
             self._check_convolution(part, weights, sources)
         if self.kind != "sparse" and not delays.ndim:
-            self.lags[int(delays)] = weights.astype(float)
+            self.lags[int(delays)] = weights.astype(np.float32 if self.reach < 2**24 else float)
             return
 
         if self.kind == "dense":
@@ -144,8 +145,9 @@ class Projection:
             found = np.zeros((len(sent), self.size), np.int64)
             found[:, targets] = np.add.reduceat(sent[:, sources] * weights, firsts, axis=1)
             return found
-        # NumPy multiplies float matrices far faster, and floats are exact for whole numbers below 2**53.
-        exact = float if self.reach * max(int(sent.max()), -int(sent.min())) < 2**53 else np.int64
+        # NumPy multiplies float matrices far faster, and floats are exact for whole numbers up to a size.
+        largest = self.reach * max(int(sent.max()), -int(sent.min()), 1)
+        exact = np.float32 if largest < 2**24 else float if largest < 2**53 else np.int64
         sent, weights = sent.astype(exact), self.lags[lag].astype(exact, copy=False)
         return (sent @ weights if self.kind == "dense" else self._convolve(sent, weights)).astype(np.int64)
 
@@ -260,7 +262,9 @@ class Model:
         }
         self.projections = [Projection(part, sizes, self.populations) for part in file["projections"]]
         place = {name: k for k, name in enumerate(sizes)}
+        self.onto: dict[tuple[str, Any], list[Projection]] = {}
         for one in self.projections:
+            self.onto.setdefault((one.target, one.receptor), []).append(one)
             if one.receptor != "v" and 0 in one.lags and place[one.source] >= place[one.target]:
                 raise FormatError(
                     f"{one.source!r} feeds {one.target!r} with no delay, so it must come first."
@@ -391,23 +395,18 @@ class Simulation:
 
     def _sum(self, name: str, receptor: int | str, sent: Mapping[str, Array]) -> Array:
         total = np.zeros((), np.int64)
-        for projection in self.model.projections:
-            if (projection.target, projection.receptor) == (name, receptor):
-                total, past = total + projection.bias, self.past[projection.source]
-                for lag in projection.lags:
-                    if lag <= len(past):
-                        total = total + projection.sums(
-                            lag, past[lag - 1] if lag else sent[projection.source]
-                        )
+        for projection in self.model.onto.get((name, receptor), ()):
+            total, past = total + projection.bias, self.past[projection.source]
+            for lag in projection.lags:
+                if lag <= len(past):
+                    total = total + projection.sums(lag, past[lag - 1] if lag else sent[projection.source])
         return total.astype(np.int32).astype(np.int64)
 
     def _add_in_order(self, name: str, k: int, gain: Array, sent: Mapping[str, Array]) -> Array:
         current = self.state[f"{name}.i{k}"]
-        for projection in self.model.projections:
+        for projection in self.model.onto.get((name, k), ()):
             past = [sent.get(projection.source), *self.past[projection.source]]
-            for lag, rows in (
-                projection.rows.items() if (projection.target, projection.receptor) == (name, k) else ()
-            ):
+            for lag, rows in projection.rows.items():
                 if lag < len(past) and (counts := past[lag]) is not None:
                     for source in np.flatnonzero(counts.any(0)):
                         current = self._saturate(current + counts[:, source, None] * (gain * rows[source]))

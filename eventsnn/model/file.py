@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 from scipy import sparse
 
-from eventsnn.checks import Array
+from eventsnn.checks import Array, frozen
 from eventsnn.errors import FileError
 from eventsnn.files import PathLike, as_path, write_atomically
 from eventsnn.model.part import Part
@@ -62,7 +62,7 @@ def read(path: PathLike, kind: type[Stored]) -> Stored:
                     f"{path} has format version {header['version']!r}, and this eventsnn reads up to {VERSION}. "
                     "Upgrade eventsnn."
                 )
-            arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+            arrays = {name: frozen(stored.get_tensor(name)) for name in stored.keys()}  # noqa: SIM118
         part = _build(header["content"], arrays)
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error}.") from error
@@ -87,9 +87,7 @@ def _build(value: Any, arrays: dict[str, Array]) -> Any:
             return sparse.csr_array(_build(parts, arrays), shape=tuple(shape))
         case {"array": name}:
             # Each array serves once, so that a small file cannot describe a huge network.
-            array = arrays.pop(name)
-            array.flags.writeable = False
-            return array
+            return arrays.pop(name)
         case {"map": items}:
             return {key: _build(item, arrays) for key, item in items.items()}
         case list():

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,12 +37,13 @@ class Layer:
 
 
 def layers_of(sizes: Any) -> list[Layer]:
-    if not isinstance(sizes, list | tuple | np.ndarray) or len(sizes) < 2:
+    listed = list(sizes) if np.iterable(sizes) and not isinstance(sizes, str | Set | Mapping) else []
+    if len(listed) < 2:
         raise ModelError(
-            f"feedforward sizes is {sizes!r}. Give at least the sizes of the input and the output."
+            f"feedforward sizes is {sizes!r}. Give a list with at least the sizes of the input and the output."
         )
-    layers = [_input(sizes[0])]
-    for number, entry in enumerate(sizes[1:], 1):
+    layers = [_input(listed[0])]
+    for number, entry in enumerate(listed[1:], 1):
         layers.append(_layer(f"feedforward sizes[{number}]", entry, layers[-1].shape))
     return layers
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,8 @@ class Network(Part):
     ----------
     dt
         The length of a step, in ms.
+    background
+        Random input, each a `Background` that names its target.
     output
         The population whose activity is the answer. By default the last one.
     encoder, scaling
@@ -108,7 +111,7 @@ class Network(Part):
         self._check_cycles()
         self._check_ends()
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The names of the `Input` populations."""
         return tuple(name for name, population in self.populations.items() if isinstance(population, Input))

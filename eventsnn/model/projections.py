@@ -85,6 +85,8 @@ class Projection(Part):
         delay: Any = (
             _checked_sparse(what, self.delay) if sparse.issparse(self.delay) else numbers(what, self.delay)
         )
+        if delay.dtype == np.float16:  # It overflows in the checks, and SciPy has no such type.
+            delay = delay.astype(np.float32)
         if delay.shape and (delay.shape != weights.shape or isinstance(weights, Conv)):
             allowed = (
                 "" if isinstance(weights, Conv) else f", or an array of the weights' shape {weights.shape}"
@@ -154,7 +156,7 @@ class Background(Part):
     """Independent Poisson input to each neuron of `target`, drawn as the run goes and never stored.
 
     In each step a neuron receives a Poisson number of spikes of `weight`, with mean ``sources * rate * dt``.
-    `rate` is in Hz.
+    `rate` is in Hz, and `receptor` is as for a `Projection`.
     """
 
     target: str

@@ -1,15 +1,28 @@
 """Activity as a list of events."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from eventsnn.checks import Array, finite, frozen, require, whole_number
+from eventsnn.checks import Array, finite, frozen, indices, require, whole_number
 from eventsnn.errors import DataError
+from eventsnn.memory import require_memory
 from eventsnn.model.part import Part
+
+_CARRIED = ("step", "neuron", "count")
+_LONG_SAMPLE = 300  # from so many events on, a sample is copied faster as a slice than event by event
+
+
+def _checked_shape(shape: Any) -> tuple[int, ...]:
+    if not isinstance(shape, tuple | list) or len(shape) not in (2, 3):
+        raise DataError(f"Spikes shape is {shape!r}. Give (steps, neurons) or (batch, steps, neurons).")
+    sides = tuple(whole_number("Spikes shape", side, 0, error=DataError) for side in shape)
+    if math.prod(sides) >= 2**63:
+        raise DataError(f"Spikes shape {sides} has 2**63 places or more. Split the batch.")
+    return sides
 
 
 def _indices(name: str, values: Any, limit: int) -> Array:
@@ -22,6 +35,34 @@ def _indices(name: str, values: Any, limit: int) -> Array:
         rule = f"With this shape it must lie in 0..{limit - 1}."
         require(f"Spikes {name}", array, (array >= 0) & (array.astype(float) < limit), rule, DataError)
     return array.astype(np.int32, copy=False)
+
+
+def _widened(count: Array) -> Array:
+    return count.astype(np.promote_types(count.dtype, "f4" if count.dtype.kind == "f" else "i4"), copy=False)
+
+
+def _places(shape: tuple[int, ...], sample: Array, step: Array, neuron: Array) -> Array:
+    """Each event's index in the flattened dense array."""
+    place = sample.astype(_index_type(shape))
+    place *= shape[-2]
+    place += step
+    place *= shape[-1]
+    place += neuron
+    return place
+
+
+def _coordinates(shape: tuple[int, ...], place: Array) -> tuple[Array, Array, Array]:
+    """The sample, step and neuron of each. NumPy divides by one number quickly, but not in divmod."""
+    place = place.astype(_index_type(shape), copy=False)
+    row = place // max(shape[-1], 1)
+    sample = row // max(shape[-2], 1)
+    found = sample, row - sample * shape[-2], place - row * shape[-1]
+    sample, step, neuron = (one.astype(np.int32, copy=False) for one in found)
+    return sample, step, neuron
+
+
+def _index_type(shape: tuple[int, ...]) -> type[np.signedinteger[Any]]:
+    return np.int32 if math.prod(shape) < 2**31 else np.int64
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -46,13 +87,7 @@ class Spikes(Part):
     lengths: Any = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.shape, tuple | list) or len(self.shape) not in (2, 3):
-            raise DataError(
-                f"Spikes shape is {self.shape!r}. Give (steps, neurons) or (batch, steps, neurons)."
-            )
-        self._set(shape=tuple(whole_number("Spikes shape", n, 0, error=DataError) for n in self.shape))
-        if math.prod(self.shape) >= 2**63:
-            raise DataError(f"Spikes shape {self.shape} has 2**63 places or more. Split the batch.")
+        self._set(shape=_checked_shape(self.shape))
         step, neuron = _indices("step", self.step, self.steps), _indices("neuron", self.neuron, self.neurons)
         if self.sample is None and self.batch > 1 and step.size:
             raise DataError(f"Spikes shape {self.shape} has a batch axis. Give each event's sample too.")
@@ -71,19 +106,33 @@ class Spikes(Part):
                 "Spikes step", step, step < lengths[sample], "It lies past its sample's length.", DataError
             )
             self._set(lengths=frozen(lengths))
-        count = count.astype(
-            np.promote_types(count.dtype, np.float32 if count.dtype.kind == "f" else np.int32)
-        )
+        count = _widened(count)
 
-        place = (sample.astype(np.int64) * self.steps + step) * self.neurons + neuron
+        place = _places(self.shape, sample, step, neuron)
         if not (place[1:] > place[:-1]).all():
-            order = np.argsort(place, kind="stable")
-            starts = np.flatnonzero(np.diff(place[order], prepend=-1))
-            count = np.add.reduceat(count[order], starts)
-            sample, step, neuron = (column[order[starts]] for column in (sample, step, neuron))
+            if self.count is None:
+                # Sorting is several times faster than finding the order.
+                place, count = np.unique(place, return_counts=True)
+            else:
+                order = np.argsort(place, kind="stable")
+                starts = np.flatnonzero(np.diff(place := place[order], prepend=-1))
+                place, count = place[starts], np.add.reduceat(count[order], starts)
+            sample, step, neuron = _coordinates(self.shape, place)
         if not count.all():
             sample, step, neuron, count = (column[count != 0] for column in (sample, step, neuron, count))
         self._set(sample=frozen(sample), step=frozen(step), neuron=frozen(neuron), count=frozen(count))
+
+    @classmethod
+    def _of_sorted(
+        cls, shape: tuple[int, ...], columns: Iterable[Array], lengths: Array | None = None
+    ) -> Self:
+        """Adopt new arrays of sample, step, neuron and count that are as the constructor would leave them."""
+        sample, step, neuron, count = columns
+        for array in (sample, step, neuron, count, *([] if lengths is None else [lengths])):
+            array.flags.writeable = False
+        spikes = cls.__new__(cls)
+        spikes._set(step=step, neuron=neuron, shape=shape, sample=sample, count=count, lengths=lengths)
+        return spikes
 
     @classmethod
     def from_dense(cls, counts: Any) -> Self:
@@ -91,14 +140,9 @@ class Spikes(Part):
         counts = finite("The dense input", counts, DataError)
         if counts.ndim not in (2, 3):
             raise DataError(f"The dense input has shape {counts.shape}. It must be [batch, steps, neurons].")
-        *sample, step, neuron = places = np.nonzero(counts)
-        return cls(
-            sample=next(iter(sample), None),
-            step=step,
-            neuron=neuron,
-            count=counts[places],
-            shape=counts.shape,
-        )
+        places = np.flatnonzero(counts != 0)
+        columns = *_coordinates(counts.shape, places), _widened(counts.ravel()[places])
+        return cls._of_sorted(_checked_shape(counts.shape), columns)
 
     @classmethod
     def stack(cls, samples: Sequence[Any]) -> Self:
@@ -109,46 +153,51 @@ class Spikes(Part):
             raise DataError(
                 f"The samples have shapes {shapes}. Each must be [steps, neurons], with equal neurons."
             )
-        lengths = np.array([part.steps for part in parts])
-        return cls(
-            sample=np.repeat(np.arange(len(parts)), [part.step.size for part in parts]),
-            **{
-                name: np.concatenate([getattr(part, name) for part in parts])
-                for name in ("step", "neuron", "count")
-            },
-            shape=(len(parts), int(lengths.max()), parts[0].neurons),
-            lengths=lengths if np.ptp(lengths) else None,
-        )
+        lengths = np.array([part.steps for part in parts], np.int32)
+        sample = np.repeat(np.arange(len(parts), dtype=np.int32), [part.step.size for part in parts])
+        joined = (np.concatenate([getattr(part, name) for part in parts]) for name in _CARRIED)
+        shape = _checked_shape((len(parts), lengths.max(), parts[0].neurons))
+        return cls._of_sorted(shape, (sample, *joined), lengths if np.ptp(lengths) else None)
 
     @property
     def batch(self) -> int:
+        """The number of samples: 1 without a batch axis."""
         return self.shape[0] if len(self.shape) == 3 else 1
 
     @property
     def steps(self) -> int:
+        """The length of the longest sample."""
         return self.shape[-2]
 
     @property
     def neurons(self) -> int:
+        """The size of the population, silent neurons included."""
         return self.shape[-1]
 
     def take(self, samples: Any) -> Self:
         """Return a batch of the samples that an index array, a mask or a slice chooses."""
-        chosen = np.atleast_1d(np.arange(self.batch, dtype=np.int32)[samples])
+        chosen = indices("The choice of samples", samples, self.batch, DataError).astype(np.int32)
         first, last = (np.searchsorted(self.sample, chosen, side) for side in ("left", "right"))
-        sizes = last - first
-        events = np.repeat(first - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
-        return type(self)(
-            sample=np.repeat(np.arange(chosen.size), sizes),
-            **{name: getattr(self, name)[events] for name in ("step", "neuron", "count")},
-            shape=(chosen.size, self.steps, self.neurons),
-            lengths=None if self.lengths is None else self.lengths[chosen],
+        sizes, columns = last - first, [getattr(self, name) for name in _CARRIED]
+        if sizes.sum() > _LONG_SAMPLE * sizes.size:
+            spans = list(map(slice, first.tolist(), last.tolist()))
+            columns = [np.concatenate([column[span] for span in spans]) for column in columns]
+        else:
+            events = np.repeat(first - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+            columns = [column[events] for column in columns]
+        return self._of_sorted(
+            _checked_shape((chosen.size, self.steps, self.neurons)),
+            (np.repeat(np.arange(chosen.size, dtype=np.int32), sizes), *columns),
+            None if self.lengths is None else self.lengths[chosen],
         )
 
     def to_dense(self) -> Array:
-        dense = np.zeros((self.batch, self.steps, self.neurons), self.count.dtype)
-        dense[self.sample, self.step, self.neuron] = self.count
-        return dense.reshape(self.shape)
+        """Return the counts as an array of `shape`."""
+        what = f"A dense array of {self.shape}"
+        require_memory(what, math.prod(self.shape) * self.count.itemsize, "Take fewer samples at a time.")
+        dense = np.zeros(self.shape, self.count.dtype)
+        dense.ravel()[_places(self.shape, self.sample, self.step, self.neuron).astype(np.intp)] = self.count
+        return dense
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -162,3 +211,11 @@ class Spikes(Part):
 
     def __repr__(self) -> str:
         return f"Spikes({self.step.size:,} events, shape={self.shape})"
+
+
+def counted(places: Array, steps: int, neurons: int) -> Spikes:
+    """Return the events at ``step * neurons + neuron``, in any order. The caller knows that they fit the shape."""
+    shape = _checked_shape((steps, neurons))
+    places, count = np.unique(places.astype(_index_type(shape), copy=False), return_counts=True)
+    assert not places.size or 0 <= places[0] <= places[-1] < steps * neurons
+    return Spikes._of_sorted(shape, (*_coordinates(shape, places), count.astype(np.int32)))

@@ -66,7 +66,7 @@ def load_scenario(
     elif (
         isinstance(table, dict)
         and (name := str(table.get("source"))) not in BUILT_IN
-        and holds_sound(Path(name))
+        and holds_sound(user_path(name))
     ):
         _fill_in(tables, SOUND_DEFAULTS)
     return Scenario.from_tables(tables, f"Scenario {source}")

@@ -106,7 +106,11 @@ def _fits(point: Checkpoint, parameters: Parameters) -> bool:
 
     def is_record(one: Record) -> bool:
         optional = (one.accuracy, one.validation_loss, one.validation_accuracy)
-        measured = (*one.rates.values(), *one.gradient_norms.values(), *filter(None, optional))
+        measured = (
+            *one.rates.values(),
+            *one.gradient_norms.values(),
+            *(x for x in optional if x is not None),
+        )
         return counts(one.batch) and reals(one.epoch, one.loss, *measured)
 
     like = dict.fromkeys(point.kept, parameters.held)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eventsnn as es
-from eventsnn.data.tables.loading import read_samples
+from eventsnn.data.tables.loading import read_rows
 
 RANDOM, ROWS = np.random.default_rng(0), 30
 FRAME = pd.DataFrame(
@@ -180,7 +180,8 @@ def test_a_saved_network_reads_a_new_file_by_name_or_else_by_order(load, tmp_pat
 
     def read(text):
         new.write_text(text, "utf-8")
-        return read_samples(new, es.load(tmp_path / "a.esnn").schema, data.train.classes)
+        rows, labelled, notes = read_rows(new, es.load(tmp_path / "a.esnn").schema, data.train.classes)
+        return rows.x, rows.y if labelled else None, notes
 
     x, y, _ = read("COLOUR;Price;more;size\nRed;1.234,5;?;50%\n")
     assert (x.tolist(), y) == ([[0.5, 1234.5, 0, 1]], None)

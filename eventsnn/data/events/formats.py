@@ -12,11 +12,12 @@ import numpy as np
 
 from eventsnn.checks import Array, finite, require
 from eventsnn.data.arrays import named_arrays
+from eventsnn.data.events import aedat
 from eventsnn.errors import DataError, FileError, UnsupportedError, install_command
 
 PACKET = 2**16
 NMNIST_SIDE = 34
-_MAX_HEADER_BYTES = 2**16
+MAX_HEADER_BYTES = 2**16
 _EVT_SIDE = 2**11  # all that EVT's coordinates can address
 # Headers of older cameras name the plugin that drove them, and no size.
 _PLUGINS = {"gen3": (640, 480), "gen4": (1280, 720), "imx636": (1280, 720), "genx320": (320, 320)}
@@ -109,9 +110,7 @@ def _nmnist(path: Path) -> Decoder:
 def _prophesee_header(path: Path) -> tuple[str, int, tuple[int, int] | None]:
     """Return the header in lower case, its length, and the sensor's size if it tells."""
     with path.open("rb") as file:
-        found = re.match(
-            rb"(?:% (?!end\r?\n)[^\x00-\x08\n]*\n)*(?:% end\r?\n)?", file.read(_MAX_HEADER_BYTES)
-        )
+        found = re.match(rb"(?:% (?!end\r?\n)[^\x00-\x08\n]*\n)*(?:% end\r?\n)?", file.read(MAX_HEADER_BYTES))
     if not found or not found.end():
         raise ValueError("it does not begin with Prophesee's header, whose lines start with %")
     text = found[0].decode("latin-1").lower()
@@ -190,6 +189,7 @@ def _evt(path: Path) -> Decoder:
 
 
 def _aedat(path: Path) -> Decoder:
+    aedat.require_sound(path)
     stream = _faery(path, file_type="aedat")
     return Decoder(partial(_decoded, stream), stream.dimensions(), free_clock=True)
 

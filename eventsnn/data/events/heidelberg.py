@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import finite, real_number, require
+from eventsnn.checks import numbers, real_number, require
 from eventsnn.data.dataset import Dataset
-from eventsnn.data.events.recording import MAX_STEPS, counted, steps_of
+from eventsnn.data.events.recording import MAX_STEPS, steps_of
 from eventsnn.data.reading import user_path
 from eventsnn.errors import DataError, SettingError
 from eventsnn.files import PathLike
 from eventsnn.model import Spikes
+from eventsnn.model.spikes import counted
 
 SUFFIXES = (".h5", ".hdf5")
 CHANNELS = 700
@@ -67,15 +68,19 @@ def _list(tree: Any, name: str) -> Any:
 def _sample(number: int, lists: tuple[Any, Any], dt: float, duration: float | None) -> Spikes:
     what, (times, units) = f"Sample {number}", lists
     # The published times are float16 seconds, which would overflow as microseconds.
-    seconds, units = finite(f"{what}: times", times, DataError).astype(float), finite(what, units, DataError)
+    seconds, units = (
+        numbers(f"{what}: times", times, DataError).astype(float),
+        numbers(what, units, DataError),
+    )
     if seconds.shape != units.shape or seconds.ndim != 1:
         raise DataError(f"{what} has {seconds.size:,} times and {units.size:,} units. Give a list of each.")
     ok = (seconds >= 0) & (seconds < min(MAX_STEPS * dt / 1000, 1e9))
     require(f"{what}: times", seconds, ok, "A time is in seconds since the sample began.", DataError)
-    ok = (units >= 0) & (units.astype(float) < CHANNELS) & (units % 1 == 0)
+    channels = units.astype(float)
+    ok = (channels >= 0) & (channels < CHANNELS) & (channels == np.floor(channels))
     require(f"{what}: units", units, ok, f"It must be a channel in 0..{CHANNELS - 1}.", DataError)
     microseconds = np.rint(seconds * 1e6).astype(np.int64)
     step = steps_of(microseconds, dt)
     steps = int(step.max(initial=0)) + 1 if duration is None else math.ceil(duration / dt - 1e-9)
-    kept = microseconds < 1000 * (duration or np.inf)
-    return counted((step * CHANNELS + units.astype(np.int64))[kept], steps, CHANNELS)
+    places = step * CHANNELS + units.astype(np.int64)
+    return counted(places if duration is None else places[microseconds < 1000 * duration], steps, CHANNELS)

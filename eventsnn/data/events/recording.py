@@ -14,6 +14,7 @@ from eventsnn.data.reading import reading, user_path
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
 from eventsnn.model import Camera, Spikes
+from eventsnn.model.spikes import counted
 
 MAX_STEPS = 2**31 - 1
 _DAY = 86_400 * 10**6  # microseconds
@@ -25,17 +26,6 @@ def steps_of(microseconds: Array, dt: float) -> Array:
     if math.isclose(length, round(length), rel_tol=1e-12):
         return microseconds // round(length)
     return np.asarray(np.floor((microseconds + 1e-4) / length), np.int64)
-
-
-def counted(places: Array, steps: int, neurons: int) -> Spikes:
-    """Return the events at ``step * neurons + neuron``, in any order."""
-    places, count = np.unique(
-        places.astype(np.int32 if steps * neurons < 2**31 else np.int64), return_counts=True
-    )
-    step = places // neurons
-    return Spikes(
-        step=step, neuron=places - step * neurons, count=count.astype(np.int32), shape=(steps, neurons)
-    )
 
 
 class EventRecording:
@@ -109,7 +99,7 @@ class EventRecording:
             nonlocal first, held, waiting
             if first < stop:
                 places = np.concatenate(waiting)
-                # Most of a long wait is for one chunk, which `counted` sorts more quickly.
+                # Most of a long wait is for one chunk, which needs no sorting here.
                 waiting, held = [places[places >= stop * neurons]], 0
                 places = places[places < stop * neurons]
                 if several := stop - first > steps:

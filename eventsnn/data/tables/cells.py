@@ -9,6 +9,7 @@ import sys
 import zipfile
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -156,7 +157,9 @@ def _text(path: Path) -> Cells:
     if "\0" in text:
         raise DataError(f"It holds zero bytes, so it is not text in UTF-8. {SAVE_AS_UTF8}")
     del content
-    text = text.removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removesuffix("\x1a")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
     separator, width = _layout(text[: text.rfind("\n", 0, HEAD_BYTES) if len(text) > HEAD_BYTES else None])
     encoded = (_prepared(text, separator) + "\n").encode()
     del text
@@ -166,7 +169,7 @@ def _text(path: Path) -> Cells:
 def _prepared(text: str, separator: str) -> str:
     """Remove the padding that Arrow would take for empty cells, or that would hide a quote from it."""
     if separator != " ":
-        return text.replace(f'{separator} "', f'{separator}"')
+        return text.replace(f'{separator} "', f'{separator}"') if '"' in text else text
     text = text.replace("\t", " ")
     while "  " in text:
         text = text.replace("  ", " ")
@@ -175,16 +178,15 @@ def _prepared(text: str, separator: str) -> str:
 
 def _split(text: str, separator: str) -> list[list[str]]:
     try:
-        return [
-            [cell.strip() for cell in row] for row in csv.reader(text.splitlines(True), delimiter=separator)
-        ]
+        return [list(map(str.strip, row)) for row in csv.reader(text.splitlines(True), delimiter=separator)]
     except csv.Error as error:
         raise DataError(f"A cell is too long ({error}). Close its quote, or remove its column.") from error
 
 
 def _layout(head: str) -> tuple[str, int]:
     """Return the separator that gives rows of one length and the most numbers, and that length."""
-    head = "\n".join([line for line in head.split("\n") if line.strip() and line[0] != "#"][:HEAD_ROWS])
+    lines = (line for found in re.finditer(".+", head) if (line := found[0]).strip() and line[0] != "#")
+    head = "\n".join(islice(lines, HEAD_ROWS))
     best, layout = 0.0, (";", 1)
     for separator in SEPARATORS:
         if separator not in head.replace("\t", "\t "):

@@ -28,10 +28,12 @@ def fit_column(field: Field, role: str, rows: Array) -> Column | None:
         common = sorted(+counts, key=lambda name: (-counts[name], name))[:MAX_CATEGORIES]
         return Column(field.name, sorted(common)) if len(common) > 1 else None
     numbers = _numbers(field)[rows]
-    known = numbers[~np.isnan(numbers)]
-    if not len(known) or (len(known) == len(numbers) and known.min() == known.max()):
+    # NaN sorts last.
+    known = np.sort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
+    if not len(known) or (len(known) == len(numbers) and known[0] == known[-1]):
         return None
-    return Column(field.name, fill=float(np.median(known)), marks_empty=len(known) < len(numbers))
+    median = (known[len(known) // 2] + known[(len(known) - 1) // 2]) / 2
+    return Column(field.name, fill=float(median), marks_empty=len(known) < len(numbers))
 
 
 def features(fields: Mapping[str, Field], used: Sequence[Column], notes: list[str]) -> Array:

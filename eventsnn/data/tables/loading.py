@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from eventsnn.checks import Array
 from eventsnn.data.dataset import Dataset, Splits
 from eventsnn.data.reading import reading
 from eventsnn.data.tables import roles
@@ -79,13 +78,6 @@ def load_table(
         lambda part: replace(part, x=x["test" if test_file and part is rows.test else "train"][part.x[:, 0]])
     )
     return replace(data, schema=schema, notes=notes)
-
-
-def read_samples(
-    path: Path, columns: Columns, classes: Sequence[str]
-) -> tuple[Array, Array | None, list[str]]:
-    data, known, notes = read_rows(path, columns, classes)
-    return data.x, data.y if known else None, notes
 
 
 def read_rows(path: Path, columns: Columns, classes: Sequence[str]) -> tuple[Dataset, bool, list[str]]:

@@ -53,9 +53,10 @@ def choose_label(table: Table, options: TableOptions) -> str:
     if options.label is not None:
         label = table.fields[find(table, "The label", options.label)]
     else:
-        named = [one for name in LABEL_NAMES for one in fields if loosely(one.name) == name]
         # Next to an x, a y is a coordinate.
-        named = [one for one in named if loosely(one.name) != "y" or "x" not in map(loosely, table.fields)]
+        usual = [name for name in LABEL_NAMES if name != "y" or "x" not in map(loosely, table.fields)]
+        spelt = [(loosely(one.name), one) for one in fields]
+        named = [one for name in usual for spelling, one in spelt if spelling == name]
         label = fields[-1] if fields[-1] in named or not named else named[0]
     if len(label.lines) < 2:
         raise DataError("It has a single row. Give a table with a sample a row, and several of each class.")

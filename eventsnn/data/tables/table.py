@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +42,12 @@ class Field:
         coded = self.cells.combine_chunks().cast(pa.string()).fill_null("").dictionary_encode()
         return np.asarray(coded.indices), [values.category(text) for text in coded.dictionary.to_pylist()]
 
+    def spread(self, count: int) -> Any:
+        """At most so many cells, evenly spaced."""
+        return self.cells.take(_evenly(len(self.lines), count))
+
     def sample(self, count: int) -> list[str]:
-        rows = np.arange(0, len(self.lines), -(-len(self.lines) // count))
-        return _texts(self.cells.take(rows))
+        return _texts(self.spread(count))
 
     def first(self, chosen: Array) -> str:
         """The first of the chosen cells, for a message."""
@@ -107,16 +110,22 @@ def read_table(
         return Table(fields, names is not None, cells.notes + notes)
 
 
+@lru_cache(1)
+def _evenly(rows: int, count: int) -> Any:
+    return pa.array(np.arange(0, rows, -(-rows // count)))
+
+
 def _texts(column: Any) -> list[str]:
     return list(column.cast(pa.string()).fill_null("").to_pylist())
 
 
 def _decimal_mark(fields: Sequence[Field], separator: str) -> str:
     count = max(SAMPLED_CELLS // len(fields), 10)
-    samples = {one: one.sample(count) for one in fields if pa.types.is_string(one.cells.type)}
-    mark, unclear = values.decimal_mark(text for sample in samples.values() for text in sample)
+    samples = {one: one.spread(count) for one in fields if pa.types.is_string(one.cells.type)}
+    chunks = [chunk for sample in samples.values() for chunk in sample.chunks]
+    mark, unclear = values.decimal_mark(pa.chunked_array(chunks, pa.string()).combine_chunks())
     if mark is None and unclear is not None and separator != ";":
-        field = next(one for one, sample in samples.items() if unclear in sample)
+        field = next(one for one, sample in samples.items() if unclear in sample.to_pylist())
         raise DataError(
             f"In column {field.name!r}, {field.first(np.asarray(pc.equal(field.cells, unclear)))}, and no "
             "other number shows whether that comma marks decimals or thousands. Save the numbers with a decimal "
@@ -130,12 +139,12 @@ def _top(
 ) -> tuple[list[str] | None, int, list[str]]:
     """Return the header if there is one, the place of the first sample, and notes on what lies above it."""
     rows = [list(row) for row in zip(*(_texts(column[:HEAD_ROWS]) for column in cells.columns), strict=True)]
-    width = max(sum(map(bool, row)) for row in rows)
-    full = [place for place, row in enumerate(rows) if 2 * sum(map(bool, row)) > width]
+    width = max(len(row) - row.count("") for row in rows)
+    full = [place for place, row in enumerate(rows) if 2 * (len(row) - row.count("")) > width]
     numeric = [
         place
         for place, column in enumerate(zip(*rows[len(rows) // 2 :][-20:], strict=True))
-        if sum(map(values.is_number, column)) > sum(map(_is_word, column))
+        if 2 * sum(map(values.is_number, column)) > sum(cell not in values.NO_NUMBER for cell in column)
     ]
 
     def wordy(row: list[str]) -> bool:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -32,6 +31,8 @@ def _spelling(mark: str, groups: str) -> str:
 # By decimal mark. Python and Arrow read these patterns alike.
 SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 _POINT, _COMMA = (re.compile(pattern).match for pattern in SPELLINGS.values())
+_PLAIN = re.compile(r"-?[0-9]+\.?[0-9]*").fullmatch
+_BLANKS = pc.SetLookupOptions(pa.array(NO_NUMBER))
 
 _TIME = r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d:?\d*)?"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -42,18 +43,16 @@ is_date = re.compile(rf"({_DAY})([ t,]+{_TIME})?|{_TIME}", re.IGNORECASE).fullma
 
 
 def is_number(text: str) -> bool:
-    return bool(_POINT(text) or _COMMA(text))
+    return bool(_PLAIN(text) or _POINT(text) or _COMMA(text))
 
 
-def decimal_mark(texts: Iterable[str]) -> tuple[str | None, str | None]:
+def decimal_mark(texts: Any) -> tuple[str | None, str | None]:
     """Return the mark that most of the telling numbers have, and one such as ``1,234`` that does not tell."""
-    points, commas, unclear = 0, 0, None
-    for text in texts:
-        if "," in text or "." in text:
-            point, comma = bool(_POINT(text)), bool(_COMMA(text))
-            points, commas = points + (point > comma), commas + (comma > point)
-            unclear = text if point and comma and "," in text else unclear
-    return None if not points + commas else "," if commas > points else ".", unclear
+    point, comma = (np.asarray(pc.match_substring_regex(texts, SPELLINGS[mark])) for mark in ".,")
+    points, commas = np.sum(point > comma), np.sum(comma > point)
+    unclear = np.flatnonzero(point & comma & np.asarray(pc.match_substring(texts, ",")))
+    mark = None if not points + commas else "," if commas > points else "."
+    return mark, texts[int(unclear[-1])].as_py() if unclear.size else None
 
 
 def parse_numbers(cells: Any, mark: str) -> tuple[Array, Array]:
@@ -61,19 +60,27 @@ def parse_numbers(cells: Any, mark: str) -> tuple[Array, Array]:
     clean = np.zeros(len(cells), bool)
     if not pa.types.is_string(cells.type):
         return np.asarray(cells.cast(pa.float64(), safe=False)), clean
-    cells = pc.if_else(pc.is_in(cells, pa.array(NO_NUMBER)), None, cells)
+    if mark == "." and (numbers := _plainly(cells)) is not None:
+        return numbers, clean
+    cells = pc.if_else(pc.is_in(cells, options=_BLANKS), None, cells)
     if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
-        plain = cells if mark == "." else pc.replace_substring(cells, ",", ".")
-        with suppress(pa.ArrowInvalid):
-            # A cast that fails is slow, so the first cells go ahead.
-            plain[:100].cast(pa.float64())
-            return np.asarray(plain.cast(pa.float64())), clean
+        numbers = _plainly(cells if mark == "." else pc.replace_substring(cells, ",", "."))
+        if numbers is not None:
+            return numbers, clean
     spelt = pc.match_substring_regex(cells, SPELLINGS[mark]).fill_null(True)
     plain = pc.replace_substring(pc.if_else(spelt, cells, None), _MINUS, "-")
     plain = pc.replace_substring_regex(plain, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
     plain = pc.replace_substring(pc.replace_substring_regex(plain, f"[^-+0-9eE{mark}]", ""), ",", ".")
     per = np.where(np.asarray(pc.match_substring(cells, "%").fill_null(False)), 100, 1)
     return np.asarray(plain.cast(pa.float64())) / per, ~np.asarray(spelt)
+
+
+def _plainly(cells: Any) -> Array | None:
+    with suppress(pa.ArrowInvalid):
+        if len(cells) > 1000:  # A cast that fails is slow, so some cells go ahead.
+            cells[:100].cast(pa.float64())
+        return np.asarray(cells.cast(pa.float64()))
+    return None
 
 
 def tidied(text: str) -> str:
@@ -85,6 +92,8 @@ def category(text: str) -> str:
     """A category's name, or "" for none. A whole number is the same category however it was saved."""
     if text in NO_CATEGORY:
         return ""
+    if text.isascii() and text.isalnum():
+        return text
     whole = re.fullmatch(r"(-?[0-9]+)[.,]0{1,2}|(-?[0-9]+)\.0{4,}", text)
     if re.fullmatch(r"-?[0-9]\.[0-9]+[eE]\+[0-9][0-9]", text) and float(text).is_integer():
         return str(int(float(text)))
