@@ -1,59 +1,25 @@
 """A kernel bound to its arguments. A program is a tree of these, so a new graph compiles nothing new."""
 
 import ctypes
-import hashlib
-import sys
-import threading
-import types as python_types
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import config
+from numba.core import cgutils
 
 from eventsnn.checks import Array
-from eventsnn.engine.jit.llvm import I64, Span, cpu_features
-from eventsnn.engine.jit.traced import Arguments, Layout, RecordType, traced
+from eventsnn.engine.jit.compiling import Kernel as Kernel
+from eventsnn.engine.jit.compiling import address_of
+from eventsnn.engine.jit.llvm import I64, Span
+from eventsnn.engine.jit.traced import Arguments, Layout, traced
 from eventsnn.engine.trace import Value
 
-Kernel = Callable[[Arguments, int, int], None]
-
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-_compiled: dict[tuple[Kernel, Layout], Any] = {}
-_compiling = threading.Lock()
 
 
 class Fixed(int):
     """An integer argument that is compiled into the kernel."""
-
-
-@cache
-def _sources(module: str) -> bytes:
-    """A digest of all that a kernel may inline. Numba's cache watches the kernel's own file alone."""
-    engine = Path(__file__).parent.parent
-    files = [*engine.glob("jit/*.py"), *engine.glob("kernels/*.py")]
-    files += [engine / name for name in ("trace.py", "step.py", "randomness.py")]
-    files += Path(str(sys.modules[module].__file__)).parent.glob("*.py")
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(set(files)))).digest()
-
-
-def _compile(kernel: Kernel, layout: Layout) -> Any:
-    # A name of its own gives each variant its own cache files, which racing processes cannot mix up.
-    variant = repr((layout, sorted(cpu_features()), config.BOUNDSCHECK)).encode() + _sources(
-        kernel.__module__
-    )
-    copy = python_types.FunctionType(kernel.__code__, kernel.__globals__, kernel.__name__)
-    copy.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(variant).hexdigest()[:24]}"
-    signature = numba.void(RecordType(layout), numba.int64, numba.int64)
-    try:
-        compiler = numba.cfunc(signature, cache=True, error_model="numpy")
-        return compiler(copy)
-    except (OSError, RuntimeError):  # Nowhere to keep a cache.
-        return numba.cfunc(signature, error_model="numpy")(copy)
 
 
 def _pack(arguments: Mapping[str, Any], words: list[int]) -> Layout:
@@ -92,12 +58,7 @@ class Call:
         layout = _pack(arguments, words)
         self._places = {entry[0]: entry for entry in layout}
         self._words: Any = (ctypes.c_int64 * len(words))(*words)
-        key = kernel, layout
-        if key not in _compiled:
-            with _compiling:
-                if key not in _compiled:
-                    _compiled[key] = _compile(*key)
-        self.entry: tuple[int, int] = _compiled[key].address, ctypes.addressof(self._words)
+        self.entry = address_of(kernel, layout), ctypes.addressof(self._words)
         self._function = _Entry(self.entry[0])
 
     def rebind(self, **changes: Any) -> None:
@@ -138,7 +99,7 @@ def invoke(table: Arguments, start: Value | int, stop: Value | int) -> None:
     entries: Span = table.entries
     tracer = entries.tracer
     pointer = ir.FunctionType(ir.VoidType(), [I64.as_pointer(), I64, I64]).as_pointer()
-    with numba.core.cgutils.for_range(tracer.builder, table.size.ref) as loop:
+    with cgutils.for_range(tracer.builder, table.size.ref) as loop:
         place = Value(tracer, loop.index, np.int64) * 2
         kernel = tracer.builder.inttoptr(entries[place].ref, pointer)
         arguments = tracer.builder.inttoptr(entries[place + 1].ref, I64.as_pointer())

@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, config
 
 from eventsnn.checks import Array
+from eventsnn.engine.jit.bounds import require_inside
 from eventsnn.engine.trace import BOOL, COMPARISONS, Tracer, Value, exp, floor, maximum, minimum
 
 LINE = 64
@@ -44,6 +45,8 @@ def aligned(size: int, dtype: Any) -> Array:
 
 
 def llvm_type(dtype: np.dtype[Any], lanes: int | None = None) -> Any:
+    if not dtype.isnative or (dtype.kind not in "biu" and dtype not in (np.float32, np.float64)):
+        raise TypeError(f"A kernel would misread {dtype.str}: convert it first.")
     if dtype.kind == "f":
         element = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
     else:
@@ -173,11 +176,7 @@ class Span:
     def address(self, offset: Value | int, count: int | None = None) -> Any:
         build, place = self.tracer.builder, self.tracer.index(offset)
         if config.BOUNDSCHECK:
-            size = Value(self.tracer, build.extract_value(self.ref, 1), INDEX)
-            with build.if_then(((place < 0) | (place + (count or 1) > size)).ref, likely=False):
-                self.tracer.context.call_conv.return_user_exc(
-                    build, IndexError, ("A kernel left its array.",)
-                )
+            require_inside(build, place.ref, I64(count or 1), build.extract_value(self.ref, 1))
         pointer = build.gep(build.extract_value(self.ref, 0), [place.ref], inbounds=True)
         return build.bitcast(pointer, llvm_type(self.dtype, count).as_pointer())
 

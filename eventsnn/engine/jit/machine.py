@@ -14,17 +14,15 @@ from eventsnn.engine.jit.traced import traced
 from eventsnn.engine.trace import Value
 
 
-def _call(tracer: Any, name: str, *operands: Any) -> None:
-    signature = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-    tracer.builder.call(cgutils.get_or_insert_function(tracer.builder.module, signature, name), operands)
-
-
 @traced
 def prefetch(span: Any, offset: Any) -> None:
     """Start to load a cache line. It may lie outside the array."""
     build = span.tracer.builder
     place = build.gep(build.extract_value(span.ref, 0), [span.tracer.index(offset).ref])
-    _call(span.tracer, "llvm.prefetch.p0", build.bitcast(place, cgutils.voidptr_t), I32(0), I32(3), I32(1))
+    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
+    function = cgutils.get_or_insert_function(build.module, signature, "llvm.prefetch.p0")
+    for_reading, into_every_cache, as_data = I32(0), I32(3), I32(1)
+    build.call(function, [build.bitcast(place, cgutils.voidptr_t), for_reading, into_every_cache, as_data])
 
 
 @traced

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -184,14 +185,17 @@ for _function in (operator.add, operator.iadd, operator.sub, operator.isub, oper
     _register(_function, VectorType)
 
 
+@cache
+def _field_type(record: RecordType, name: str) -> Any:
+    return _result_type(operator.itemgetter(name), (record,))
+
+
 @templates.infer_getattr
 class _RecordAttributes(templates.AttributeTemplate):  # type: ignore[misc]
     key = RecordType
 
     def generic_resolve(self, record: RecordType, name: str) -> Any:
-        if any(entry[0] == name for entry in record.layout):
-            return _result_type(operator.itemgetter(name), (record,))
-        return None
+        return _field_type(record, name) if any(entry[0] == name for entry in record.layout) else None
 
 
 @lower_getattr_generic(RecordType)  # type: ignore[untyped-decorator]

@@ -1,0 +1,46 @@
+"""Compiled kernels on disk, a file each. One that is missing, damaged or cannot be written only costs time.
+
+Numba's own cache has no checksum, so it would run a damaged file, and it stops at a full disk.
+"""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+from numba.core import config
+
+from eventsnn.errors import FileError
+from eventsnn.files import write_atomically
+
+_SEAL_BYTES = hashlib.sha256().digest_size
+
+
+def folders() -> list[Path]:
+    """Where kernels are kept: the places of Numba's own cache, in its order."""
+    if config.CACHE_DIR:
+        return [Path(config.CACHE_DIR) / "eventsnn"]
+    beside = Path(__file__).parent / "__pycache__"
+    return [place / "kernels" for place in (beside, platformdirs.user_cache_path("eventsnn"))]
+
+
+def _seal(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def fetch(name: str) -> bytes | None:
+    for folder in folders():
+        with suppress(OSError):
+            content = (folder / name).read_bytes()
+            if content[:_SEAL_BYTES] == _seal(name, content[_SEAL_BYTES:]):
+                return content[_SEAL_BYTES:]
+    return None
+
+
+def keep(name: str, code: bytes) -> bool:
+    """Write to the first folder that takes it, and say whether any did."""
+    for folder in folders():
+        with suppress(FileError):
+            write_atomically(folder / name, _seal(name, code) + code)
+            return True
+    return False
