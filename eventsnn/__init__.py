@@ -2,6 +2,8 @@
 
 import lazy_loader
 
+from eventsnn import locks  # noqa: F401 (a fork may come while a first call is still importing)
+
 __version__ = "0.2.0"
 
 # The public names stand in __init__.pyi. Each loads on first use, so importing eventsnn costs next to nothing.
