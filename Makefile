@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTHON310 ?= python3.10
 
-.PHONY: demo test lint docs bench bench-pytorch check-pytorch lava lava-vectors
+.PHONY: demo test test-bounds check-install lint docs bench bench-pytorch check-pytorch lava lava-vectors
 
 demo: .venv/installed
 	$(BIN)/eventsnn run digits -o out
 
 test: .venv/installed-test
 	$(BIN)/pytest -n 2 -rs
+
+# Every load and store of a kernel is checked. A fault ends its worker, so the message must get past the capture.
+test-bounds: .venv/installed-test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n 2 --capture=sys --max-worker-restart=100 $(TESTS)
+
+check-install:
+	$(PYTHON) tests/check_install.py
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
