@@ -12,8 +12,10 @@ from pathlib import Path
 
 import brian2
 import pytest
+import typer
 
 import eventsnn as es
+from eventsnn.cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -81,6 +83,21 @@ def test_the_paths_that_a_page_names_exist(page):
 def test_the_names_that_a_page_uses_exist(page):
     for dotted in set(re.findall(r"`(?:es|eventsnn)((?:\.[A-Za-z]\w*)+)", prose(page))):
         assert pkgutil.resolve_name("eventsnn" + dotted) is not None
+
+
+@pytest.mark.parametrize("page", ALL_PAGES, ids=name)
+def test_the_commands_that_a_page_gives_exist(page):
+    text, commands = page.read_text("utf-8"), typer.main.get_command(app).commands
+    shell = "\n".join(re.findall(r"^```sh\n(.*?)^```", text, re.M | re.S))
+    lines = [*shell.splitlines(), *re.findall(r"`([^`\n]+)`", prose(page))]
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text("utf-8"), re.M)
+
+    for line in lines:
+        if given := re.match(r"eventsnn ([a-z]+)([^#]*)", line):
+            known = {flag for one in commands[given[1]].params for flag in (*one.opts, *one.secondary_opts)}
+            assert set(re.findall(r"(?<=[ \[])--?[a-z][\w-]*", given[2])) <= known | {"--help"}, line
+        elif given := re.match(r"make (\w[\w-]*)", line):
+            assert given[1] in targets, line
 
 
 def test_the_readme_lists_every_page():
