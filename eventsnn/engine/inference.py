@@ -94,13 +94,13 @@ def _infer(checked: Samples, plan: Plan, threads: int | None, number: int) -> In
     counters = {name: [program.count_events(name) for program in programs] for name in spiking}
     for program in programs:
         program.start_from(None, {})
-        program.cursor[FIRST] = number
     with Crew(size) as crew:
         for first in range(0, checked.count, checked.chunk):
             chosen = slice(first, first + checked.chunk)
             feeds = _feeds(checked, plan, chosen) if first else feeds
             source = next(iter(feeds.values()))
             for program, readout in zip(programs, readouts, strict=True):
+                program.cursor[FIRST] = number + first
                 readout.rebind(scores=found[chosen])
                 program.load(feeds, source.lengths, source.steps)
             crew.walk(programs, len(source.lengths), source.steps)

@@ -10,7 +10,7 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.engine.jit import Call, Fixed, Table, aligned, lanes_of
 from eventsnn.engine.kernels import control, neurons, observers
-from eventsnn.engine.kernels.buffers import FIRST, ORIGIN, Queue, Rows
+from eventsnn.engine.kernels.buffers import ORIGIN, Queue, Rows
 from eventsnn.engine.plan import LARGE, Plan
 from eventsnn.engine.quiet import Deferral
 from eventsnn.engine.saturating import Saturating
@@ -260,8 +260,8 @@ class Program:
         )
         return self.body[-1]
 
-    def load(self, sources: Mapping[str, Source], lengths: Array, steps: int) -> None:
-        """Take a batch of input, numbering its samples on from the last. From now on the calls are fixed."""
+    def load(self, sources: Mapping[str, Source], lengths: Array, steps: int) -> Call:
+        """Take a batch of input, and return the call that `run` makes. From now on the calls are fixed."""
         for name, source in sources.items():
             self.feeds[name].rebind(**source.arguments)
         if self._walk is None:
@@ -275,8 +275,8 @@ class Program:
                 steps=steps,
             )
         else:
-            self.cursor[FIRST] += len(self._walk.arguments["lengths"])
             self._walk.rebind(lengths=lengths, steps=steps)
+        return self._walk
 
     def run(self, start: int, stop: int) -> None:
         """Run the positions ``sample * steps + step`` from `start` to `stop`, or until a log is full."""

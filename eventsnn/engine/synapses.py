@@ -35,12 +35,19 @@ def padded(neurons: int, dtype: Any) -> int:
     return tiles * width
 
 
-def pack_tiles(packed: Array, matrix: Array) -> None:
-    """Copy ``[rows, columns]`` into ``[tile, rows, width]``."""
+def tiles_of(packed: Array, matrix: Array) -> list[tuple[Array, Array]]:
+    """Pairs of views that go together, of ``[tile, rows, width]`` and of ``[rows, columns]``."""
     rows, width = packed.shape[1:]
     whole, rest = divmod(matrix.shape[1], width)
-    packed[:whole] = matrix[:, : whole * width].reshape(rows, whole, width).transpose(1, 0, 2)
-    packed[whole : whole + 1, :, :rest] = matrix[:, whole * width :]
+    return [
+        (packed[:whole], matrix[:, : whole * width].reshape(rows, whole, width).transpose(1, 0, 2)),
+        (packed[whole : whole + 1, :, :rest], matrix[None, :, whole * width :]),
+    ]
+
+
+def pack_tiles(packed: Array, matrix: Array) -> None:
+    for tiles, columns in tiles_of(packed, matrix):
+        tiles[...] = columns
 
 
 def coordinates(projection: Projection) -> tuple[Array, Array]:

@@ -9,14 +9,12 @@ from types import TracebackType
 from typing import Self
 
 from eventsnn.checks import whole_number
-from eventsnn.engine.jit import Call
 from eventsnn.engine.kernels.buffers import REACHED
 from eventsnn.engine.program import Program
 from eventsnn.errors import SettingError
 
 _SLICE_SECONDS = 0.02
 _NANOSECONDS_WORTH_A_THREAD = 500_000
-_ELEMENTS_WORTH_A_THREAD = 100_000
 
 
 def cores() -> int:
@@ -60,13 +58,6 @@ class Crew:
         job(0)
         for other in wait(others).done:
             other.result()
-
-    def share(self, call: Call, size: int, unit: int) -> None:
-        """Run a call over the elements up to `size`, split at multiples of `unit` if that is worth it."""
-        if size < _ELEMENTS_WORTH_A_THREAD:
-            return call(0, size)
-        cuts = [k * (size // unit) // self.size * unit for k in range(self.size + 1)]
-        return self.each(lambda k: call(cuts[k], cuts[k + 1]))
 
     def walk(
         self,

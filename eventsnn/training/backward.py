@@ -29,6 +29,7 @@ class BackwardPass:
     """`by_sent` holds the gradient by what each population sent; a loss starts it at the output.
 
     `retreats` has, for each population, the arguments of its backward step that are not the forward step's.
+    `shard` holds the place in `shards` at which the present one starts.
     """
 
     def __init__(
@@ -38,15 +39,12 @@ class BackwardPass:
         shards: Shards,
         pulls: Mapping[str, Array],
         retreats: Mapping[str, Mapping[str, Any]],
+        shard: Array,
     ) -> None:
         self.program, self.plan, self.layouts = program, program.plan, layouts
         self.shards, self.pulls, self.retreats = shards, pulls, retreats
         plan, dtype = self.plan, shards.sums.dtype
-        self.destination = {
-            "shards": shards.sums,
-            "shard_size": shards.sums.shape[1],
-            "cursor": program.cursor,
-        }
+        self.destination = {"shards": shards.sums, "shard": shard}
         self.by_sent = {name: Rows.of(program.tape, plan.width(name), dtype) for name in plan.cells}
         self.by_state = {
             name: {key: aligned(plan.width(name), dtype) for key in own["form"].state if key != "wait"}

@@ -9,7 +9,9 @@ from eventsnn.engine import convolution as forward
 from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of, register_lines
 from eventsnn.engine.kernels.buffers import Queue, Rows
 from eventsnn.engine.synapses import pack_tiles
+from eventsnn.training import moves
 from eventsnn.training.kernels import convolution as kernels
+from eventsnn.training.relay import Phase
 
 
 class Convolution:
@@ -20,11 +22,16 @@ class Convolution:
         self.size = synapses.weights.size
         self.transposed: Array | None = None
 
-    def load(self, values: Array) -> None:
-        self.synapses.load(values)
+    def loading(self, values: Array) -> Phase:
+        jobs = moves.copying(self.synapses.weights, values.ravel())
         if self.transposed is not None:
-            for packed, taps in zip(self.transposed, self._ungrouped(values), strict=True):
+            numbers = np.zeros(self.transposed.shape, np.int64)
+            kernel = self._ungrouped(np.arange(1, values.size + 1).reshape(values.shape))
+            for packed, taps in zip(numbers, kernel, strict=True):
                 pack_tiles(packed, taps.reshape(-1, taps.shape[-1]).T)
+            to = np.flatnonzero(numbers)
+            jobs += moves.picking(self.transposed, to, values, numbers.ravel()[to] - 1)
+        return jobs
 
     def _ungrouped(self, kernel: Array) -> Array:
         """The kernel with all source channels: zeros between those of different groups."""
@@ -32,8 +39,8 @@ class Convolution:
         joined = np.arange(groups)[:, None, None] == np.arange(maps) // (maps // groups)
         return np.where(joined, kernel[:, :, None], 0).reshape(tall, wide, groups * depth, maps)
 
-    def gradient(self, raw: Array, values: Array) -> Array:
-        return raw.reshape(values.shape)
+    def gathering(self, raw: Array, gradient: Array) -> Phase:
+        return moves.copying(gradient.ravel(), raw)
 
     def accumulate(self, queue: Queue, by_input: Rows, **shards: Any) -> Call:
         return Call(

@@ -1,4 +1,8 @@
-"""The backward pass that goes with each of the engine's layouts."""
+"""The backward pass that goes with each of the engine's layouts.
+
+Each has calls that `pass_back` a gradient and `accumulate` that of its weights, which takes `size` numbers. Its
+jobs for `loading` values must be asked for after those calls, and those for `gathering` give the model's shape.
+"""
 
 from typing import Any
 

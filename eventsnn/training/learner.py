@@ -10,16 +10,20 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.engine.encoding import Samples
 from eventsnn.engine.inference import decide
+from eventsnn.engine.jit import aligned
 from eventsnn.training import augmentation
 from eventsnn.training.backprop import Backprop
 from eventsnn.training.calibration import Calibrator
 from eventsnn.training.history import Arrays, Tally
+from eventsnn.training.kernels.relay import BATCH, HALTED
 from eventsnn.training.objective import Objective
 from eventsnn.training.optimizer import Optimizer
 from eventsnn.training.parameters import Parameters
 from eventsnn.training.pruning import Pruner
 from eventsnn.training.settings import Settings
 from eventsnn.training.worker import Batch
+
+_SCORES_TOGETHER = 2**18
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,13 @@ class Task:
 
 
 class Learner(Protocol):
-    stride: int  # the fewest batches that are worth a call of `learn`
+    def stride(self, done: int) -> int:
+        """How many batches are worth a call of `learn`, after so many."""
 
     def learn(self, first: int, order: Array, keys: Array) -> Tally:
         """Take the batches from number `first` on, over these samples with their random keys.
 
-        A batch whose loss or gradient is not finite changes nothing, and nor does any after it.
+        After a tally that is not finite, the values are of no use.
         """
 
     def state(self, names: Sequence[str] = ("values", "mean", "square")) -> Arrays:
@@ -57,12 +62,13 @@ class Learner(Protocol):
 
 
 class CpuLearner:
-    stride = 1
+    """Many batches are one round each of a `Relay`, unless each step needs something done in Python."""
 
     def __init__(self, task: Task, threads: int | None) -> None:
         self.task, self.threads, parameters = task, threads, task.parameters
         self.shape = augmentation.check(task.settings, task.samples) if task.settings.augments else None
-        self.optimizer = Optimizer(parameters, task.settings)
+        self.clock = aligned(3, np.int64)
+        self.optimizer = Optimizer(parameters, task.settings, self.clock)
         self.arrays = {
             "values": parameters.held,
             "mean": self.optimizer.mean,
@@ -79,17 +85,32 @@ class CpuLearner:
     def _lay_out(self) -> None:
         task, example = self.task, self._batch(np.arange(1), np.zeros(1, np.uint32))
         rounding = task.calibrator.current if task.calibrator else None
-        self.backprop = Backprop(
-            task.parameters, task.objective, task.settings, task.size, example, self.threads, rounding
+        outputs = task.objective.outputs
+        samples = min(task.samples.count, task.samples.chunk, _SCORES_TOGETHER // outputs)
+        together = 1 if task.objective.function else math.ceil(samples / task.size)
+        backprop = self.backprop = Backprop(
+            task.parameters, task.objective, task.settings, task.size, example, self.clock, together, self.threads, rounding
         )
-        self._laid_out = self._delays()
+        transfer, short = backprop.transfer, task.parameters.values.size
+        self._in_parts = bool(transfer.needs_python or task.pruner or task.objective.function)
+        self._loading = backprop.relay([transfer.loading], short / 2)
+        if self._in_parts:
+            self._finding = backprop.relay(backprop.phases, backprop.nanoseconds)
+            self._descending = backprop.relay(self.optimizer.phases, short)
+        else:
+            phases = [*backprop.phases, *self.optimizer.phases, transfer.loading]
+            self._stepping = backprop.relay(phases, backprop.nanoseconds)
+        self._together, self._laid_out = 1 if self._in_parts else backprop.together, self._delays()
+        transfer.load_rest()
+        backprop.relay([transfer.fixing + transfer.loading], 0).run()
 
     def _load(self) -> None:
         if calibrator := self.task.calibrator:
             calibrator.round()
         recalibrated = calibrator and calibrator.current is not self.backprop.rounding
         if not recalibrated and all(map(np.array_equal, self._delays(), self._laid_out)):
-            self.backprop.load()
+            self.backprop.transfer.load_rest()
+            self._loading.run()
         else:
             self.close()
             self._lay_out()
@@ -101,38 +122,58 @@ class CpuLearner:
         changed = augmentation.augment(samples.raw(numbers), keys, settings, self.shape)
         return Batch(samples.feeds(changed, keys), keys, numbers)
 
+    def stride(self, done: int) -> int:
+        """Short at the start, where an ailment should show at once, and at the end, where none may go unseen."""
+        return max(min(self._together, 3 * done, 3 * (self.task.total - done) // 4), 1)
+
     def learn(self, first: int, order: Array, keys: Array) -> Tally:
-        task, outcomes, norms = self.task, [], []
-        for number, start in enumerate(range(0, len(order), task.size), first):
-            if task.calibrator and number in task.calibrator.due:
-                task.calibrator.refresh()
-                self._load()
-            chosen = slice(start, start + task.size)
-            outcomes.append(self.backprop.gradient(self._batch(order[chosen], keys[chosen])))
-            if task.pruner:
-                task.parameters.gradient *= task.pruner.alive
-            norms.append(self.optimizer.norms())
-            if not math.isfinite(outcomes[-1].loss + (norm := math.hypot(*norms[-1]))):
+        task, tally = self.task, Tally()
+        for start in range(0, len(order), self._together * task.size):
+            chosen = slice(start, start + self._together * task.size)
+            tally += self._learn(first + tally.batches, self._batch(order[chosen], keys[chosen]))
+            if not tally.finite:
                 break
-            rate = task.settings.rate_at(number, task.total)
-            self.optimizer.step(number + 1, rate, norm)
-            if task.calibrator:
-                task.calibrator.settle(number, rate)
-            if task.pruner:
-                task.pruner.after(number + 1, self.optimizer.square)
+        return tally
+
+    def _learn(self, first: int, batches: Batch) -> Tally:
+        task, count = self.task, math.ceil(len(batches.numbers) / self.task.size)
+        if task.calibrator and first in task.calibrator.due:
+            task.calibrator.refresh()
             self._load()
-        losses, scores, steps, events = zip(*outcomes, strict=True)
-        answers = decide(np.concatenate(scores))
-        correct = np.sum(answers == task.objective.y[order[: answers.size]]) if task.objective.labelled else 0
+        backprop = self.backprop
+        backprop.take(batches)
+        self.optimizer.schedule(range(first, first + count), task.total)
+        if self._in_parts:
+            self._step_in_parts(first)
+        else:
+            self._stepping.run(count)
+        count = int(self.clock[BATCH])
+        numbers = batches.numbers[: count * task.size]
+        taken, labelled = slice(len(numbers)), task.objective.labelled
         return Tally(
-            len(outcomes),
-            answers.size,
-            sum(steps),
-            sum(losses),
-            int(correct),
-            np.sum(events, axis=(0, 1)),
-            np.sum(norms, axis=0),
+            count,
+            len(numbers),
+            int(batches.source.lengths[taken].sum()),
+            float(backprop.bench.losses[taken].sum()),
+            int(np.sum(decide(backprop.bench.scores[taken]) == task.objective.y[numbers])) if labelled else 0,
+            np.sum([worker.events for worker in backprop.workers], axis=0),
+            self.optimizer.norms.copy(),
         )
+
+    def _step_in_parts(self, number: int) -> None:
+        task = self.task
+        self._finding.run()
+        self.backprop.transfer.gather_rest()
+        if task.pruner:
+            task.parameters.gradient *= task.pruner.alive
+        self._descending.run()
+        if self.clock[HALTED]:
+            return
+        if task.calibrator:
+            task.calibrator.settle(number, task.settings.rate_at(number, task.total))
+        if task.pruner:
+            task.pruner.after(number + 1, self.optimizer.square)
+        self._load()
 
     def state(self, names: Sequence[str] = ("values", "mean", "square")) -> Arrays:
         return {name: self.arrays[name].copy() for name in names}

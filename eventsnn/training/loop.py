@@ -185,7 +185,7 @@ class _Course:
         task, settings, point = self.task, self.settings, self.point
         epoch, first = divmod(point.done, self.an_epoch)
         periods = self.an_epoch, task.total, self.record_every, self.validate_every, settings.snapshot_every
-        stride = max(self.learner.stride, math.ceil(diagnosis.SAMPLES / task.size))
+        stride = max(self.learner.stride(point.done), math.ceil(diagnosis.SAMPLES / task.size))
         batches = min(stride, *(period - point.done % period for period in periods if period))
         chosen, before = slice(first * task.size, (first + batches) * task.size), self._values()
         tally = self.learner.learn(point.done, *(array[chosen] for array in self._shuffled(epoch)))

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array
-from eventsnn.engine.jit import Call, Fixed, Table, aligned, lanes_of
-from eventsnn.engine.kernels import control
+from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of
 from eventsnn.training.kernels import updates
 from eventsnn.training.learnable import Parameter
 from eventsnn.training.parameters import Parameters
+from eventsnn.training.relay import PIECE, Job, Phase, split
 from eventsnn.training.settings import Settings
 
 
@@ -32,39 +32,50 @@ def pace(settings: Settings, number: int, rate: float) -> tuple[float, float, fl
 
 
 class Optimizer:
-    """SGD, RMSProp, Adam or AdamW. Its whole state is `mean`, `square` and the number of the step."""
+    """SGD, RMSProp, Adam or AdamW. Its whole state is `mean`, `square` and the number of the step.
 
-    def __init__(self, parameters: Parameters, settings: Settings) -> None:
+    Each round of its `phases` takes the `clock`'s step of those that were scheduled. `norms` is the sum, over those
+    taken, of the Euclidean norm of each parameter's gradient, in the optimiser's units.
+    """
+
+    def __init__(self, parameters: Parameters, settings: Settings, clock: Array) -> None:
         self.parameters, self.settings = parameters, settings
         values, dtype = parameters.values, parameters.values.dtype
         self.mean, self.square = aligned(values.size, dtype), aligned(values.size, dtype)
-        lanes = Fixed(lanes_of(dtype))
-        self._pace, self._squares = (
-            aligned(4, dtype),
-            aligned(len(parameters.all) * lanes, dtype).reshape(-1, lanes),
+        self.norms = np.zeros(len(parameters.all))
+        lanes, present = Fixed(lanes_of(dtype)), aligned(4, dtype)
+        pieces = [range(one.start, one.stop, PIECE) for one in parameters.all]
+        cuts = np.array([*(cut for own in pieces for cut in own), values.size])
+        squares = aligned((cuts.size - 1) * lanes, dtype)
+        summing = Call(updates.sum_squares, gradient=parameters.gradient, cuts=cuts, squares=squares, lanes=lanes)
+        self._pacing = Call(
+            updates.set_pace,
+            squares=squares,
+            ends=np.cumsum([0, *map(len, pieces)]) * lanes,
+            count=len(pieces),
+            scales=np.array([one.scale for one in parameters.all], float),
+            norms=self.norms,
+            limit=float(settings.clip_norm or math.inf),
+            paces=np.zeros(0),
+            pace=present,
+            clock=clock,
         )
-        self._scales = np.array([one.scale for one in parameters.all])
-        norms, steps = [], []
-        for one, squares in zip(parameters.all, self._squares, strict=True):
-            arrays = {"gradient": parameters.gradient[one.span], "size": one.stop - one.start, "lanes": lanes}
-            norms.append(Call(updates.sum_squares, **arrays, totals=squares))
-            steps.append(
-                Call(
-                    updates.update,
-                    **arrays,
-                    rule=settings.optimizer,
-                    constants={name: dtype.type(value) for name, value in constants(one, settings).items()},
-                    pace=self._pace,
-                    values=values[one.span],
-                    mean=self.mean[one.span],
-                    square=self.square[one.span],
-                    low=self._bound(one, one.low),
-                    high=self._bound(one, one.high),
-                )
+        arrays = {"values": values, "gradient": parameters.gradient, "mean": self.mean, "square": self.square}
+        steps: Phase = []
+        for one in parameters.all:
+            update = Call(
+                updates.update,
+                **{name: array[one.span] for name, array in arrays.items()},
+                lanes=lanes,
+                rule=settings.optimizer,
+                constants={name: dtype.type(value) for name, value in constants(one, settings).items()},
+                pace=present,
+                low=self._bound(one, one.low),
+                high=self._bound(one, one.high),
             )
-        self._norms, self._step = (
-            Call(control.repeat, body=Table(calls), stride=1) for calls in (norms, steps)
-        )
+            steps += split(update, one.stop - one.start)
+        pieces_at_once = max(PIECE * (cuts.size - 1) // max(values.size, 1), 1)
+        self.phases = [split(summing, cuts.size - 1, pieces_at_once), [Job(self._pacing, 0, 0)], steps]
 
     def _bound(self, one: Parameter, bound: Any) -> Any:
         dtype = self.parameters.values.dtype
@@ -74,13 +85,8 @@ class Optimizer:
         lanes[: one.initial.size] = np.ravel(bound)
         return lanes
 
-    def norms(self) -> Array:
-        """The Euclidean norm of each parameter's gradient, in the optimiser's units."""
-        self._norms(0, 1)
-        return np.asarray(self._scales * np.sqrt(self._squares.sum(axis=1, dtype=float)))
-
-    def step(self, number: int, rate: float, norm: float) -> None:
-        """Take step `number`, counted from 1, along a gradient of this norm."""
-        limit = self.settings.clip_norm or math.inf
-        self._pace[:] = *pace(self.settings, number, rate), limit / norm if norm > limit else 1
-        self._step(0, 1)
+    def schedule(self, batches: range, total: int) -> None:
+        """Prepare for these of the `total` batches, which are counted from 0."""
+        paces = [pace(self.settings, batch + 1, self.settings.rate_at(batch, total)) for batch in batches]
+        self._pacing.rebind(paces=np.array(paces))
+        self.norms[:] = 0

@@ -51,6 +51,15 @@ class Learned:
         nudged = self._coefficients(**{field: self.parameters.natural(self.own[field]).astype(complex)})
         return [key for key, value in nudged.items() if value.dtype.kind == "c"]
 
+    @property
+    def only_bias(self) -> bool:
+        return list(self.own) == ["bias"] and self.wanted == ["c"]
+
+    def bias_line(self) -> tuple[Array, Array]:
+        """The slope and the offset of ``c`` as a function of the bias."""
+        offset = self._coefficients(bias=np.zeros(self.population.size))["c"]
+        return self._slopes(self.own["bias"])["c"], offset
+
     def current(self) -> dict[str, Any]:
         """The wanted coefficients and biases, for the parameters as they stand."""
         found: dict[str, Any] = self._coefficients()

@@ -10,8 +10,10 @@ from eventsnn.engine import synapses as forward
 from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of, register_lines
 from eventsnn.engine.jit.llvm import cpu_features
 from eventsnn.engine.kernels.buffers import Queue, Rows
+from eventsnn.training import moves
 from eventsnn.training.kernels import sources as back
 from eventsnn.training.kernels import synapses as kernels
+from eventsnn.training.relay import Phase
 
 
 def _widest(columns: int, lines: int, dtype: Any) -> int:
@@ -53,17 +55,26 @@ class Dense:
             shuffled = _Shuffled(*synapses.places, synapses.shape, dtype)
             self.shuffled = shuffled if shuffled.pays else None
 
-    def load(self, values: Array) -> None:
-        matrix = self.synapses.matrix(values)
-        forward.pack_tiles(self.synapses.packed, matrix)
+    def loading(self, values: Array) -> Phase:
+        jobs, forth, places = [], self.synapses.packed, self.synapses.places
+        for packed, turn in [(forth, 1)] + ([] if self.transposed is None else [(self.transposed, -1)]):
+            if places is None:
+                for pair in forward.tiles_of(packed, values if turn == 1 else values.T):
+                    jobs += moves.copying(*pair)
+            else:
+                rows, columns = places[::turn]
+                tiles, columns = np.divmod(columns, packed.shape[2])
+                to = np.ravel_multi_index((tiles, rows, columns), packed.shape)
+                jobs += moves.picking(packed, to, values, np.arange(to.size))
         if self.shuffled:
-            self.shuffled.weights[self.shuffled.places] = values
-        if self.transposed is not None:
-            forward.pack_tiles(self.transposed, matrix.T)
+            jobs += moves.picking(self.shuffled.weights, self.shuffled.places, values, np.arange(values.size))
+        return jobs
 
-    def gradient(self, raw: Array, values: Array) -> Array:
-        matrix = raw.reshape(-1, self.stride)
-        return matrix[:, : values.shape[1]] if self.synapses.places is None else matrix[self.synapses.places]
+    def gathering(self, raw: Array, gradient: Array) -> Phase:
+        matrix, places = raw.reshape(-1, self.stride), self.synapses.places
+        if places is None:
+            return moves.copying(gradient, matrix[:, : gradient.shape[1]])
+        return moves.picking(gradient, np.arange(gradient.size), raw, np.ravel_multi_index(places, matrix.shape))
 
     def pass_back(self, by_input: Rows, by_sent: Rows) -> Call:
         return self.pass_back_abreast([(by_input, by_sent)])
@@ -110,12 +121,16 @@ class Sparse:
     def __init__(self, synapses: forward.Sparse, dtype: np.dtype[Any]) -> None:
         self.synapses, self.size = synapses, synapses.targets.size
 
-    def load(self, values: Array) -> None:
-        self.synapses.load(values)
+    def loading(self, values: Array) -> Phase:
+        own, order = self.synapses.weights, self.synapses.order
+        if order is None:
+            return moves.copying(own, values.ravel())
+        return moves.picking(own, np.arange(own.size), values, order)
 
-    def gradient(self, raw: Array, values: Array) -> Array:
-        order = self.synapses.order
-        return raw if order is None else np.bincount(order, raw, values.size).reshape(values.shape)
+    def gathering(self, raw: Array, gradient: Array) -> Phase:
+        if self.synapses.order is None:
+            return moves.copying(gradient.ravel(), raw)
+        return moves.picking(gradient, self.synapses.order, raw, np.arange(raw.size))
 
     def pass_back(self, by_input: Rows, by_sent: Rows) -> Call:
         arguments = self.synapses.arguments() | {"sources": self.synapses.shape[0]}

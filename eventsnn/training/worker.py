@@ -9,7 +9,7 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.engine.jit import Call, Table, aligned
 from eventsnn.engine.kernels import control
-from eventsnn.engine.kernels.buffers import SHARD, Rows
+from eventsnn.engine.kernels.buffers import Rows
 from eventsnn.engine.plan import Plan
 from eventsnn.engine.program import Program
 from eventsnn.engine.randomness import PROBABILITY_BITS
@@ -17,7 +17,7 @@ from eventsnn.engine.sources import Source
 from eventsnn.model import Network
 from eventsnn.model.gain import voltage_span
 from eventsnn.training.backward import BackwardPass, Shards, backward_calls
-from eventsnn.training.kernels import losses, neurons
+from eventsnn.training.kernels import losses, neurons, relay
 from eventsnn.training.layouts import Backward
 from eventsnn.training.rounding import Rounding
 from eventsnn.training.settings import STEEPNESS, Settings
@@ -39,7 +39,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Bench:
-    """What the threads share. Each array but `descending` has a row for each sample of a batch.
+    """What the threads share. From `keys` to `output`, each array has a row for each sample that is loaded.
 
     `output` is for a loss in Python, and otherwise empty. A pass that is not `descending` only fills it; one that
     is reads the gradient from it.
@@ -57,6 +57,8 @@ class Bench:
     losses: Array
     output: Array
     descending: Array
+    clock: Array
+    batch_size: int
     rounding: Rounding | None
 
 
@@ -66,18 +68,30 @@ def steepness_of(network: Network, name: str, settings: Settings) -> float:
 
 
 class Worker:
-    """With more than one tape, it takes that many samples forward one by one, and back abreast."""
+    """`walk` takes a shard of the clock's batch. With more than one tape, samples go back abreast."""
 
     def __init__(self, bench: Bench, example: Batch, tapes: int) -> None:
-        self.bench = bench
+        self.bench, self._shard = bench, aligned(1, np.int64)
         self._counters: list[list[Array]] = []
         passes = [self._tape(example, alone=tapes == 1) for _ in range(tapes)]
         self.programs = [one.program for one in passes]
-        if tapes > 1:
-            self._single, self._abreast = (
-                Call(control.repeat, body=Table(backward_calls(some)), stride=self.programs[0].tape)
-                for some in (passes[:1], passes)
-            )
+        steps = self.programs[0].tape
+        self.walk = Call(
+            relay.walk_shard,
+            walks=Table(program.load({}, example.source.lengths, steps) for program in self.programs),
+            backward=Table(
+                Call(control.once, body=Table(backward_calls(some)))
+                for some in ((passes[:1], passes) if tapes > 1 else ())
+            ),
+            steps=steps,
+            lengths=example.source.lengths,
+            clock=bench.clock,
+            batch_size=bench.batch_size,
+            descending=bench.descending,
+            shard=self._shard,
+            shards=len(bench.shards.sums),
+            shard_size=bench.shards.sums.shape[1],
+        )
 
     def _tape(self, example: Batch, alone: bool) -> BackwardPass:
         bench = self.bench
@@ -105,7 +119,7 @@ class Worker:
         readout = program.read_out(network, bench.scores)
         self._counters.append([program.count_events(name) for name in plan.cells])
 
-        backward = BackwardPass(program, bench.layouts, bench.shards, pulls, retreats)
+        backward = BackwardPass(program, bench.layouts, bench.shards, pulls, retreats, self._shard)
         rest = [self._penalty(program, name, pull) for name, pull in pulls.items()]
         if alone:
             rest += (
@@ -170,8 +184,9 @@ class Worker:
         return [loss, *rest]
 
     def load(self, batch: Batch) -> None:
+        self.walk.rebind(lengths=batch.source.lengths)
         for program, counters in zip(self.programs, self._counters, strict=True):
-            program.load(batch.feeds, batch.source.lengths, batch.source.steps)
+            program.load(batch.feeds, batch.source.lengths, program.tape)
             for counter in counters:
                 counter[0] = 0
 
@@ -179,20 +194,3 @@ class Worker:
     def events(self) -> list[int]:
         """What each population has sent since the batch was loaded."""
         return [sum(int(counter[0]) for counter in alike) for alike in zip(*self._counters, strict=True)]
-
-    def run(self, source: Source, shard: int, first: int, last: int) -> None:
-        """Add the gradients of a range of samples to a shard."""
-        steps, tapes = max(source.steps, 1), len(self.programs)
-        for program in self.programs:
-            program.cursor[SHARD] = shard
-        if tapes == 1:
-            self.programs[0].run(first * steps, last * steps)
-            return
-        lengths = source.lengths.tolist()
-        while first < last:
-            abreast = lengths[first : min(first + tapes, last)] == [lengths[first]] * tapes
-            for sample, program in enumerate(self.programs if abreast else self.programs[:1], first):
-                program.run(sample * steps, (sample + 1) * steps)
-            if self.bench.descending[0]:
-                (self._abreast if abreast else self._single)(0, lengths[first])
-            first += tapes if abreast else 1

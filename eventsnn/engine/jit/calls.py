@@ -95,12 +95,17 @@ class Table(dict[str, Array | int]):
 
 
 @traced
-def invoke(table: Arguments, start: Value | int, stop: Value | int) -> None:
+def invoke_one(table: Arguments, number: Value | int, start: Value | int, stop: Value | int) -> None:
     entries: Span = table.entries
     tracer = entries.tracer
     pointer = ir.FunctionType(ir.VoidType(), [I64.as_pointer(), I64, I64]).as_pointer()
-    with cgutils.for_range(tracer.builder, table.size.ref) as loop:
-        place = Value(tracer, loop.index, np.int64) * 2
-        kernel = tracer.builder.inttoptr(entries[place].ref, pointer)
-        arguments = tracer.builder.inttoptr(entries[place + 1].ref, I64.as_pointer())
-        tracer.builder.call(kernel, [arguments, tracer.index(start).ref, tracer.index(stop).ref])
+    place = tracer.index(number) * 2
+    kernel = tracer.builder.inttoptr(entries[place].ref, pointer)
+    arguments = tracer.builder.inttoptr(entries[place + 1].ref, I64.as_pointer())
+    tracer.builder.call(kernel, [arguments, tracer.index(start).ref, tracer.index(stop).ref])
+
+
+@traced
+def invoke(table: Arguments, start: Value | int, stop: Value | int) -> None:
+    with cgutils.for_range(table.tracer.builder, table.size.ref) as loop:
+        invoke_one(table, Value(table.tracer, loop.index, np.int64), start, stop)

@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from eventsnn.engine.jit.llvm import I32
+from eventsnn.engine.jit.llvm import I32, I64
 from eventsnn.engine.jit.traced import traced
 from eventsnn.engine.trace import Value
 
@@ -39,6 +39,12 @@ def publish(span: Any, offset: Any, value: Any) -> None:
 @traced
 def observe(span: Any, offset: Any) -> Any:
     return Value(span.tracer, span.tracer.builder.load_atomic(span.address(offset), "acquire", 8), np.int64)
+
+
+@traced
+def count_up(span: Any, offset: Any) -> Any:
+    """Add 1 to a word that other threads count in too, and return what it held. It publishes and observes."""
+    return Value(span.tracer, span.tracer.builder.atomic_rmw("add", span.address(offset), I64(1), "acq_rel"), np.int64)
 
 
 @cache

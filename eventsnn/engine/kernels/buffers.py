@@ -11,7 +11,8 @@ from eventsnn.engine.trace import Value
 
 # The places in a worker's cursor, through which kernels know where the program stands.
 # FIRST numbers the batch's first sample and ORIGIN its first step, for the background's draws.
-SAMPLE, LENGTH, FULL, REACHED, SHARD, FIRST, ORIGIN = range(7)
+# The present run begins the samples from SINCE to just before UNTIL.
+SAMPLE, LENGTH, FULL, REACHED, FIRST, ORIGIN, SINCE, UNTIL = range(8)
 
 
 def _slots(steps: int) -> int:

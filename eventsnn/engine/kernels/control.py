@@ -1,7 +1,7 @@
 """Kernels that run other kernels."""
 
 from eventsnn.engine.jit import Arguments, invoke
-from eventsnn.engine.kernels.buffers import FULL, LENGTH, REACHED, SAMPLE
+from eventsnn.engine.kernels.buffers import FULL, LENGTH, REACHED, SAMPLE, SINCE, UNTIL
 
 
 def once(a: Arguments, start: int, stop: int) -> None:
@@ -26,6 +26,7 @@ def walk_samples(a: Arguments, start: int, stop: int) -> None:
     """
     position, steps = start, max(a.steps, 1)
     a.cursor[FULL] = 0
+    a.cursor[SINCE], a.cursor[UNTIL] = (start + steps - 1) // steps, (stop + steps - 1) // steps
     while position < stop and not a.cursor[FULL]:
         sample = position // steps
         first, length = position - sample * steps, a.lengths[sample]

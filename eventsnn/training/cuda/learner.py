@@ -22,6 +22,8 @@ from eventsnn.training.history import Arrays, Tally
 from eventsnn.training.learner import Task
 from eventsnn.training.optimizer import pace
 
+_STRIDE = 128  # batches
+
 
 def _refuse_uncovered(task: Task) -> None:
     settings = task.settings
@@ -70,8 +72,6 @@ def _can_halve(task: Task, wirings: list[Wiring], feeds: dict[str, Source]) -> b
 class CudaLearner:
     """One batch is one CUDA graph. It reads its samples from the lists that `learn` leaves on the GPU."""
 
-    stride = 128
-
     def __init__(self, task: Task) -> None:
         _refuse_uncovered(task)
         self.task, parameters, settings = task, task.parameters, task.settings
@@ -84,12 +84,12 @@ class CudaLearner:
             device, network, wirings, parameters.values.dtype, task.size, steps,
             taped=network.populations, halved=halved, dropout=settings.dropout,
         )  # fmt: skip
-        self.descent = Descent(machine, parameters, settings, self.stride)
+        self.descent = Descent(machine, parameters, settings, _STRIDE)
         learned = [number for number in range(len(wirings)) if "weights" in parameters.of(number)]
         backward = Backward(machine, settings, self.descent.wanted, learned)
 
         self.queued = [
-            device.zeros(self.stride * task.size, kind) for kind in (np.int32, np.uint32, np.int32)
+            device.zeros(_STRIDE * task.size, kind) for kind in (np.int32, np.uint32, np.int32)
         ]
         self.losses, self.correct = device.zeros(task.size, float), device.zeros(task.size, np.int64)
         self.events = {name: device.zeros(machine.sent[name].width, np.int64) for name in layers(network)}
@@ -196,6 +196,9 @@ class CudaLearner:
                         losses[slot] = losses[slot] + penalty
                 launches.append(script.launch())
         return launches
+
+    def stride(self, done: int) -> int:
+        return _STRIDE
 
     def learn(self, first: int, order: Array, keys: Array) -> Tally:
         task, device, descent = self.task, self.device, self.descent

@@ -6,7 +6,7 @@ import numpy as np
 from numba.core import cgutils
 
 from eventsnn.engine.jit import Arguments, lanes_of, traced
-from eventsnn.engine.kernels.buffers import SHARD, bucket, load, row, zeros
+from eventsnn.engine.kernels.buffers import bucket, load, row, zeros
 from eventsnn.engine.kernels.convolution import footprint, shifted
 from eventsnn.engine.trace import Value
 
@@ -26,7 +26,7 @@ def _times_sent(queue: Arguments, event: Any, span: Any, place: Any, count: int)
 
 def convolution_gradient(a: Arguments, start: int, stop: int) -> None:
     """The delivery turned round: each event adds its targets' gradients to the weights that lead to them."""
-    queue, by, shard = a.queue, a.by_input, a.cursor[SHARD] * a.shard_size + a.offset
+    queue, by, shard = a.queue, a.by_input, a.shard[0] + a.offset
     for t in range(max(start, a.delay), stop):
         first, last = bucket(queue, t - a.delay)
         for event in range(first, last):

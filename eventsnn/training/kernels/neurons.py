@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from eventsnn.engine.jit import Arguments, traced
-from eventsnn.engine.kernels.buffers import SAMPLE, SHARD, bucket, each_neuron, row, value_of
+from eventsnn.engine.kernels.buffers import SAMPLE, bucket, each_neuron, row, value_of
 from eventsnn.engine.kernels.neurons import operands
 from eventsnn.engine.randomness import branch, happens
 from eventsnn.engine.trace import maximum, minimum, where
@@ -52,7 +52,7 @@ def sweep_back(a: Arguments, start: int, stop: int) -> None:
     The step is computed again from the tape. A sweep that `commits` moves the state's gradient a step back, and
     clears what it read.
     """
-    shard = a.cursor[SHARD] * a.shard_size
+    shard = a.shard[0]
     for t in range(stop - 1, start - 1, -1):
         for first in range(0, a.width, a.lanes):
             _retreat(a, t, first, shard)

@@ -6,7 +6,7 @@ import numpy as np
 
 from eventsnn.engine.jit import Arguments, traced
 from eventsnn.engine.jit.llvm import I64
-from eventsnn.engine.kernels.buffers import SHARD, bucket, load, row, store, value_of, zeros
+from eventsnn.engine.kernels.buffers import bucket, load, row, store, value_of, zeros
 from eventsnn.engine.trace import Value
 
 WINDOW = 64  # steps, one for each bit of a word
@@ -35,7 +35,7 @@ def dense_gradient(a: Arguments, start: int, stop: int) -> None:
     A source's steps within a window are the bits of a word. One that fired in most of them takes the window's
     total less the steps that it missed.
     """
-    queue, by, origin = a.queue, a.by_input, a.cursor[SHARD] * a.shard_size + a.offset
+    queue, by, origin = a.queue, a.by_input, a.shard[0] + a.offset
     for first_step in range(max(start, a.delay), stop, WINDOW):
         steps = min(WINDOW, stop - first_step)
         for k in range(steps):
@@ -83,7 +83,7 @@ def dense_gradient(a: Arguments, start: int, stop: int) -> None:
 
 
 def sparse_gradient(a: Arguments, start: int, stop: int) -> None:
-    queue, by, offset = a.queue, a.by_input, a.cursor[SHARD] * a.shard_size + a.offset
+    queue, by, offset = a.queue, a.by_input, a.shard[0] + a.offset
     for t in range(start, stop):
         origin = row(by, t)
         for group in range(a.groups):

@@ -1,29 +1,50 @@
 """Kernels over parameters."""
 
+import math
 from typing import Any
 
 from eventsnn.engine.jit import Arguments, traced
 from eventsnn.engine.kernels.buffers import each_neuron, load, store, zeros
 from eventsnn.engine.trace import Value, flush, maximum, minimum
+from eventsnn.training.kernels.relay import BATCH, HALTED
 
 
 def reduce_shards(a: Arguments, start: int, stop: int) -> None:
     """Sum the shards in order, and clear them. The range is of elements."""
-    nothing = zeros(a.shards, a.lanes)
+    nothing, scale = zeros(a.shards, a.lanes), a.scales[a.clock[BATCH]]
     for first in range(start, stop, a.lanes):
         total = nothing
         for shard in range(a.count):
             total += load(a.shards, shard * a.shard_size + first, a.lanes)
             store(a.shards, shard * a.shard_size + first, nothing)
-        store(a.total, first, total * a.scale)
+        store(a.total, first, total * scale)
 
 
 def sum_squares(a: Arguments, start: int, stop: int) -> None:
-    totals = zeros(a.gradient, a.lanes)
-    for first in range(0, a.size, a.lanes):
-        values = load(a.gradient, first, a.lanes)
-        totals += values * values
-    store(a.totals, 0, totals)
+    """The range is of the pieces between `cuts`."""
+    for piece in range(start, stop):
+        totals = zeros(a.gradient, a.lanes)
+        for first in range(a.cuts[piece], a.cuts[piece + 1], a.lanes):
+            values = load(a.gradient, first, a.lanes)
+            totals += values * values
+        store(a.squares, piece * a.lanes, totals)
+
+
+def set_pace(a: Arguments, start: int, stop: int) -> None:
+    """Add up each parameter's norm, choose the batch's pace, and move the clock on. No finite norm halts it."""
+    whole = 0.0
+    for one in range(a.count):
+        squares = 0.0
+        for k in range(a.ends[one], a.ends[one + 1]):
+            squares += a.squares[k]
+        norm = a.scales[one] * math.sqrt(squares)
+        a.norms[one] += norm
+        whole += norm * norm
+    whole, batch = math.sqrt(whole), a.clock[BATCH]
+    for k in range(3):
+        a.pace[k] = a.paces[3 * batch + k]
+    a.pace[3] = a.limit / whole if whole > a.limit else 1
+    a.clock[BATCH], a.clock[HALTED] = batch + 1, not math.isfinite(whole)
 
 
 def _root(x: Value) -> Value:
@@ -65,5 +86,5 @@ def _update(a: Arguments, first: Any) -> None:
 
 
 def update(a: Arguments, start: int, stop: int) -> None:
-    for first in range(0, a.size, a.lanes):
+    for first in range(start, stop, a.lanes):
         _update(a, first)

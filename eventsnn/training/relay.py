@@ -1,0 +1,76 @@
+"""Phases of compiled jobs, which threads take in turn with no Python between them."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.engine.jit import Call, Table, aligned
+from eventsnn.engine.jit.machine import yield_address
+from eventsnn.engine.threads import Crew
+from eventsnn.training.kernels import relay as kernels
+
+PIECE = 2**14  # elements: enough to be worth a job, and few enough to share evenly
+_NANOSECONDS_WORTH_WAKING = 300_000
+_NANOSECONDS_UNINTERRUPTED = 1e8
+
+
+class Job(NamedTuple):
+    """A call over a range. One with buffers of its own comes as a list, with a call for each thread."""
+
+    call: Call | Sequence[Call]
+    start: int
+    stop: int
+
+
+Phase = list[Job]
+
+
+def split(call: Call, size: int, most: int = PIECE) -> Phase:
+    """Jobs that cover the range up to `size`, each at `most` so long."""
+    return [Job(call, *ends) for ends in pairwise([*range(0, size, most), size])]
+
+
+class Relay:
+    """The jobs of a phase run in any order, once all earlier phases are done.
+
+    A thread waits only for jobs that another has begun, so one that comes late or never holds nobody up. Once
+    the `clock` says halted, the remaining jobs are left out. `nanoseconds` is roughly the time of one round.
+    """
+
+    def __init__(self, crew: Crew, phases: Sequence[Phase], clock: Array, nanoseconds: float) -> None:
+        self.crew, self.nanoseconds, self._board = crew, nanoseconds, aligned(16, np.int64)
+        jobs, sizes = [job for phase in phases for job in phase], [len(phase) for phase in phases]
+        self._jobs = len(jobs)
+        shared = {
+            "starts": np.array([job.start for job in jobs], np.int64),
+            "stops": np.array([job.stop for job in jobs], np.int64),
+            "waits": np.repeat(np.cumsum(sizes) - sizes, sizes),
+            "board": self._board,
+            "clock": clock,
+            "yields": yield_address(),
+        }
+        self._takers = [
+            Call(
+                kernels.take_jobs,
+                jobs=Table(job.call if isinstance(job.call, Call) else job.call[thread] for job in jobs),
+                **shared,
+            )
+            for thread in range(crew.size)
+        ]
+
+    def run(self, rounds: int = 1) -> None:
+        total, self._board[:] = rounds * self._jobs, 0
+        # Python sees Ctrl-C only between calls.
+        most = self._jobs * int(_NANOSECONDS_UNINTERRUPTED / max(self.nanoseconds, 1000)) or 1
+
+        def take(thread: int) -> None:
+            while self._board[kernels.TAKEN] < total and not self.crew.stopping.is_set():
+                self._takers[thread](most, total)
+
+        if rounds * self.nanoseconds < _NANOSECONDS_WORTH_WAKING:
+            take(0)
+        else:
+            self.crew.each(take)
