@@ -68,9 +68,7 @@ class Samples:
             )
         values = data.count if isinstance(data, Spikes) else data
         # One answer for all batches, because it decides which kernels are compiled.
-        self.graded = self.network.scaling is not None or (
-            values.dtype != bool and any(((part != 0) & (part != 1)).any() for part in _chunks(values))
-        )
+        self.graded = self.network.scaling is not None or not _binary(values)
         return data if isinstance(data, Spikes) or data.ndim == 3 else data[None]
 
     def _features(self, samples: Any, features: int) -> Array:
@@ -99,12 +97,7 @@ class Samples:
 
     def feeds(self, batch: Any, keys: Array | None = None) -> dict[str, Source]:
         """The `source` of each Input."""
-        found, first = {}, 0
-        for name in self.network.inputs:
-            size = self.network.populations[name].size
-            found[name] = self.source(batch if size == self.size else _columns(batch, first, size), keys)
-            first += size
-        return found
+        return {name: self.source(part, keys) for name, part in by_input(self.network, batch).items()}
 
     def chosen(self, numbers: Array, keys: Array) -> dict[str, Source]:
         """The `feeds` of some samples, without a copy of them where the kernels can read them as they are."""
@@ -140,13 +133,24 @@ class Samples:
                 np.where(batch > np.float32(encoder.threshold), times, -1), encoder.steps
             )
         if isinstance(encoder, Constant):
-            values = np.rint(batch * np.float32(encoder.levels))[:, None]
-            values = (
-                values.astype(self.dtype) if self.dtype.kind == "i" else values / np.float32(encoder.levels)
-            )
-            return replace(sources.from_frames("The samples", values, self.dtype, encoder.steps), graded=True)
-        take = sources.from_events if isinstance(batch, Spikes) else sources.from_frames
-        return replace(take("The samples", batch, self.dtype), graded=self.graded)
+            values = batch[:, None] * np.float32(encoder.levels)
+            np.rint(values, out=values)
+            if self.dtype.kind == "i":
+                values = values.astype(self.dtype)
+            else:
+                values /= np.float32(encoder.levels)
+            return replace(sources.from_frames("The samples", values, self.dtype, encoder.steps, True), held=True)
+        if isinstance(batch, Spikes):
+            return replace(sources.from_events("The samples", batch, self.dtype), graded=self.graded)
+        return sources.from_frames("The samples", batch, self.dtype, graded=self.graded)
+
+    @property
+    def steps(self) -> int:
+        """Those of the longest sample."""
+        encoder: Any = self.network.encoder
+        if encoder is not None and not encoder.timed:
+            return int(encoder.steps)
+        return int((self._heard if isinstance(encoder, FilterBank) else self.data).shape[-2])
 
     @property
     def counted(self) -> bool:
@@ -158,11 +162,11 @@ class Samples:
 
     @property
     def chunk(self) -> int:
-        """How many samples to prepare at once, so that memory does not grow with their number."""
+        """How many samples to prepare at once, so that they stay in the cache."""
         values = self.data.count.size if isinstance(self.data, Spikes) else self.data.size
         if encoder := self.network.encoder:
             values = encoder.inputs(math.prod(self.data.shape)) // getattr(encoder, "hop", 1)
-        return max(int(2**23 * self.count // max(values, 1)), 64)
+        return max(int(2**20 * self.count // max(values, 1)), 1)
 
 
 def refuse_raw_samples(network: Network, inputs: Any) -> None:
@@ -210,6 +214,16 @@ def tuned(features: Array, code: PopulationCode) -> Array:
     return np.asarray(np.maximum(1 - distances, 0).reshape(len(features), code.inputs(features.shape[1])))
 
 
+def by_input(network: Network, batch: Any) -> dict[str, Any]:
+    """Deal the columns of an array or of `Spikes` out to the Inputs, in turn."""
+    found, first, names = {}, 0, network.inputs
+    for name in names:
+        size = network.populations[name].size
+        found[name] = batch if len(names) == 1 else _columns(batch, first, size)
+        first += size
+    return found
+
+
 def _columns(batch: Any, first: int, size: int) -> Any:
     if not isinstance(batch, Spikes):
         return batch[..., first : first + size]
@@ -218,5 +232,11 @@ def _columns(batch: Any, first: int, size: int) -> Any:
     return batch.replace(**events, neuron=batch.neuron[inside] - first, shape=(*batch.shape[:-1], size))
 
 
+def _binary(values: Array) -> bool:
+    if values.dtype.kind in "bu":
+        return values.dtype == bool or bool(values.max(initial=0) <= 1)
+    return not any(((part != 0) & (part != 1)).any() for part in _chunks(values))
+
+
 def _chunks(values: Array) -> list[Array]:
-    return np.array_split(values, min(values.size // 2**20 + 1, max(len(values), 1)))
+    return [values] if values.size < 2**20 else np.array_split(values, min(values.size // 2**18, len(values)))

@@ -10,11 +10,10 @@ from eventsnn.checks import Array
 from eventsnn.cluster import connected
 from eventsnn.engine.devices import on_gpu
 from eventsnn.engine.encoding import Samples
-from eventsnn.engine.kernels.buffers import FIRST
 from eventsnn.engine.plan import Plan, plan_for, resolve_dtype
 from eventsnn.engine.program import Program
 from eventsnn.engine.recording import EventLog
-from eventsnn.engine.sources import Source
+from eventsnn.engine.scoring import checked_feeds, score
 from eventsnn.engine.threads import Crew, thread_count
 from eventsnn.errors import DataError
 from eventsnn.model import Input, Network, Spikes
@@ -45,9 +44,9 @@ def infer(
     if on_gpu(device):
         from eventsnn.engine.cuda import running
 
-        found = Inference(*running.infer(network, checked, _feeds(checked, plan, slice(None))))
+        found = Inference(*running.infer(network, checked, checked_feeds(checked, plan, slice(None))))
     else:
-        found = _infer(checked, plan, threads, first)
+        found = Inference(*score(checked, plan, threads, first))
     if not np.isfinite(found.scores).all():
         raise DataError(f"The output overflowed {plan.dtype}. Lower the weights or the input.")
     return found
@@ -61,7 +60,7 @@ def _infer_on_cluster(
         partial(_infer_part, dtype=dtype, threads=1 if threads is None else threads, device=device),
     )
     with connected(client) as cluster:
-        parts = cluster.parts(checked.count, checked.chunk)
+        parts = cluster.parts(checked.count, 16 * checked.chunk)
         found = cluster.map(
             alone,
             checked.network,
@@ -73,38 +72,6 @@ def _infer_on_cluster(
 
 def _infer_part(network: Network, part: tuple[int, Any], **options: Any) -> Inference:
     return infer(network, part[1], first=part[0], **options)
-
-
-def _feeds(samples: Samples, plan: Plan, chosen: slice) -> dict[str, Source]:
-    feeds, arithmetic = samples.feeds(samples.raw(chosen)), samples.network.arithmetic
-    if arithmetic is not None:
-        plan.check_sums({name: feed.peak for name, feed in feeds.items()}, arithmetic.state_bits)
-    return feeds
-
-
-def _infer(checked: Samples, plan: Plan, threads: int | None, number: int) -> Inference:
-    network = checked.network
-    found = np.zeros((checked.count, network.populations[network.output].size))
-    spiking = [name for name, population in network.populations.items() if population.spiking]
-    feeds = _feeds(checked, plan, slice(checked.chunk))
-    source = next(iter(feeds.values()))
-    size = thread_count(threads, checked.count, plan.work * checked.count * source.steps)
-    programs = [Program(plan, feeds) for _ in range(size)]
-    readouts = [program.read_out(network, found) for program in programs]
-    counters = {name: [program.count_events(name) for program in programs] for name in spiking}
-    for program in programs:
-        program.start_from(None, {})
-    with Crew(size) as crew:
-        for first in range(0, checked.count, checked.chunk):
-            chosen = slice(first, first + checked.chunk)
-            feeds = _feeds(checked, plan, chosen) if first else feeds
-            source = next(iter(feeds.values()))
-            for program, readout in zip(programs, readouts, strict=True):
-                program.cursor[FIRST] = number + first
-                readout.rebind(scores=found[chosen])
-                program.load(feeds, source.lengths, source.steps)
-            crew.walk(programs, len(source.lengths), source.steps)
-    return Inference(found, {name: int(np.sum(totals)) for name, totals in counters.items()})
 
 
 def scores(
@@ -135,8 +102,9 @@ def predict(
 
 def decide(scores: Array) -> Array:
     """Return the index of the single highest score along the last axis, or -1."""
-    alone = (scores == scores.max(axis=-1, keepdims=True)).sum(axis=-1) == 1
-    return np.where(alone & scores.any(axis=-1), scores.argmax(axis=-1), NO_ANSWER)
+    best, last = scores.argmax(axis=-1), scores.shape[-1] - 1
+    alone = best + scores[..., ::-1].argmax(axis=-1) == last if last else scores[..., 0] != 0
+    return np.where(alone, best, NO_ANSWER)
 
 
 def read_out(network: Network, output: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from eventsnn.checks import Array
+from eventsnn.engine import held
 from eventsnn.engine.jit import Call, Fixed, Table, aligned, lanes_of
 from eventsnn.engine.kernels import control, neurons, observers
 from eventsnn.engine.kernels.buffers import ORIGIN, Queue, Rows
@@ -69,6 +70,9 @@ class Program:
         self.cursor[ORIGIN] = origin
         self.keying = {"cursor": self.cursor, "seed": np.uint32(seed), "keys": keys}
         self.lanes = Fixed(lanes_of(plan.dtype))
+        self.reach = max(int(1e6 / plan.work), 1)  # the steps of a slice, which `Crew.run` adapts
+        self.held = {name for name, source in sources.items() if source.held and held.can_hold(plan, name)}
+        self.biases = {name: dict(biases) for name, biases in plan.biases.items()}
         self.begin: list[Call] = []
         self.end: list[Call] = []
         self.queues: dict[str, Queue] = {}
@@ -78,15 +82,23 @@ class Program:
             for name in stage.populations:
                 graded = sources[name].graded if name in sources else not plan.cells[name].form.binary
                 steps, size = (tape or plan.block) + plan.history[name], plan.populations[name].size
+                steps = held.together(plan) if name in self.held else steps
                 remedy = "Shorten the delays of its projections."
                 require_memory(f"The queue of {name!r}", 8.0 * plan.history[name] * size, remedy)
                 self.queues[name] = Queue.of(steps, size, plan.dtype, graded or name in self.keep)
                 if name in plan.cells:
                     self._allocate(name, min(stage.stride, plan.block), traced)
         self.deferrals = {name: Deferral(self, name) for name in (plan.resting if defers else ())}
-        self.feeds = {name: source.call(self.queues[name], self.cursor) for name, source in sources.items()}
-        self.body = [*self.feeds.values(), *(call for stage in plan.stages for call in self._stage(stage))]
+        self.feeds = {
+            name: self._as_fed(name, source).call(self.queues[name], self.cursor) for name, source in sources.items()
+        }
+        self.begin += [call for name in sources if name in self.held for call in held.holding(self, name)]
+        self.body = [feed for name, feed in self.feeds.items() if name not in self.held]
+        self.body += [call for stage in plan.stages for call in self._stage(stage)]
         self._walk: Call | None = None
+
+    def _as_fed(self, name: str, source: Source) -> Source:
+        return source.samples_as_steps() if name in self.held else source
 
     def neurons(self, name: str) -> range:
         """The neurons of a population that this program steps."""
@@ -150,6 +162,7 @@ class Program:
             number
             for number, projection in enumerate(self.plan.projections)
             if projection.target == name and (name in stage.late and projection.receptor == "v") == late
+            and projection.source not in self.held
         ]
 
     def operands(self, name: str) -> dict[str, Any]:
@@ -200,7 +213,7 @@ class Program:
             low=own.start,
             high=own.stop,
             queue=outbox,
-            refills={} if self.tape else self.plan.biases[name],
+            refills={} if self.tape else self.biases[name],
             sends=not late,
             commits=late or name not in stage.late,
             turns=len(own) * self.plan.dtype.itemsize >= _TURNS_FROM,
@@ -216,7 +229,7 @@ class Program:
         fills = [
             Call(neurons.fill, rows=self.sums[name][key], value=bias, lanes=self.lanes)
             for name in names
-            for key, bias in self.plan.biases[name].items()
+            for key, bias in self.biases[name].items()
             if self.tape
         ]
         early = [
@@ -236,12 +249,10 @@ class Program:
             calls = [Call(control.repeat, body=Table(calls), stride=stage.stride)]
         return fills + early + calls
 
-    def count_events(self, name: str) -> Array:
-        """Return a counter, of one element, of all that the population sends from now on."""
-        total, weighs = aligned(1, np.int64), self.queues[name].graded and name not in self.keep
-        weighs = weighs and self.plan.populations[name].spiking
+    def count_events(self, name: str, total: Array) -> None:
+        """Add all that the population sends to ``total[0]``."""
+        weighs = self.queues[name].graded and name not in self.keep and self.plan.populations[name].spiking
         self.body.append(Call(observers.count_events, queue=self.queues[name], total=total, weighs=weighs))
-        return total
 
     def read_out(self, network: Network, scores: Array) -> Call:
         """Write each sample's scores to its row of a float64 array."""
@@ -263,7 +274,7 @@ class Program:
     def load(self, sources: Mapping[str, Source], lengths: Array, steps: int) -> Call:
         """Take a batch of input, and return the call that `run` makes. From now on the calls are fixed."""
         for name, source in sources.items():
-            self.feeds[name].rebind(**source.arguments)
+            self.feeds[name].rebind(**self._as_fed(name, source).arguments)
         if self._walk is None:
             tables = {part: Table(getattr(self, part)) for part in ("begin", "body", "end")}
             self._walk = Call(

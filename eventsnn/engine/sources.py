@@ -1,5 +1,6 @@
 """Checked input for one Input population, with the kernel that feeds it to the queue."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +19,10 @@ from eventsnn.model import Spikes
 
 @dataclass(frozen=True)
 class Source:
-    """A batch of input. Unless it is `graded`, all its values are 0 or 1; `peak` is the largest in size."""
+    """A batch of input. Unless it is `graded`, all its values are 0 or 1; `peak` is the largest in size.
+
+    One that is `held` has one frame a sample, which lasts through all its steps.
+    """
 
     kernel: Kernel
     arguments: dict[str, Any]
@@ -27,6 +31,16 @@ class Source:
     graded: bool = False
     peak: float = 1
     scratch: dict[str, int] = field(default_factory=dict)
+    held: bool = False
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """What sources of one Input must share to be fed by the same call."""
+        return self.kernel, self.graded, self.held, getattr(self.arguments.get("values"), "dtype", None)
+
+    def samples_as_steps(self) -> "Source":
+        """Held frames, so that each further step brings the next sample's."""
+        return replace(self, arguments=self.arguments | {"step_stride": self.arguments["sample_stride"]})
 
     def select(self, chosen: Array) -> "Source":
         """Some samples of events or frames, which stay where they are."""
@@ -46,7 +60,11 @@ class Source:
 
 
 def _range(what: str, values: Array, dtype: np.dtype[Any]) -> tuple[bool, float]:
+    if values.dtype == bool:
+        return False, 1
     low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    if not math.isfinite(low - high):
+        finite(what, values, DataError)
     fitted(what, np.array([low, high]), dtype)
     if dtype.kind == "i" and values.dtype.kind == "f":
         rule = "An integer network takes whole spike counts. Encode the values as spikes first."
@@ -79,10 +97,17 @@ def from_events(what: str, spikes: Spikes, dtype: np.dtype[Any], shift: int = 0)
     return Source(kernels.replay_events, arguments, lengths, spikes.steps, graded, peak)
 
 
-def from_frames(what: str, frames: Array, dtype: np.dtype[Any], hold: int | None = None) -> Source:
-    """Take ``[batch, steps, neurons]``, or with `hold`, one frame a sample that lasts that many steps."""
-    frames = finite(what, frames, DataError)
-    graded, peak = _range(what, frames, dtype)
+def from_frames(
+    what: str, frames: Array, dtype: np.dtype[Any], hold: int | None = None, graded: bool | None = None
+) -> Source:
+    """Take ``[batch, steps, neurons]``, or with `hold`, one frame a sample that lasts that many steps.
+
+    Whoever says whether they are `graded` has also checked that they are finite.
+    """
+    peak = math.inf
+    if graded is None or dtype.kind == "i" or frames.dtype.itemsize > dtype.itemsize:
+        found, peak = _range(what, frames, dtype)
+        graded = found if graded is None else graded
     frames = frames.view(np.uint8) if frames.dtype == bool else frames
     frames = np.ascontiguousarray(frames, frames.dtype if frames.dtype in (np.uint8, np.float32) else dtype)
     batch, steps, size = frames.shape

@@ -7,12 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from eventsnn.checks import Array
-from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of
+from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of, register_lines
 from eventsnn.engine.kernels import synapses as kernels
 from eventsnn.engine.kernels.buffers import Queue, Rows
 from eventsnn.model import Projection
 
 TILE_LINES = 4
+_BAND_BYTES = 2**15  # of weights that the first cache holds
 # From so many synapses on, lines are far from the processor, and their bytes count.
 MANY_SYNAPSES = 2**16
 # A 16-bit sum pays if it can take so many events.
@@ -91,9 +92,14 @@ class Dense:
         _, sources, width = self.packed.shape
         neurons = range(self.shape[1]) if neurons is None else neurons
         short = self.safe[0] >= _SHORT_SUMS_FROM and not queue.graded
+        own = {"safe": self.safe} if short else {
+            "band": -(-sources // -(-self.packed[0].nbytes // _BAND_BYTES)),
+            "pairs": 2 * width <= register_lines() * lanes_of(sums.data.dtype),
+            **{name: aligned(sums.mask + 1, np.int64) for name in ("firsts", "lasts")},
+        }
         return Call(
             kernels.deliver_short if short else kernels.deliver_dense,
-            **({"safe": self.safe} if short else {}),
+            **own,
             queue=queue,
             sums=sums,
             weights=self.packed,

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from types import TracebackType
 from typing import Self
 
@@ -23,9 +24,10 @@ def cores() -> int:
 
 def thread_count(threads: int | None, jobs: int, nanoseconds: float) -> int:
     """How many threads to use for so many independent jobs, which together take roughly so long."""
-    if threads is None:
-        threads = min(cores(), int(nanoseconds / _NANOSECONDS_WORTH_A_THREAD) + 1)
-    return max(min(whole_number("threads", threads, 1, 1024, SettingError), jobs), 1)
+    if threads is not None:
+        return max(min(whole_number("threads", threads, 1, 1024, SettingError), jobs), 1)
+    worthwhile = min(int(nanoseconds / _NANOSECONDS_WORTH_A_THREAD) + 1, jobs)
+    return min(cores(), worthwhile) if worthwhile > 1 else 1
 
 
 def next_reach(reach: int, steps: int, began: float) -> int:
@@ -39,19 +41,23 @@ class Crew:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.stopping = threading.Event()
-        self._pool = ThreadPoolExecutor(max(size - 1, 1), "eventsnn")
+        self.stopping = False
+        self._pool = ThreadPoolExecutor(size - 1, "eventsnn") if size > 1 else None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        self.stopping.set()
-        self._pool.shutdown()
+        self.close()
+
+    def close(self) -> None:
+        self.stopping = True
+        if self._pool:
+            self._pool.shutdown()
 
     def each(self, job: Callable[[int], None]) -> None:
         """Run ``job(k)`` on every thread k, and wait for all."""
-        if self.size == 1:
+        if self._pool is None:
             job(0)
             return
         others = [self._pool.submit(job, k) for k in range(1, self.size)]
@@ -59,31 +65,32 @@ class Crew:
         for other in wait(others).done:
             other.result()
 
-    def walk(
-        self,
-        programs: Sequence[Program],
-        samples: int,
-        steps: int,
-        after_slice: Callable[[int, int, int], None] = lambda thread, start, stop: None,
+    def run(
+        self, program: Program, position: int, stop: int, after_slice: Callable[[int, int], None] | None = None
     ) -> None:
-        """Run loaded programs over all samples, in slices short enough for Ctrl-C and a progress bar."""
+        """Run a loaded program's positions, in slices short enough for Ctrl-C and a progress bar."""
+        while position < stop and not self.stopping:
+            began = time.perf_counter()
+            program.run(position, min(position + program.reach, stop))
+            start, position = position, int(program.cursor[REACHED])
+            program.reach = next_reach(program.reach, position - start, began)
+            if after_slice:
+                after_slice(start, position)
+
+    def walk(
+        self, programs: Sequence[Program], samples: int, steps: int, after_slice: Callable[[int, int, int], None]
+    ) -> None:
+        """Share all samples among loaded programs. `after_slice` takes the thread and the positions that it ran."""
         steps, claimed, lock = max(steps, 1), 0, threading.Lock()
 
         def job(thread: int) -> None:
             nonlocal claimed
             program = programs[thread]
-            reach = max(int(1e6 / program.plan.work), 1)
-            while claimed < samples and not self.stopping.is_set():
+            while claimed < samples and not self.stopping:
                 with lock:
                     share = (samples - claimed) // (2 * self.size) if self.size > 1 else samples
-                    position = claimed * steps
-                    claimed = min(claimed + max(min(reach // steps, share), 1), samples)
-                    stop = claimed * steps
-                while position < stop and not self.stopping.is_set():
-                    began = time.perf_counter()
-                    program.run(position, min(position + reach, stop))
-                    start, position = position, int(program.cursor[REACHED])
-                    reach = next_reach(reach, position - start, began)
-                    after_slice(thread, start, position)
+                    first = claimed
+                    last = claimed = min(first + max(min(program.reach // steps, share), 1), samples)
+                self.run(program, first * steps, last * steps, partial(after_slice, thread))
 
         self.each(job)

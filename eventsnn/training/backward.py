@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from eventsnn.checks import Array
+from eventsnn.engine.held import together
 from eventsnn.engine.jit import Call, Table, aligned
 from eventsnn.engine.kernels import control
 from eventsnn.engine.kernels.buffers import Rows
 from eventsnn.engine.program import Program
 from eventsnn.engine.schedule import Stage
-from eventsnn.training.kernels import neurons
+from eventsnn.training.kernels import neurons, synapses
 from eventsnn.training.layouts import Backward
 from eventsnn.training.projections import Dense
 
@@ -89,8 +90,20 @@ class BackwardPass:
         ]
 
     def _accumulate(self, number: int, by_input: Rows, offset: int) -> Call:
-        queue = self.program.queues[self.plan.projections[number].source]
-        return self.layouts[number].accumulate(queue, by_input, **self.destination, offset=offset)
+        program, layout, source = self.program, self.layouts[number], self.plan.projections[number].source
+        queue = program.queues[source]
+        if source not in program.held:
+            return layout.accumulate(queue, by_input, **self.destination, offset=offset)
+        totals = Rows.of(together(self.plan), by_input.stride, by_input.data.dtype)
+        return Call(
+            synapses.held_gradient,
+            by_input=by_input,
+            totals=totals,
+            accumulate=Table([layout.accumulate(queue, totals, **self.destination, offset=offset)]),
+            together=together(self.plan),
+            cursor=program.cursor,
+            lanes=program.lanes,
+        )
 
     def by_input(self, number: int) -> Rows:
         projection = self.plan.projections[number]

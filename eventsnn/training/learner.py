@@ -86,7 +86,7 @@ class CpuLearner:
         task, example = self.task, self._batch(np.arange(1), np.zeros(1, np.uint32))
         rounding = task.calibrator.current if task.calibrator else None
         outputs = task.objective.outputs
-        samples = min(task.samples.count, task.samples.chunk, _SCORES_TOGETHER // outputs)
+        samples = min(task.samples.count, 2 * task.samples.chunk, _SCORES_TOGETHER // outputs)
         together = 1 if task.objective.function else math.ceil(samples / task.size)
         backprop = self.backprop = Backprop(
             task.parameters, task.objective, task.settings, task.size, example, self.clock, together, self.threads, rounding
@@ -191,4 +191,4 @@ class CpuLearner:
         return values
 
     def close(self) -> None:
-        self.backprop.crew.__exit__(None, None, None)
+        self.backprop.crew.close()

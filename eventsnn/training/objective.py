@@ -8,7 +8,7 @@ import numpy as np
 from eventsnn.analysis.evaluation import class_labels
 from eventsnn.checks import Array, finite, numbers, one_of, require
 from eventsnn.data import Dataset
-from eventsnn.engine.encoding import Samples
+from eventsnn.engine.encoding import Samples, by_input
 from eventsnn.engine.inference import decide, encode, scores
 from eventsnn.engine.simulation import simulate
 from eventsnn.errors import DataError, SettingError
@@ -42,8 +42,7 @@ class Objective:
 
     @staticmethod
     def _steps(network: Network, data: Dataset) -> int:
-        first = Samples(network, data.take(slice(1)).x, np.dtype(float))
-        return next(iter(first.feeds(first.raw(slice(1))).values())).steps
+        return Samples(network, data.take(slice(1)).x, np.dtype(float)).steps
 
     def _checked_targets(self, network: Network, data: Dataset, steps: int) -> Array:
         y: Array = data.y
@@ -124,7 +123,7 @@ class Objective:
             for first in range(0, len(data), _SAMPLES_AT_ONCE):
                 part = data.take(slice(first, first + _SAMPLES_AT_ONCE))
                 spikes = encode(network, part.x)
-                output = simulate(network, _by_input(network, spikes), record=network.output, **where).output
+                output = simulate(network, by_input(network, spikes), record=network.output, **where).output
                 output = (output * unit).astype(np.float32 if network.arithmetic else network.dtype)
                 lengths = np.full(len(part), spikes.steps) if spikes.lengths is None else spikes.lengths
                 loss += (
@@ -139,13 +138,6 @@ class Objective:
                 losses = ((found - targets) ** 2).mean(axis=1)
             loss = float(np.mean(weights * losses))
         return loss, float(np.mean(decide(found) == y)) if self.labelled else None
-
-
-def _by_input(network: Network, spikes: Any) -> dict[str, Any]:
-    if len(network.inputs) == 1:
-        return {network.inputs[0]: spikes}
-    edges = np.cumsum([network.populations[name].size for name in network.inputs])[:-1]
-    return dict(zip(network.inputs, np.split(spikes.to_dense(), edges, axis=-1), strict=True))
 
 
 def _trace_error(output: Array, trace: Array, lengths: Array) -> tuple[float, Array]:

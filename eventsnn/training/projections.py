@@ -98,6 +98,11 @@ class Dense:
         return Call(back.dense_back, **common, weights=self.transposed, targets=targets, width=Fixed(width))
 
     def accumulate(self, queue: Queue, by_input: Rows, **shards: Any) -> Call:
+        delay = self.synapses.longest_delay
+        if self.stride <= 2 * lanes_of(self.dtype):
+            return Call(
+                kernels.narrow_gradient, queue=queue, by_input=by_input, **shards, width=Fixed(self.stride), delay=delay
+            )
         lines = min(register_lines(), 8)  # A window of wider rows would outgrow the first cache.
         sources, width = self.synapses.shape[0], _widest(self.stride, lines, self.dtype)
         return Call(
@@ -109,9 +114,9 @@ class Dense:
             words=aligned(sources, np.int64),
             active=aligned(sources + 1, np.int32),
             values=aligned(sources * kernels.WINDOW * queue.graded, self.dtype),
-            whole=aligned(width, self.dtype),
+            window=aligned((kernels.WINDOW + 1) * width, self.dtype),
             width=Fixed(width),
-            delay=self.synapses.longest_delay,
+            delay=delay,
         )
 
 

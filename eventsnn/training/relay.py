@@ -67,7 +67,7 @@ class Relay:
         most = self._jobs * int(_NANOSECONDS_UNINTERRUPTED / max(self.nanoseconds, 1000)) or 1
 
         def take(thread: int) -> None:
-            while self._board[kernels.TAKEN] < total and not self.crew.stopping.is_set():
+            while self._board[kernels.TAKEN] < total and not self.crew.stopping:
                 self._takers[thread](most, total)
 
         if rounds * self.nanoseconds < _NANOSECONDS_WORTH_WAKING:

@@ -72,7 +72,7 @@ class Worker:
 
     def __init__(self, bench: Bench, example: Batch, tapes: int) -> None:
         self.bench, self._shard = bench, aligned(1, np.int64)
-        self._counters: list[list[Array]] = []
+        self.events = aligned(len(bench.plan.cells), np.int64)  # what each population sent since the last load
         passes = [self._tape(example, alone=tapes == 1) for _ in range(tapes)]
         self.programs = [one.program for one in passes]
         steps = self.programs[0].tape
@@ -117,7 +117,8 @@ class Worker:
         program.start_from(None, {})
         program.begin += [self._dropout(program, name, stream) for stream, name in enumerate(keep)]
         readout = program.read_out(network, bench.scores)
-        self._counters.append([program.count_events(name) for name in plan.cells])
+        for k, name in enumerate(plan.cells):
+            program.count_events(name, self.events[k:])
 
         backward = BackwardPass(program, bench.layouts, bench.shards, pulls, retreats, self._shard)
         rest = [self._penalty(program, name, pull) for name, pull in pulls.items()]
@@ -185,12 +186,6 @@ class Worker:
 
     def load(self, batch: Batch) -> None:
         self.walk.rebind(lengths=batch.source.lengths)
-        for program, counters in zip(self.programs, self._counters, strict=True):
+        self.events[:] = 0
+        for program in self.programs:
             program.load(batch.feeds, batch.source.lengths, program.tape)
-            for counter in counters:
-                counter[0] = 0
-
-    @property
-    def events(self) -> list[int]:
-        """What each population has sent since the batch was loaded."""
-        return [sum(int(counter[0]) for counter in alike) for alike in zip(*self._counters, strict=True)]

@@ -49,22 +49,19 @@ def test_draws_follow_the_seed_the_sample_and_the_step_alone(mean):
     assert (es.simulate(network, inputs, seed=1).output != whole).any()
 
 
-def scores_of(network, batches, **options):
-    plan, found = plan_for(network, None), []
-    feeds = {"in": silence(1, 2, 20, plan.dtype)}
-    program, scores = Program(plan, feeds, **options), np.zeros((2, 30))
+def scores_of(network, **options):
+    plan = plan_for(network, None)
+    program, scores = Program(plan, {"in": silence(1, 2, 20, plan.dtype)}, **options), np.zeros((2, 30))
     program.read_out(network, scores)
-    for _ in range(batches):
-        program.load(feeds, np.full(2, 20), 20)
-        program.run(0, 40)
-        found += scores.tolist()
-    return found
+    program.load({}, np.full(2, 20), 20)(0, 40)
+    return scores.tolist()
 
 
 def test_samples_keep_their_numbers_across_chunks_unless_keys_replace_them():
     network = counter(2, 30)
-    assert_array_equal(scores_of(network, 2), es.scores(network, np.zeros((4, 20, 1))))
-    one, other = (scores_of(network, 1, keys=np.array(keys, np.uint32), tape=20) for keys in ([5, 6], [6, 5]))
+    silent = np.zeros((3000, 20, 1))
+    assert_array_equal(es.scores(network, silent, threads=2), es.simulate(network, silent).output.mean(axis=1))
+    one, other = (scores_of(network, keys=np.array(keys, np.uint32), tape=20) for keys in ([5, 6], [6, 5]))
     assert one == other[::-1] != other
 
 

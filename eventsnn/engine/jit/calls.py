@@ -80,6 +80,12 @@ class Call:
                 self._words[first : first + len(words)] = words
             self.arguments[name] = value
 
+    def forget(self, *names: str) -> None:
+        """Let go of any arrays among these arguments. They must be bound anew before the next call."""
+        for name in names:
+            if isinstance(old := self.arguments.get(name), np.ndarray):
+                self.arguments[name] = np.empty(0, old.dtype)
+
     def __call__(self, start: int = 0, stop: int = 0) -> None:
         self._function(self.entry[1], start, stop)
 

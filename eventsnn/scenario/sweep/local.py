@@ -57,7 +57,7 @@ class Processes:
                         return pools[seat].submit(_call, function, new, name, part).result()
                     except BrokenExecutor:
                         with lock:
-                            if stopping.is_set():
+                            if stopping:
                                 raise
                             pools[seat], sent[seat] = start(seat), set()
                 raise ClusterError(

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.engine.jit import Arguments, traced
+from eventsnn.engine.jit import Arguments, invoke, traced
 from eventsnn.engine.jit.llvm import I64
-from eventsnn.engine.kernels.buffers import bucket, load, row, store, value_of, zeros
+from eventsnn.engine.jit.machine import lowest_bit
+from eventsnn.engine.kernels.buffers import SAMPLE, UNTIL, bucket, load, row, store, value_of, zeros
+from eventsnn.engine.kernels.held import place_in_group
 from eventsnn.engine.trace import Value
 
 WINDOW = 64  # steps, one for each bit of a word
@@ -22,18 +24,12 @@ def _ones(word: Any) -> Any:
     return Value(word.tracer, word.tracer.intrinsic("ctpop", I64, word.ref), np.int64)
 
 
-@traced
-def _lowest(word: Any) -> Any:
-    return Value(
-        word.tracer, word.tracer.builder.cttz(word.ref, word.tracer.constant(1, np.dtype(bool))), np.int64
-    )
-
-
 def dense_gradient(a: Arguments, start: int, stop: int) -> None:
     """Add to each source's row of the gradient the target's gradient at the steps when its spikes arrived.
 
     A source's steps within a window are the bits of a word. One that fired in most of them takes the window's
-    total less the steps that it missed.
+    total less the steps that it missed. The window's rows are copied together first, because rows that lie a power
+    of two apart push each other out of the cache.
     """
     queue, by, origin = a.queue, a.by_input, a.shard[0] + a.offset
     for first_step in range(max(start, a.delay), stop, WINDOW):
@@ -54,23 +50,24 @@ def dense_gradient(a: Arguments, start: int, stop: int) -> None:
         for column in range(0, by.stride, a.width):
             corner = row(by, first_step) + column
             whole = zeros(by.data, a.width)
-            if not queue.graded:
-                for k in range(steps):
-                    whole += load(by.data, corner + k * by.stride, a.width)
-                store(a.whole, 0, whole)
+            for k in range(steps if active else 0):
+                arrived = load(by.data, corner + k * by.stride, a.width)
+                store(a.window, k * a.width, arrived)
+                whole += arrived
+            store(a.window, WINDOW * a.width, whole)
             for listed in range(active):
                 source = a.active[listed]
                 word, place = a.words[source], origin + source * by.stride + column
                 total = load(a.shards, place, a.width)
                 if not queue.graded and 2 * _ones(word) > steps + 1:
-                    total += load(a.whole, 0, a.width)
+                    total += load(a.window, WINDOW * a.width, a.width)
                     word ^= every
                     while word:
-                        total -= load(by.data, corner + _lowest(word) * by.stride, a.width)
+                        total -= load(a.window, lowest_bit(word) * a.width, a.width)
                         word &= word - 1
                 while word:
-                    k = _lowest(word)
-                    arrived = load(by.data, corner + k * by.stride, a.width)
+                    k = lowest_bit(word)
+                    arrived = load(a.window, k * a.width, a.width)
                     total = (
                         fused(arrived, a.values[source * WINDOW + k], total)
                         if queue.graded
@@ -80,6 +77,30 @@ def dense_gradient(a: Arguments, start: int, stop: int) -> None:
                 store(a.shards, place, total)
         for listed in range(active):
             a.words[a.active[listed]] = 0
+
+
+def narrow_gradient(a: Arguments, start: int, stop: int) -> None:
+    """`dense_gradient` where a row is so short that adding it costs less than sorting the events would."""
+    queue, origin = a.queue, a.shard[0] + a.offset
+    for t in range(max(start, a.delay), stop):
+        arrived = load(a.by_input.data, row(a.by_input, t), a.width)
+        first, last = bucket(queue, t - a.delay)
+        for event in range(first, last):
+            place = origin + queue.neurons[event] * a.width
+            total = load(a.shards, place, a.width)
+            store(a.shards, place, fused(arrived, queue.values[event], total) if queue.graded else total + arrived)
+
+
+def held_gradient(a: Arguments, start: int, stop: int) -> None:
+    """Sum the gradient by the input over time. After a group's last sample, `accumulate` takes them as its steps."""
+    by, place = a.by_input, place_in_group(a)
+    for first in range(0, by.stride, a.lanes):
+        total = zeros(by.data, a.lanes)
+        for t in range(start, stop):
+            total += load(by.data, row(by, t) + first, a.lanes)
+        store(a.totals.data, row(a.totals, place) + first, total)
+    if place + 1 == a.together or a.cursor[SAMPLE] + 1 == a.cursor[UNTIL]:
+        invoke(a.accumulate, 0, place + 1)
 
 
 def sparse_gradient(a: Arguments, start: int, stop: int) -> None:

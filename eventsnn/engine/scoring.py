@@ -1,0 +1,89 @@
+"""Running checked samples through a network on the CPU, for their scores and nothing else."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.engine.encoding import Samples
+from eventsnn.engine.jit import aligned
+from eventsnn.engine.kernels.buffers import FIRST
+from eventsnn.engine.plan import Plan
+from eventsnn.engine.program import Program
+from eventsnn.engine.sources import Source
+from eventsnn.engine.threads import Crew, thread_count
+from eventsnn.model import Network
+
+_NANOSECONDS_WORTH_A_PART = 300_000
+
+
+def checked_feeds(samples: Samples, plan: Plan, chosen: slice) -> dict[str, Source]:
+    feeds = samples.feeds(samples.raw(chosen))
+    if plan.arithmetic is not None:
+        plan.check_sums({name: feed.peak for name, feed in feeds.items()}, plan.arithmetic.state_bits)
+    return feeds
+
+
+class _Scorer:
+    """One thread's program, and its count of each spiking population's `spikes`."""
+
+    def __init__(self, network: Network, plan: Plan, feeds: Mapping[str, Source]) -> None:
+        program = self.program = Program(plan, feeds)
+        self.readout = program.read_out(network, np.zeros((0, network.populations[network.output].size)))
+        self.spiking = [name for name, population in network.populations.items() if population.spiking]
+        self.spikes = aligned(len(self.spiking), np.int64)
+        for k, name in enumerate(self.spiking):
+            program.count_events(name, self.spikes[k:])
+        program.start_from(None, {})
+
+    def run(self, crew: Crew, feeds: Mapping[str, Source], scores: Array, number: int) -> None:
+        program, source = self.program, next(iter(feeds.values()))
+        program.cursor[FIRST] = number
+        self.readout.rebind(scores=scores)
+        program.load(feeds, source.lengths, source.steps)
+        crew.run(program, 0, len(scores) * max(source.steps, 1))
+        for call in (self.readout, *program.feeds.values()):
+            call.forget("scores", *source.arguments)
+
+
+# Making a program takes longer than a small call does, so each network keeps one for every kind of input.
+_spare: WeakKeyDictionary[Network, dict[Any, _Scorer]] = WeakKeyDictionary()
+
+
+def _parts(samples: Samples, nanoseconds: float, threads: int) -> Iterator[slice]:
+    """They shrink toward the end, so that the threads finish together."""
+    first, least = 0, int(_NANOSECONDS_WORTH_A_PART / max(nanoseconds, 1)) + 1
+    while first < samples.count:
+        share = (samples.count - first) // (2 * threads) if threads > 1 else samples.count
+        yield slice(first, first := first + min(max(share, least), samples.chunk))
+
+
+def score(samples: Samples, plan: Plan, threads: int | None, number: int) -> tuple[Array, dict[str, int]]:
+    """Return the scores, and each spiking population's number of spikes. `number` is that of the first sample."""
+    network, nanoseconds = samples.network, plan.work * samples.steps
+    scores = np.zeros((samples.count, network.populations[network.output].size))
+    size, spare = thread_count(threads, samples.count, nanoseconds * samples.count), _spare.setdefault(network, {})
+    parts, used = iter(list(_parts(samples, nanoseconds, size))), []
+
+    def job(thread: int) -> None:
+        scorer = None
+        for part in parts:
+            if crew.stopping:
+                return
+            feeds = checked_feeds(samples, plan, part)
+            if scorer is None:
+                kind = plan.dtype, *(feed.kind for feed in feeds.values())
+                used.append((kind, scorer := spare.pop(kind, None) or _Scorer(network, plan, feeds)))
+                scorer.spikes[:] = 0
+            scorer.run(crew, feeds, scores[part], number + part.start)
+
+    with Crew(size) as crew:
+        crew.each(job)
+    spikes = {name: 0 for name, population in network.populations.items() if population.spiking}
+    for kind, scorer in used:
+        for name, count in zip(scorer.spiking, scorer.spikes.tolist(), strict=True):
+            spikes[name] += count
+        spare[kind] = scorer
+    return scores, spikes
