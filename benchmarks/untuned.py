@@ -34,12 +34,20 @@ class Case:
     options: dict = field(default_factory=dict)
 
     def network(self):
-        return es.feedforward(self.sizes, encoder=es.Constant(self.steps) if self.held else None, **self.options)
+        return es.feedforward(
+            self.sizes, encoder=es.Constant(self.steps) if self.held else None, **self.options
+        )
 
     def data(self):
         random, count = np.random.default_rng(0), self.batch * self.batches
         x = random.random((count, *[self.steps] * (not self.held), self.sizes[0]), np.float32)
-        x = x < self.activity if self.activity else np.rint(x * 255) / np.float32(255) if self.held else x - 0.5
+        x = (
+            x < self.activity
+            if self.activity
+            else np.rint(x * 255) / np.float32(255)
+            if self.held
+            else x - 0.5
+        )
         return es.Dataset(x, random.integers(self.sizes[-1], size=count))
 
 
@@ -86,7 +94,10 @@ def contests(case):
     """For each kind of work, its contenders. All but "eventsnn" are JAX."""
     network, data = case.network(), case.data()
     parameters, x = parameters_of(network), data.x.reshape(case.batches, case.batch, *data.x.shape[1:])
-    x, y = jnp.asarray(x if case.held else x.swapaxes(1, 2), jnp.float32), jnp.asarray(data.y.reshape(len(x), -1))
+    x, y = (
+        jnp.asarray(x if case.held else x.swapaxes(1, 2), jnp.float32),
+        jnp.asarray(data.y.reshape(len(x), -1)),
+    )
     batches = list(zip(x, y, strict=True))
     start = parameters, *[jax.tree.map(jnp.zeros_like, parameters)] * 2, 0
     same = np.isclose(scores(case, 1, parameters, x[0]), es.scores(network, data.x[: case.batch]), atol=1e-3)
@@ -113,7 +124,10 @@ def contests(case):
     for unroll in (1, 4):
         forward = partial(scores, case, unroll)
         step = partial(adam_step, partial(cross_entropy, forward))
-        training |= {f"by batch, {unroll}": partial(by_batch, jax.jit(step)), f"at once, {unroll}": at_once(step)}
+        training |= {
+            f"by batch, {unroll}": partial(by_batch, jax.jit(step)),
+            f"at once, {unroll}": at_once(step),
+        }
         inference[str(unroll)] = partial(predict, jax.jit(forward))
     return {"training": training, "inference": inference}
 
@@ -122,15 +136,21 @@ def main(words):
     rows = []
     for case in CASES:
         if not words or any(word in case.title for word in words):
-            sizes = "-".join(map(str, case.sizes if len(case.sizes) < 6 else [case.sizes[0], "...", case.sizes[-1]]))
+            sizes = "-".join(
+                map(str, case.sizes if len(case.sizes) < 6 else [case.sizes[0], "...", case.sizes[-1]])
+            )
             rows.append([case.title, f"{sizes}, {case.steps:,} steps, batch {case.batch}"])
             for contenders in contests(case).values():
-                times = {k: s / case.batch / case.batches * 1e6 for k, s in race(contenders, rounds=2).items()}
+                times = {
+                    k: s / case.batch / case.batches * 1e6 for k, s in race(contenders, rounds=2).items()
+                }
                 ours, peer = times.pop("eventsnn"), min(times.values())
                 rows[-1] += [f"{ours:,.3g}" if ours < 1000 else f"{ours:,.0f}", f"{peer / ours:.1f}"]
             print(*rows[-1], file=sys.stderr)
     print(f"{machine()}, JAX {jax.__version__}\n")
-    print_table(["case", "network", "training, µs a sample", "times JAX", "inference, µs a sample", "times JAX"], rows)
+    print_table(
+        ["case", "network", "training, µs a sample", "times JAX", "inference, µs a sample", "times JAX"], rows
+    )
 
 
 if __name__ == "__main__":

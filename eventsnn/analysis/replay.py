@@ -9,7 +9,7 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.data import Dataset, Splits
-from eventsnn.engine.encoding import Samples, _columns, refuse_raw_samples
+from eventsnn.engine.encoding import Samples, by_input, refuse_raw_samples
 from eventsnn.engine.inference import encode
 from eventsnn.engine.plan import plan_for, resolve_dtype
 from eventsnn.engine.simulation import Recorded, Run, simulate
@@ -88,7 +88,7 @@ def runs_of(network: Network, samples: Any, record: Sequence[str], threads: int 
     size = max(_EVENTS_AT_ONCE // max(width * _steps_of(network, data), 1), 1)
     inner = [name for name in record if name not in network.inputs]
     for first in range(0, data.shape[0], size):
-        inputs = _encoded(network, _some(data, slice(first, first + size)))
+        inputs = by_input(network, encode(network, _some(data, slice(first, first + size))))
         run = simulate(network, inputs, record=inner, threads=threads, progress=False)
         yield replace(run, spikes=Recorded({**run.spikes, **inputs}))
 
@@ -125,7 +125,7 @@ def batches(
         window = max(1, WINDOW_VALUES // (width * len(indices)))
         if isinstance(data, Dataset):
             raw = _some(data.x, indices)
-            yield Batch(indices, steps, window, _encoded(network, raw), raw, threads)
+            yield Batch(indices, steps, window, by_input(network, encode(network, raw)), raw, threads)
         else:
             whole = len(indices) == total
             inputs = {
@@ -143,17 +143,6 @@ def _steps_of(network: Network, samples: Any) -> int:
     if network.encoder is not None and not network.encoder.timed:
         return int(network.encoder.steps)  # type: ignore[attr-defined]
     return encode(network, _some(samples, slice(1))).steps if samples.shape[0] else 0
-
-
-def _encoded(network: Network, samples: Any) -> dict[str, Spikes]:
-    """Several Inputs take the columns of raw samples in turn."""
-    spikes, parts, first = encode(network, samples), {}, 0
-    if len(network.inputs) == 1:
-        return {network.inputs[0]: spikes}
-    for name in network.inputs:
-        size = network.populations[name].size
-        parts[name], first = _columns(spikes, first, size), first + size
-    return parts
 
 
 def _input_width(network: Network) -> int:

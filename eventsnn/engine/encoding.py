@@ -139,7 +139,9 @@ class Samples:
                 values = values.astype(self.dtype)
             else:
                 values /= np.float32(encoder.levels)
-            return replace(sources.from_frames("The samples", values, self.dtype, encoder.steps, True), held=True)
+            return replace(
+                sources.from_frames("The samples", values, self.dtype, encoder.steps, True), held=True
+            )
         if isinstance(batch, Spikes):
             return replace(sources.from_events("The samples", batch, self.dtype), graded=self.graded)
         return sources.from_frames("The samples", batch, self.dtype, graded=self.graded)

@@ -83,7 +83,18 @@ def scores(
     device: str = "cpu",
     client: Any = None,
 ) -> Array:
-    """Return the network's readout of raw samples, as float64 ``[samples, outputs]``."""
+    """Return the network's readout of raw samples, as float64 ``[samples, outputs]``.
+
+    Parameters
+    ----------
+    samples
+        ``[samples, features]`` for an encoder of flat samples, and otherwise ``[samples, steps, features]``,
+        `Spikes` or a list of sequences.
+    dtype, threads, device
+        As for `simulate`.
+    client
+        A Dask client, or its scheduler's address, whose workers share the samples.
+    """
     return infer(network, samples, dtype, threads, device, client).scores
 
 
@@ -96,7 +107,10 @@ def predict(
     device: str = "cpu",
     client: Any = None,
 ) -> Array:
-    """Return the index of each raw sample's class, or -1 where the top scores tie or the output is silent."""
+    """Return the index of each raw sample's class, or -1 where the top scores tie or the output is silent.
+
+    The arguments are those of `scores`.
+    """
     return decide(scores(network, samples, dtype=dtype, threads=threads, device=device, client=client))
 
 

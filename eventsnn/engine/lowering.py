@@ -7,6 +7,7 @@ import numpy as np
 
 from eventsnn.checks import Array, require
 from eventsnn.engine.step import Form
+from eventsnn.errors import Error, ModelError
 from eventsnn.model import LIF, Input, IntegerLIF, Network, Rate
 from eventsnn.model.coefficients import coefficients, parameters
 from eventsnn.model.integer import INT32_MAX
@@ -78,13 +79,13 @@ def lower(network: Network, name: str, dtype: Any) -> Lowered:
     )
 
 
-def fitted(what: str, values: Any, dtype: Any) -> Array:
+def fitted(what: str, values: Any, dtype: Any, error: type[Error] = ModelError) -> Array:
     """Cast to `dtype`, refusing values that it cannot hold."""
     values, dtype = np.asarray(values), np.dtype(dtype)
     if values.size and not np.can_cast(values.dtype, dtype):
         limit = float((np.finfo if dtype.kind == "f" else np.iinfo)(dtype).max)
         if not max(-float(values.min()), float(values.max())) <= limit:
-            require(what, values, abs(values) <= limit, f"That is beyond the range of {dtype}.")
+            require(what, values, abs(values) <= limit, f"That is beyond the range of {dtype}.", error)
     return np.asarray(values, dtype)
 
 

@@ -24,6 +24,7 @@ from eventsnn.model.integer import INT32_MAX
 LARGE = 1024
 _MAX_BLOCK_STEPS = 128
 _BLOCK_BYTES = 2**18
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Plan:
@@ -134,14 +135,14 @@ _plans: WeakKeyDictionary[Network, dict[np.dtype[Any], Plan]] = WeakKeyDictionar
 def resolve_dtype(network: Any, dtype: Any) -> np.dtype[Any]:
     if not isinstance(network, Network):
         raise ModelError(f"Expected an es.Network, not a {type(network).__name__}.")
-    allowed = ("float32", "float64") if network.arithmetic is None else ("int32",)
+    allowed = _FLOATS if network.arithmetic is None else (np.dtype(np.int32),)
     try:
-        chosen = network.dtype if dtype is None else np.dtype(dtype)
+        chosen = network.dtype if dtype is None else np.dtype(dtype).newbyteorder("=")
     except TypeError:
-        chosen = None
-    if chosen is None or chosen.name not in allowed:
-        raise SettingError(f"dtype is {dtype!r}. This network runs in {' or '.join(allowed)}.")
-    return np.dtype(chosen.name)
+        chosen = np.dtype(object)
+    if chosen not in allowed:
+        raise SettingError(f"dtype is {dtype!r}. This network runs in {' or '.join(map(str, allowed))}.")
+    return allowed[allowed.index(chosen)]
 
 
 def plan_for(network: Network, dtype: Any) -> Plan:

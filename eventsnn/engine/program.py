@@ -90,7 +90,8 @@ class Program:
                     self._allocate(name, min(stage.stride, plan.block), traced)
         self.deferrals = {name: Deferral(self, name) for name in (plan.resting if defers else ())}
         self.feeds = {
-            name: self._as_fed(name, source).call(self.queues[name], self.cursor) for name, source in sources.items()
+            name: self._as_fed(name, source).call(self.queues[name], self.cursor)
+            for name, source in sources.items()
         }
         self.begin += [call for name in sources if name in self.held for call in held.holding(self, name)]
         self.body = [feed for name, feed in self.feeds.items() if name not in self.held]
@@ -161,7 +162,8 @@ class Program:
         return [
             number
             for number, projection in enumerate(self.plan.projections)
-            if projection.target == name and (name in stage.late and projection.receptor == "v") == late
+            if projection.target == name
+            and (name in stage.late and projection.receptor == "v") == late
             and projection.source not in self.held
         ]
 

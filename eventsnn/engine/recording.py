@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array, numbers, one_of, require, whole_number
+from eventsnn.checks import Array, indices, one_of, whole_number
 from eventsnn.engine.jit import Call, aligned
 from eventsnn.engine.kernels import observers
 from eventsnn.engine.plan import Plan
@@ -25,7 +25,7 @@ class Probe:
     Parameters
     ----------
     neurons
-        Indices, or a slice. By default all.
+        Indices, a mask or a slice. By default all.
     every
         For a variable: keep the steps whose number, counted from the start of the first run, this divides.
     """
@@ -36,10 +36,12 @@ class Probe:
 
     @property
     def population(self) -> str:
+        """The part of the name before its dot."""
         return self.name.partition(".")[0]
 
     @property
     def variable(self) -> str:
+        """The part after the dot, or ``""`` for what the population sends."""
         return self.name.partition(".")[2]
 
 
@@ -58,18 +60,10 @@ def resolve_probes(record: Any, plan: Plan) -> list[Probe]:
             raise SettingError(
                 f"{what} has every={every}, which would drop spikes. It is for variables only."
             )
-        size = plan.populations[probe.population].size
-        if isinstance(chosen, slice):
-            try:
-                chosen = np.arange(size)[chosen]
-            except (TypeError, ValueError) as cause:
-                raise SettingError(f"{what}: neurons is {chosen}, but {cause}.") from None
         if chosen is not None:
-            chosen = numbers(f"{what}: neurons", chosen, SettingError).ravel()
-            chosen = np.flatnonzero(chosen) if chosen.dtype == bool and chosen.size == size else chosen
-            ok = (chosen >= 0) & (chosen < size) & (chosen % 1 == 0) & (chosen.dtype != bool)
-            require(f"{what}: neurons", chosen, ok, f"It must be an index in 0..{size - 1}.", SettingError)
-            chosen = chosen.astype(np.int64)
+            chosen = indices(
+                f"{what}: neurons", chosen, plan.populations[probe.population].size, SettingError
+            )
         earlier = probes.setdefault(probe.name, Probe(probe.name, chosen, every))
         if earlier.every != every or not np.array_equal(earlier.neurons, chosen):
             raise SettingError(f"record names {probe.name!r} twice, in different ways. Keep one.")

@@ -64,7 +64,10 @@ def score(samples: Samples, plan: Plan, threads: int | None, number: int) -> tup
     """Return the scores, and each spiking population's number of spikes. `number` is that of the first sample."""
     network, nanoseconds = samples.network, plan.work * samples.steps
     scores = np.zeros((samples.count, network.populations[network.output].size))
-    size, spare = thread_count(threads, samples.count, nanoseconds * samples.count), _spare.setdefault(network, {})
+    size, spare = (
+        thread_count(threads, samples.count, nanoseconds * samples.count),
+        _spare.setdefault(network, {}),
+    )
     parts, used = iter(list(_parts(samples, nanoseconds, size))), []
 
     def job(thread: int) -> None:

@@ -58,6 +58,7 @@ class Run:
 
     @property
     def dt(self) -> float:
+        """The length of a step, in ms."""
         return self.network.dt
 
     @cached_property
@@ -103,8 +104,12 @@ def simulate(
         population and the output send. The output is also added to any list that is not empty.
     dtype
         ``"float32"`` or ``"float64"``. By default that of the `state`, or else of the weights.
+    threads
+        The most that may be used. By default as many of the cores as the work is worth.
     device
         ``"cpu"`` or ``"cuda"``.
+    progress
+        Whether to show a bar. By default a long run does, on a terminal.
     seed
         For the network's `Background` input. By default that of the `state`, or else 0.
     """

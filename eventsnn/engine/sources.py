@@ -65,7 +65,7 @@ def _range(what: str, values: Array, dtype: np.dtype[Any]) -> tuple[bool, float]
     low, high = float(values.min(initial=0)), float(values.max(initial=0))
     if not math.isfinite(low - high):
         finite(what, values, DataError)
-    fitted(what, np.array([low, high]), dtype)
+    fitted(what, np.array([low, high]), dtype, DataError)
     if dtype.kind == "i" and values.dtype.kind == "f":
         rule = "An integer network takes whole spike counts. Encode the values as spikes first."
         require(what, values, values == np.floor(values), rule, DataError)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from eventsnn.checks import Array, finite, frozen, require, whole_number
+from eventsnn.checks import Array, finite, frozen, numbers, one_of, require, whole_number
 from eventsnn.engine.kernels.quiet import NOW
+from eventsnn.engine.lowering import fitted
 from eventsnn.errors import DataError
 from eventsnn.files import PathLike
 from eventsnn.model import Spikes, file
@@ -50,6 +51,7 @@ class State(Part):
     def __post_init__(self) -> None:
         whole_number("State step", self.step, 0, 2**62, DataError)
         whole_number("State seed", self.seed, 0, 2**32 - 1, DataError)
+        one_of("State dtype", self.dtype, ("float32", "float64", "int32"), DataError)
         if self.batch is not None:
             whole_number("State batch", self.batch, 0, error=DataError)
         for part in ("variables", "in_flight", "deferred"):
@@ -58,19 +60,24 @@ class State(Part):
                     f"State {part} is a {type(getattr(self, part)).__name__}. Give a dictionary by name."
                 )
         for part in ("variables", "deferred"):
-            self._set(
-                **{part: {name: frozen(np.asarray(values)) for name, values in getattr(self, part).items()}}
-            )
+            arrays = {
+                name: frozen(numbers(f"The state's {name}", values, DataError))
+                for name, values in getattr(self, part).items()
+            }
+            self._set(**{part: arrays})
 
     def save(self, path: PathLike) -> Path:
+        """Write the state to an ``.esnn`` file."""
         return file.write(self, path)
 
     @staticmethod
     def load(path: PathLike) -> "State":
+        """Read what `save` wrote."""
         return file.read(path, State)
 
     @property
     def samples(self) -> int:
+        """The size of the batch, or 1 without one."""
         return 1 if self.batch is None else self.batch
 
     def fitted_to(self, plan: "Plan") -> dict[str, Array]:
@@ -95,12 +102,14 @@ class State(Part):
                 )
         if (self.dtype == "int32") != (plan.dtype.kind == "i"):
             raise DataError(f"The state is in {self.dtype}, and this network runs in {plan.dtype}.")
-        return {
-            name: finite(f"The state's {name}", self.variables[name], DataError).astype(
-                cell.initial[key].dtype, copy=False
-            )
-            for name, (cell, key) in starts.items()
-        }
+        return {name: self._cast(name, cell.initial[key].dtype) for name, (cell, key) in starts.items()}
+
+    def _cast(self, name: str, dtype: np.dtype[Any]) -> Array:
+        what = f"The state's {name}"
+        values = finite(what, self.variables[name], DataError)
+        if dtype.kind == "i" and values.dtype.kind == "f":
+            require(what, values, values == np.floor(values), "It must be a whole number.", DataError)
+        return fitted(what, values, dtype, DataError)
 
     def deferred_of(self, name: str, shape: tuple[int, ...]) -> tuple[Array | None, Array | None]:
         """Return a population's paces and its records, of this `shape`. Where they do not fit, it starts anew."""

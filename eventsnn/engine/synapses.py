@@ -92,11 +92,15 @@ class Dense:
         _, sources, width = self.packed.shape
         neurons = range(self.shape[1]) if neurons is None else neurons
         short = self.safe[0] >= _SHORT_SUMS_FROM and not queue.graded
-        own = {"safe": self.safe} if short else {
-            "band": -(-sources // -(-self.packed[0].nbytes // _BAND_BYTES)),
-            "pairs": 2 * width <= register_lines() * lanes_of(sums.data.dtype),
-            **{name: aligned(sums.mask + 1, np.int64) for name in ("firsts", "lasts")},
-        }
+        own = (
+            {"safe": self.safe}
+            if short
+            else {
+                "band": -(-sources // -(-self.packed[0].nbytes // _BAND_BYTES)),
+                "pairs": 2 * width <= register_lines() * lanes_of(sums.data.dtype),
+                **{name: aligned(sums.mask + 1, np.int64) for name in ("firsts", "lasts")},
+            }
+        )
         return Call(
             kernels.deliver_short if short else kernels.deliver_dense,
             **own,

@@ -66,7 +66,11 @@ class Crew:
             other.result()
 
     def run(
-        self, program: Program, position: int, stop: int, after_slice: Callable[[int, int], None] | None = None
+        self,
+        program: Program,
+        position: int,
+        stop: int,
+        after_slice: Callable[[int, int], None] | None = None,
     ) -> None:
         """Run a loaded program's positions, in slices short enough for Ctrl-C and a progress bar."""
         while position < stop and not self.stopping:
@@ -78,7 +82,11 @@ class Crew:
                 after_slice(start, position)
 
     def walk(
-        self, programs: Sequence[Program], samples: int, steps: int, after_slice: Callable[[int, int, int], None]
+        self,
+        programs: Sequence[Program],
+        samples: int,
+        steps: int,
+        after_slice: Callable[[int, int, int], None],
     ) -> None:
         """Share all samples among loaded programs. `after_slice` takes the thread and the positions that it ran."""
         steps, claimed, lock = max(steps, 1), 0, threading.Lock()

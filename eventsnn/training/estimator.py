@@ -1,7 +1,8 @@
 """A spiking network as a scikit-learn classifier."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from eventsnn.checks import Array
+from eventsnn.checks import Array, unmasked
 from eventsnn.data import Dataset
 from eventsnn.engine.inference import NO_ANSWER, decide, scores
 from eventsnn.errors import DataError, SettingError
@@ -23,6 +24,18 @@ ENCODER = Constant(steps=16)
 
 class TieWarning(UserWarning):
     """Some samples had no single highest score."""
+
+
+@contextmanager
+def _checking(**given: Any) -> Iterator[None]:
+    """Around scikit-learn's checks, which would drop a mask, and whose errors are not ours."""
+    for name, values in given.items():
+        if isinstance(values, np.ma.MaskedArray):
+            unmasked(name, values, DataError)
+    try:
+        yield
+    except ValueError as cause:
+        raise DataError(str(cause)) from cause
 
 
 class SpikingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -66,8 +79,10 @@ class SpikingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state, self.threads = random_state, threads
 
     def fit(self, X: Any, y: Any) -> Self:
-        x, y = validate_data(self, X, y, dtype=(np.float64, np.float32))
-        check_classification_targets(y)
+        """Train on the rows of ``X``, ``[samples, features]``, whose classes ``y`` are numbers or names."""
+        with _checking(X=X, y=y):
+            x, y = validate_data(self, X, y, dtype=(np.float64, np.float32))
+            check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise DataError(f"y holds one class, {classes[0]}. Give samples of at least two.")
@@ -106,7 +121,8 @@ class SpikingClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self)
-        x = validate_data(self, X, dtype=(np.float64, np.float32), reset=False)
+        with _checking(X=X):
+            x = validate_data(self, X, dtype=(np.float64, np.float32), reset=False)
         return scores(self.network_, x, threads=self.threads)
 
     def predict_proba(self, X: Any) -> Array:

@@ -67,6 +67,10 @@ class Fit:
         What the forward pass ran: an integer network, if it was trained for a target.
     master
         The float network that the optimiser changed. Without a target it is `network` itself.
+    history
+        A `Record` for every epoch, unless `record_every` says otherwise.
+    seconds
+        How long `train` took.
     stopped
         Why: ``"finished"``, ``"stop_loss"``, ``"stop_error"``, ``"patience"``, ``"callback"`` or ``"diverged"``.
     snapshots

@@ -69,8 +69,13 @@ def projection_labels(network: Network) -> list[str]:
 
 def learnable(network: Network, settings: Settings) -> list[Parameter]:
     labels, fed = projection_labels(network), {projection.target for projection in network.projections}
+    stage_of = {name: k for k, stage in enumerate(stages(network)) for name in stage.populations}
     candidates = [
-        one for number, label in enumerate(labels) for one in _of_projection(network, number, label, settings)
+        one
+        for number, (label, edge) in enumerate(zip(labels, network.projections, strict=True))
+        for one in _of_projection(
+            network, number, label, stage_of[edge.source] == stage_of[edge.target], settings
+        )
     ]
     candidates += [
         one for name in network.populations if name in fed for one in _of_population(network, name)
@@ -118,10 +123,11 @@ def _feeds_output(network: Network, one: Parameter) -> bool:
     return edge is not None and edge.source != edge.target == network.output
 
 
-def _of_projection(network: Network, number: int, label: str, settings: Settings) -> Iterator[Parameter]:
+def _of_projection(
+    network: Network, number: int, label: str, cyclic: bool, settings: Settings
+) -> Iterator[Parameter]:
     edge = network.projections[number]
     scale = 1 / input_gain(network.populations[edge.target], edge.receptor, network.dt)
-    cyclic = any({edge.source, edge.target} <= set(stage.populations) for stage in stages(network))
     if not (isinstance(edge.weights, Conv) and edge.weights.fixed):
         # Many weights that move together soon give a cycle a gain above 1, so they take smaller steps.
         crowd = max(edge.values.size / edge.weights.shape[1] / _SMALL_CYCLE, 1) if cyclic else 1
@@ -148,12 +154,13 @@ def _of_population(network: Network, name: str) -> Iterator[Parameter]:
     if not isinstance(cells, LIF):
         return
     adaptive = cells.spiking and cells.adaptation.any()
+    span = voltage_span(cells)
     for field, value in lif_parameters(cells).items():
-        one = Parameter(
-            f"{name}.{field}", name, field, np.broadcast_to(value, cells.size), voltage_span(cells)
-        )
+        one = Parameter(f"{name}.{field}", name, field, np.broadcast_to(value, cells.size), span)
         if field == "bias":
-            one.scale = 1 / input_gain(cells.replace(tau_syn=0), 0, network.dt)
+            one.scale = 1 / input_gain(
+                cells.replace(tau_syn=0) if np.any(cells.tau_syn[0]) else cells, 0, network.dt
+            )
         elif one.logarithmic:
             shortest = network.dt * (1.001 if cells.method == "euler" else 0.1)
             one.scale, one.low, one.high = 1, np.log(shortest), np.log(_LONGEST_TAU)

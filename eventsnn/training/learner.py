@@ -89,7 +89,15 @@ class CpuLearner:
         samples = min(task.samples.count, 2 * task.samples.chunk, _SCORES_TOGETHER // outputs)
         together = 1 if task.objective.function else math.ceil(samples / task.size)
         backprop = self.backprop = Backprop(
-            task.parameters, task.objective, task.settings, task.size, example, self.clock, together, self.threads, rounding
+            task.parameters,
+            task.objective,
+            task.settings,
+            task.size,
+            example,
+            self.clock,
+            together,
+            self.threads,
+            rounding,
         )
         transfer, short = backprop.transfer, task.parameters.values.size
         self._in_parts = bool(transfer.needs_python or task.pruner or task.objective.function)

@@ -48,7 +48,7 @@ def train(
     progress: bool | None = None,
     **keywords: Any,
 ) -> Fit:
-    """Train a network on raw samples, and return a new one. The other keywords are the fields of `Settings`.
+    """Train a network on raw samples, and return a new one. The manual's page on training has the other keywords.
 
     Parameters
     ----------
@@ -58,6 +58,10 @@ def train(
         Each is called as ``callback(record, network)`` at every record, and stops training by returning True.
     checkpoint
         A file that is written at every record. If it is there, training goes on from it, to the same bits.
+    dtype
+        ``"float32"`` or ``"float64"``, of the arithmetic and of the weights that come out.
+    device, threads, progress
+        As for `simulate`. The number of threads changes no bit of the result.
     """
     began, settings = time.perf_counter(), Settings.of(keywords)
     if getattr(network, "arithmetic", None) is not None:

@@ -47,7 +47,9 @@ class Optimizer:
         pieces = [range(one.start, one.stop, PIECE) for one in parameters.all]
         cuts = np.array([*(cut for own in pieces for cut in own), values.size])
         squares = aligned((cuts.size - 1) * lanes, dtype)
-        summing = Call(updates.sum_squares, gradient=parameters.gradient, cuts=cuts, squares=squares, lanes=lanes)
+        summing = Call(
+            updates.sum_squares, gradient=parameters.gradient, cuts=cuts, squares=squares, lanes=lanes
+        )
         self._pacing = Call(
             updates.set_pace,
             squares=squares,

@@ -74,7 +74,9 @@ class Dense:
         matrix, places = raw.reshape(-1, self.stride), self.synapses.places
         if places is None:
             return moves.copying(gradient, matrix[:, : gradient.shape[1]])
-        return moves.picking(gradient, np.arange(gradient.size), raw, np.ravel_multi_index(places, matrix.shape))
+        return moves.picking(
+            gradient, np.arange(gradient.size), raw, np.ravel_multi_index(places, matrix.shape)
+        )
 
     def pass_back(self, by_input: Rows, by_sent: Rows) -> Call:
         return self.pass_back_abreast([(by_input, by_sent)])
@@ -101,7 +103,12 @@ class Dense:
         delay = self.synapses.longest_delay
         if self.stride <= 2 * lanes_of(self.dtype):
             return Call(
-                kernels.narrow_gradient, queue=queue, by_input=by_input, **shards, width=Fixed(self.stride), delay=delay
+                kernels.narrow_gradient,
+                queue=queue,
+                by_input=by_input,
+                **shards,
+                width=Fixed(self.stride),
+                delay=delay,
             )
         lines = min(register_lines(), 8)  # A window of wider rows would outgrow the first cache.
         sources, width = self.synapses.shape[0], _widest(self.stride, lines, self.dtype)

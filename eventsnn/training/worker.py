@@ -72,7 +72,9 @@ class Worker:
 
     def __init__(self, bench: Bench, example: Batch, tapes: int) -> None:
         self.bench, self._shard = bench, aligned(1, np.int64)
-        self.events = aligned(len(bench.plan.cells), np.int64)  # what each population sent since the last load
+        self.events = aligned(
+            len(bench.plan.cells), np.int64
+        )  # what each population sent since the last load
         passes = [self._tape(example, alone=tapes == 1) for _ in range(tapes)]
         self.programs = [one.program for one in passes]
         steps = self.programs[0].tape

@@ -60,7 +60,9 @@ def scores_of(network, **options):
 def test_samples_keep_their_numbers_across_chunks_unless_keys_replace_them():
     network = counter(2, 30)
     silent = np.zeros((3000, 20, 1))
-    assert_array_equal(es.scores(network, silent, threads=2), es.simulate(network, silent).output.mean(axis=1))
+    assert_array_equal(
+        es.scores(network, silent, threads=2), es.simulate(network, silent).output.mean(axis=1)
+    )
     one, other = (scores_of(network, keys=np.array(keys, np.uint32), tape=20) for keys in ([5, 6], [6, 5]))
     assert one == other[::-1] != other
 

@@ -1,6 +1,9 @@
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from random_networks import random_network
 
 import eventsnn as es
 
@@ -99,3 +102,52 @@ def test_a_scaling_is_never_skipped_for_events():
     network = es.feedforward([21, 4]).replace(scaling=es.Scaling(0, 0.1))
     with pytest.raises(es.DataError, match="scales its samples"):
         es.scores(network, es.Spikes.from_dense(SAMPLES[None]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_held_input_gives_the_bits_of_the_same_frame_at_every_step(seed):
+    features = ["cycles", "skips", "sparse", "conv", "delays", "jumps", "projection_biases", "receptors"]
+    plain = random_network(seed, only=features, dtype="float32")
+    held = plain.replace(encoder=es.Constant(steps=140))
+    samples = np.random.default_rng(seed).random((75, plain.populations["input"].size))
+    expected = es.scores(plain, es.encode(held, samples).to_dense())
+    assert len(np.unique(expected, axis=0)) > 10
+    assert_array_equal(es.scores(held, samples, threads=1), expected)
+    assert_array_equal(es.scores(held, samples, threads=3), expected)
+
+
+@pytest.mark.parametrize("values", [1, 0.37])
+def test_many_busy_sources_are_summed_in_their_order(values):
+    random = np.random.default_rng(0)
+    weights = random.standard_normal((333, 70), np.float32)
+    inputs = (random.random((3, 41, 333)) < [[[0.6]], [[0.03]], [[1]]]) * np.float32(values)
+    network = es.Network(
+        {"in": es.Input(333), "out": es.Rate(70, "linear")}, [es.Projection("in", "out", weights)]
+    )
+    expected = np.cumsum(inputs[..., None] * weights, axis=2)[:, :, -1]
+    assert_array_equal(es.simulate(network, inputs if values != 1 else inputs > 0).output, expected)
+
+
+def test_a_call_leaves_nothing_behind_for_the_next():
+    network = es.feedforward([21, 30, 4], recurrent=True, delay=[1, 3], tau_syn=3)
+    spikes = np.random.default_rng(0).random((4, 30, 21)) < 0.4
+    kinds = [
+        spikes,
+        spikes[:1, :7],
+        spikes * np.float32(0.9),
+        es.Spikes.from_dense(spikes),
+        spikes * 2,
+        spikes,
+    ]
+    for given in kinds:
+        expected = es.evaluate(network.replace(), es.Dataset(given, [0] * given.shape[0]))
+        assert es.evaluate(network, es.Dataset(given, [0] * given.shape[0])).spikes == expected.spikes
+        assert_array_equal(es.scores(network, given), es.scores(network.replace(), given))
+
+    mine = spikes.astype(np.float32)
+    es.predict(network, mine)
+    watched = weakref.ref(mine), weakref.ref(network)
+    del mine
+    assert watched[0]() is None
+    del network
+    assert watched[1]() is None

@@ -44,7 +44,9 @@ def observe(span: Any, offset: Any) -> Any:
 @traced
 def count_up(span: Any, offset: Any) -> Any:
     """Add 1 to a word that other threads count in too, and return what it held. It publishes and observes."""
-    return Value(span.tracer, span.tracer.builder.atomic_rmw("add", span.address(offset), I64(1), "acq_rel"), np.int64)
+    return Value(
+        span.tracer, span.tracer.builder.atomic_rmw("add", span.address(offset), I64(1), "acq_rel"), np.int64
+    )
 
 
 @cache

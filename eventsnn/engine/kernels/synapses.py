@@ -23,7 +23,9 @@ def weighted(queue: Arguments, event: Any, weights: Any, offset: Any, count: int
 
 @traced
 def _row_of(a: Arguments, origin: Any, event: Any) -> Any:
-    return weighted(a.queue, event, a.weights, origin + a.queue.neurons[event].astype(np.int64) * a.width, a.width)
+    return weighted(
+        a.queue, event, a.weights, origin + a.queue.neurons[event].astype(np.int64) * a.width, a.width
+    )
 
 
 def deliver_dense(a: Arguments, start: int, stop: int) -> None:
@@ -52,7 +54,10 @@ def deliver_dense(a: Arguments, start: int, stop: int) -> None:
         for tile in range(a.first_tile, a.tiles):
             origin, paired = tile * a.sources * a.width, steps & -2 if a.pairs else 0
             for k in range(0, paired, 2):
-                place, beside = row(sums, start + k) + tile * a.width, row(sums, start + k + 1) + tile * a.width
+                place, beside = (
+                    row(sums, start + k) + tile * a.width,
+                    row(sums, start + k + 1) + tile * a.width,
+                )
                 total, other = load(sums.data, place, a.width), load(sums.data, beside, a.width)
                 first, second = a.firsts[k], a.firsts[k + 1]
                 both = min(a.lasts[k] - first, a.lasts[k + 1] - second)

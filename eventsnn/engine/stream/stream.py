@@ -19,6 +19,7 @@ from eventsnn.model import Network
 
 # Where a saved state keeps the steps and the evidence of the readout. No population's entry has such a name.
 _READOUT = "readout"
+_MASKED = np.ma.MaskedArray
 _FRAME_TYPES = tuple(map(np.dtype, (bool, np.uint8, np.int32, np.int64, np.float32, np.float64)))
 
 
@@ -61,7 +62,7 @@ class Stream:
         """
         try:
             # A memoryview takes only what has its own shape and type, and checks that sooner than Python could.
-            self._buffer[:] = frame
+            self._buffer[:] = None if type(frame) is _MASKED else frame
         except (TypeError, ValueError):
             if len(self.network.inputs) != 1 or isinstance(frame, Mapping):
                 return self._step_of_several(frame)

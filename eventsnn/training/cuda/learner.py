@@ -88,9 +88,7 @@ class CudaLearner:
         learned = [number for number in range(len(wirings)) if "weights" in parameters.of(number)]
         backward = Backward(machine, settings, self.descent.wanted, learned)
 
-        self.queued = [
-            device.zeros(_STRIDE * task.size, kind) for kind in (np.int32, np.uint32, np.int32)
-        ]
+        self.queued = [device.zeros(_STRIDE * task.size, kind) for kind in (np.int32, np.uint32, np.int32)]
         self.losses, self.correct = device.zeros(task.size, float), device.zeros(task.size, np.int64)
         self.events = {name: device.zeros(machine.sent[name].width, np.int64) for name in layers(network)}
         self.step = device.recording(

@@ -88,7 +88,11 @@ def narrow_gradient(a: Arguments, start: int, stop: int) -> None:
         for event in range(first, last):
             place = origin + queue.neurons[event] * a.width
             total = load(a.shards, place, a.width)
-            store(a.shards, place, fused(arrived, queue.values[event], total) if queue.graded else total + arrived)
+            store(
+                a.shards,
+                place,
+                fused(arrived, queue.values[event], total) if queue.graded else total + arrived,
+            )
 
 
 def held_gradient(a: Arguments, start: int, stop: int) -> None:
