@@ -24,7 +24,7 @@ def state_of(network, inputs=INPUTS):
         (lambda: es.simulate(NETWORK, INPUTS, steps=3), "steps is 3, but the input has 9"),
         (lambda: es.simulate(NETWORK, {"imput": INPUTS}), "Did you mean 'input'"),
         (lambda: es.simulate(NETWORK, INPUTS, record=["hidden1.u"]), "Did you mean 'hidden1.v'"),
-        (lambda: es.simulate(NETWORK, INPUTS, record=[es.Probe("hidden1", [6])]), r"index in 0\.\.5"),
+        (lambda: es.simulate(NETWORK, INPUTS, record=[es.Probe("hidden1", [6])]), "indices below 6"),
         (lambda: es.simulate(NETWORK, INPUTS, dtype="float16"), "float32 or float64"),
         (lambda: es.simulate(NETWORK, INPUTS, threads=0), "threads is 0"),
         (lambda: es.simulate("model.esnn", INPUTS), "Expected an es.Network"),

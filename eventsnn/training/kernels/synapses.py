@@ -16,7 +16,7 @@ WINDOW = 64  # steps, one for each bit of a word
 
 @traced
 def fused(vector: Any, factor: Any, total: Any) -> Any:
-    return vector.tracer.apply("fmuladd", (vector, factor, total), vector.dtype)
+    return vector.tracer.apply("fmuladd", (vector, factor.astype(vector.dtype), total), vector.dtype)
 
 
 @traced
