@@ -147,7 +147,7 @@ def _follow(groups: list[list["_Tally"]], crew: Crew, steps: int, window: Values
         for tally in group:
             tally.open(window, steps)
         for t in range(steps):
-            if crew.stopping.is_set():
+            if crew.stopping:
                 return
             now = {name: values[:, t] for name, values in window.items()}
             for tally in group:
