@@ -92,6 +92,7 @@ def quantize(
     bits: Bits = None,
     scales: Annotated[str | None, typer.Option(help="One for each 'neuron', or each 'layer'.")] = None,
     data: Data = None,
+    threads: Threads = None,
     dt: Dt = None,
     method: Method = None,
     reset: Reset = None,
@@ -113,8 +114,10 @@ def quantize(
     if source is None and network.inputs:
         raise es.SettingError("Quantising is calibrated on samples. Give INPUT after the model.")
     calibration, test = read_input(network, source, data) if source else (None, None)
-    chip = es.quantize(network, calibration and calibration.inputs, target=target, bits=bits, scales=scales)
-    found = cost(network, chip, test and test.at_most(COST_SAMPLES).inputs)
+    chip = es.quantize(
+        network, calibration and calibration.inputs, target=target, bits=bits, scales=scales, threads=threads
+    )
+    found = cost(network, chip, test and test.at_most(COST_SAMPLES).inputs, threads=threads)
     if test and not test.has_labels:
         found = dataclasses.replace(
             found, accuracy_float=None, accuracy_integer=None, predictions_changed=None
@@ -149,6 +152,7 @@ def export(
     ] = False,
     data: Data = None,
     samples: Samples = 1000,
+    threads: Threads = None,
     dt: Dt = None,
     method: Method = None,
     reset: Reset = None,
@@ -161,7 +165,7 @@ def export(
     options = {"prefix": prefix, "unit": unit, "run_on": run_on}
     options = {name: value for name, value in options.items() if value is not None}
     checks = (es.export.verify if verify_only else es.export.write)(
-        network, output, given and given.inputs, formats=chosen, **options
+        network, output, given and given.inputs, formats=chosen, threads=threads, **options
     )
     facts = {"passed": checks.passed, "files": checks.files, "exports": checks.summary()}
     saved = "".join(f"\nSaved {file}." for file in checks.files)

@@ -81,7 +81,9 @@ class Proof:
             return self.summary.skip("quantize", reason)
         with self.summary.stage("quantize", f"Quantising for {settings.target}"):
             keywords = settings.model_dump(exclude={"enabled"})
-            self.chip = chip = self.chip or es.quantize(self.network, data.train, **keywords)
+            self.chip = chip = self.chip or es.quantize(
+                self.network, data.train, threads=self.threads, **keywords
+            )
             parts = {"integer": data.test, "integer_validation": data.validation, "integer_train": data.train}
             present = [(name, part) for name, part in parts.items() if part]
             # The master's figures and answers say little of a network that was trained in integers.
@@ -170,6 +172,8 @@ class Proof:
         self, network: Network, place: str, samples: Dataset, formats: list[str], suffix: str
     ) -> None:
         options = self.scenario.export.options if "c" in formats else {}
-        checks = es.export.write(network, self.folder / place, samples, formats=formats, **options)
+        checks = es.export.write(
+            network, self.folder / place, samples, formats=formats, threads=self.threads, **options
+        )
         self.summary["exports"] |= {name + suffix: check for name, check in checks.summary().items()}
         self.summary["passed"] &= checks.passed

@@ -59,7 +59,7 @@ def validate(
         refuse_raw_samples(network, inputs)
     if network.arithmetic is not None:
         if client is None:
-            return _validate_integer(network, inputs, steps)
+            return _validate_integer(network, inputs, steps, threads)
         samples, take = _samples(network, inputs, steps)
         with connected(client) as cluster:
             parts = [
@@ -114,7 +114,7 @@ def _validate_batch(
 
 def _validate_integer_part(network: Network, batch: tuple[int, Dataset | Drive]) -> Validation:
     start, part = batch
-    found = _validate_integer(network, part if isinstance(part, Dataset) else part.inputs, None)
+    found = _validate_integer(network, part if isinstance(part, Dataset) else part.inputs, None, 1)
     return (
         replace(found, first=f"counting from sample {start}, {found.first}")
         if start and found.first
@@ -164,13 +164,13 @@ def _changed_predictions(network: Network, drive: Drive, threads: int | None) ->
     return int(np.count_nonzero(double != single))
 
 
-def _validate_integer(network: Network, inputs: Any, steps: int | None) -> Validation:
+def _validate_integer(network: Network, inputs: Any, steps: int | None, threads: int | None) -> Validation:
     from eventsnn import export
 
     if steps is not None:
         inputs = drive_of(network, inputs, steps).inputs
     with temporary_folder() as folder:
-        check = export.write(network, folder, inputs, formats=["params"]).checks["params"]
+        check = export.write(network, folder, inputs, formats=["params"], threads=threads).checks["params"]
     reference = "the reader of its parameter file"
     return Validation(
         reference,

@@ -1,5 +1,6 @@
 """The engine and Brian2 side by side, a window of steps at a time, so that memory stays bounded."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -60,8 +61,8 @@ class Lockstep:
             if isinstance(network.populations[name], LIF)
         }
         self.spiking = [name for name in self.senders if network.populations[name].spiking]
-        # The window's first step, and its recordings by name, [batch, steps, neurons].
-        self.start = 0
+        # The window's steps, and its recordings by name, [batch, steps, neurons].
+        self.start = self.stop = 0
         self.engine: dict[str, Array] = {}
         self.brian: dict[str, Array] = {}
         model.every_step(self._record)
@@ -71,12 +72,27 @@ class Lockstep:
                 self._add_referee(name, lif)
 
     def run(self, threads: int | None, advance: Advance) -> None:
+        windows = self._windows(threads, advance)
+
+        def turn() -> None:
+            if self.model.step == self.stop:
+                next(windows)
+
+        # Brian2 runs through all the windows at once, because each of its starts takes a fifth of a second.
+        self.model.every_step(turn, "start")
+        if self.drive.steps:
+            self.model.run()
+        for _ in windows:  # This compares the last window, and any that Brian2 did not reach.
+            pass
+
+    def _windows(self, threads: int | None, advance: Advance) -> Iterator[None]:
+        """Run the engine through a window, yield for Brian2 to follow, and compare."""
         network, drive = self.network, self.drive
         length = max(WINDOW_VALUES // max(drive.batch * _neurons(network), 1), 1)
         states: dict[str, State] = {}
         for self.start in range(0, drive.steps, length):
-            steps = min(length, drive.steps - self.start)
-            inputs = drive.window(self.start, self.start + steps) or None
+            self.stop = min(self.start + length, drive.steps)
+            steps, inputs = self.stop - self.start, drive.window(self.start, self.stop) or None
             runs: dict[str, Run] = {}
             for dtype, record in (("float64", [*self.senders, *self.voltages]), ("float32", self.spiking)):
                 runs[dtype] = simulate(
@@ -92,7 +108,7 @@ class Lockstep:
                 )
                 states[dtype] = runs[dtype].state
             self._take(runs["float64"], steps)
-            self.model.run(steps)
+            yield
             self._compare()
             for name in self.spiking:
                 _, double, single = aligned(runs["float64"].spikes[name], runs["float32"].spikes[name])
@@ -100,12 +116,12 @@ class Lockstep:
             advance(drive.batch * steps / drive.steps)
 
     def _take(self, run: Run, steps: int) -> None:
-        self.engine.clear()
-        self.brian.clear()
         for name in (*self.senders, *self.voltages):
             values = run.traces[name] if name in self.voltages else run.spikes[name].to_dense()
-            self.engine[name] = values.reshape(self.drive.batch, steps, -1)
-            self.brian[name] = np.full(self.engine[name].shape, np.nan)
+            self.engine[name] = values = values.reshape(self.drive.batch, steps, -1)
+            # The first window is the longest, and fresh memory is slow.
+            self.brian[name] = self.brian[name][:, :steps] if self.start else np.empty(values.shape)
+            self.brian[name].fill(np.nan)
 
     def _add_referee(self, name: str, lif: LIF) -> None:
         referee = Referee(self.model, name, lif)
@@ -136,9 +152,10 @@ class Lockstep:
                 scale = self._scale(name, theirs)
                 tolerance = VOLTAGE_TOLERANCE * scale
                 with np.errstate(invalid="ignore", over="ignore"):
-                    tally.voltage_error = float(
-                        np.maximum(tally.voltage_error, abs(ours - theirs).max() / scale)
-                    )
+                    error = _largest(ours - theirs)
+                    tally.voltage_error = float(np.maximum(tally.voltage_error, error / scale))
+                if error <= tolerance:
+                    continue
             first, count = differences(name, ours, theirs, tolerance)
             found.append(first)
             tally.mismatches += count
@@ -149,6 +166,12 @@ class Lockstep:
         """Return the largest finite magnitude in Brian2's recording so far, or the threshold's if larger."""
         threshold = getattr(self.network.populations[name.partition(".")[0]], "v_threshold", None)
         least = max(np.finfo(float).tiny, 0 if threshold is None else abs(threshold).max())
-        scale = abs(values).max(initial=self.tally.scales.get(name, least), where=np.isfinite(values))
-        self.tally.scales[name] = float(scale)
-        return float(scale)
+        if not np.isfinite(largest := _largest(values)):
+            largest = _largest(values[np.isfinite(values)])
+        self.tally.scales[name] = scale = float(max(largest, self.tally.scales.get(name, least)))
+        return scale
+
+
+def _largest(values: Array) -> float:
+    """The largest magnitude, or NaN if there is one."""
+    return float(np.maximum(values.max(initial=0), -values.min(initial=0)))

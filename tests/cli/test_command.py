@@ -68,6 +68,10 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "numba", "scipy", "pydantic", "matplotlib", "rich"}
 
 
+def test_the_help_names_every_format(eventsnn):
+    assert set(es.export.FORMATS) <= set(re.findall(r"\w+", eventsnn("export --help")))
+
+
 def test_the_demo_learns_and_proves_it(eventsnn, tmp_path):
     printed = eventsnn(f"run digits -o {tmp_path} --json")
 

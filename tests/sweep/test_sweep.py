@@ -27,7 +27,7 @@ from eventsnn.scenario import load_scenario, run
 from eventsnn.scenario.sweep import running
 from eventsnn.scenario.sweep.local import Processes
 from eventsnn.scenario.sweep.store import Store
-from eventsnn.scenario.sweep.table import tabulate, write_csv
+from eventsnn.scenario.sweep.table import tabulate, to_csv
 from eventsnn.validation import lockstep
 
 GRID = {"network.hidden": [16, 32], "quantize.bits": [3, 8], "train.epochs": 2, "encoder.steps": 12}
@@ -275,6 +275,15 @@ def test_the_command_records_a_failed_run_and_goes_on(tmp_path, jobs, capsys):
     assert "learning_rate is -1" in pd.read_csv(tmp_path / "runs.csv").error[0]
 
 
+def test_a_whole_table_that_is_swept_keeps_its_column(tmp_path, jobs):
+    tables = [{"epochs": 1}, {"epochs": 1, "batch_size": 64}]
+    es.sweep("digits", {"train": tables, "network.hidden": 16, "encoder.steps": 12}, tmp_path)
+
+    runs = pd.read_csv(tmp_path / "runs.csv")
+    assert list(map(json.loads, runs["[train]"])) == tables
+    assert (runs["train"] > 0.3).all()
+
+
 def test_a_users_file_is_not_overwritten(tmp_path):
     (tmp_path / "table.csv").write_text("mine")
 
@@ -288,7 +297,7 @@ def test_users_text_stays_text(local, tmp_path):
     text = "=<b>1</b>"
     table, runs = local.table.assign(key=text), local.runs.assign(error=text)
 
-    write_csv(tmp_path / "table.csv", table)
+    (tmp_path / "table.csv").write_text(to_csv(table))
     page = sweep_page(text, ["key"], table, runs)
 
     assert set(pd.read_csv(tmp_path / "table.csv").key) == {"'" + text}

@@ -1,5 +1,7 @@
 """Correct networks validate."""
 
+import shutil
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,7 +9,7 @@ from random_networks import random_input, random_network
 from scipy import sparse
 
 import eventsnn as es
-from eventsnn.validation import lockstep, synapses
+from eventsnn.validation import lockstep, runtime, synapses
 
 
 def single(weight=1.0, receptor=0, delay=0, dt=1.0, **neuron):
@@ -189,3 +191,24 @@ def test_a_network_in_which_nothing_can_fire_is_held_to_its_values():
     network = es.feedforward([3, 2])
     assert es.validate(network, np.ones((5, 3))).spikes == 10
     assert not es.validate(network, np.zeros((5, 3))).passed
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+def test_brian2s_compiled_code_agrees_too(tmp_path, monkeypatch):
+    monkeypatch.setitem(runtime.b2.prefs, "codegen.runtime.cython.cache_dir", str(tmp_path))
+    # Unoptimised, it compiles in half the time.
+    monkeypatch.setitem(runtime._PREFERENCES, "codegen.cpp.extra_compile_args_gcc", ["-w", "-O0", "-g0"])
+    network = es.Network({"cells": es.LIF(3, bias=[0.2, 0.3, 0.5], reset="none")})
+
+    result = es.validate(network, steps=20, target="cython")
+
+    assert result.passed, result
+    assert result.spikes == es.validate(network, steps=20).spikes
+    assert len(list(tmp_path.rglob("_cython_magic_*.so"))) >= 2
+
+
+def test_the_compiled_target_without_a_compiler_is_refused(monkeypatch):
+    monkeypatch.setattr(runtime.b2.CythonCodeObject, "is_available", lambda: False)
+
+    with pytest.raises(es.UnsupportedError, match=r"needs a C\+\+ compiler"):
+        es.validate(single(), pulses(1), target="cython")

@@ -12,7 +12,7 @@ from eventsnn.data import Splits
 from eventsnn.engine.devices import on_gpu
 from eventsnn.engine.threads import cores
 from eventsnn.errors import SettingError
-from eventsnn.files import PathLike, as_path, write_atomically
+from eventsnn.files import PathLike, as_path, write_together
 from eventsnn.progress import progress_bar
 from eventsnn.report.sweep import sweep_page
 from eventsnn.scenario.loading import load_scenario
@@ -21,7 +21,7 @@ from eventsnn.scenario.sweep import space
 from eventsnn.scenario.sweep.local import Processes
 from eventsnn.scenario.sweep.plan import Run, plan
 from eventsnn.scenario.sweep.store import BEST, PAGE, RUNS, TABLE, Store
-from eventsnn.scenario.sweep.table import Sweep, tabulate, write_csv
+from eventsnn.scenario.sweep.table import Sweep, tabulate, to_csv
 from eventsnn.scenario.sweep.work import Done, Job, Outcome, reason, work
 
 
@@ -94,14 +94,11 @@ def sweep(
             records |= _do(jobs, data_sets, pool, store, progress)
 
     table, each = tabulate(keys, settings, runs, records)
-    write_csv(store.folder / TABLE, table)
-    write_csv(store.folder / RUNS, each)
-    best = None
-    (store.folder / BEST).unlink(missing_ok=True)
+    best, files = None, {TABLE: to_csv(table), RUNS: to_csv(each), PAGE: sweep_page(name, keys, table, each)}
     for place in table.index[table["best"]]:
         best = {key: settings[place][key] for key in keys}
-        write_atomically(store.folder / BEST, tomli_w.dumps(scenarios[place].tables()))
-    write_atomically(store.folder / PAGE, sweep_page(name, keys, table, each))
+        files[BEST] = tomli_w.dumps(scenarios[place].tables())
+    write_together(store.folder, files, remove=[BEST])
     return Sweep(store.folder, keys, table, each, best, reused)
 
 

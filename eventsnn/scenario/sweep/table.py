@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from eventsnn.checks import Array
-from eventsnn.data.predictions import write_columns
+from eventsnn.data.predictions import as_csv
 from eventsnn.scenario.sweep.plan import Run
 
 if TYPE_CHECKING:
@@ -92,9 +92,9 @@ def undominated(costs: Array) -> Array:
     return np.array([not ((costs <= row).all(1) & (costs < row).any(1)).any() for row in costs], bool)
 
 
-def write_csv(path: Path, table: "pd.DataFrame") -> None:
+def to_csv(table: "pd.DataFrame") -> str:
     cells = table.astype(object).where(table.notna(), "")
-    write_columns(path, **{str(name): list(column) for name, column in cells.items()})
+    return as_csv({str(name): list(column) for name, column in cells.items()})
 
 
 def _cell(value: Any) -> Any:

@@ -63,7 +63,7 @@ def work(data: Splits, job: Job) -> Done:
     outcomes = []
     for run in job.runs:
         try:
-            integer = chip or _quantized(trained, data, run)
+            integer = chip or _quantized(trained, data, run, job)
             figures = dict(floats) if integer is None else _accuracies(integer, data, job)
             figures |= {f"float_{part}": floats[part] for part in ("validation", "test")}
             figures |= _costs(integer or trained, data, job)
@@ -80,11 +80,11 @@ def reason(error: BaseException) -> str:
     return str(error) if isinstance(error, es.Error) else f"{type(error).__name__}: {error}"
 
 
-def _quantized(network: Network, data: Splits, run: Run) -> Network | None:
+def _quantized(network: Network, data: Splits, run: Run, job: Job) -> Network | None:
     settings = {**run.tables["quantize"], "target": run.target}
     if not settings.pop("enabled") or lack_of_integer_form(network):
         return None
-    return es.quantize(network, data.train, **settings)
+    return es.quantize(network, data.train, threads=job.threads, **settings)
 
 
 def _accuracies(network: Network, data: Splits, job: Job) -> dict[str, Any]:
