@@ -1,5 +1,6 @@
 """Statistics of a run's spikes. Each has a leading batch axis if the run has one."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,8 @@ def firing_rates(run: Run, population: str | None = None, *, start: float = 0, n
         steps = np.asarray(run.lengths)[..., None]
         return _ratio(counts[..., neuron_indices(neurons, counts.shape[-1])] * _MS_PER_SECOND, steps * run.dt)
     spikes, chosen = recorded_spikes(run, name, neurons)
-    counts = _per_neuron(spikes, _train(spikes), spikes.count * (spikes.step >= first))[:, chosen]
+    train, _, count = _events_from(spikes, first)
+    counts = _per_neuron(spikes, train, count)[:, chosen]
     return _unbatched(spikes, _ratio(counts * _MS_PER_SECOND, (_lengths(spikes) - first) * run.dt))
 
 
@@ -39,13 +41,17 @@ def interval_cv(run: Run, population: str | None = None, *, start: float = 0, ne
     A clock has 0 and a Poisson process 1. Several spikes in one step have intervals of 0 between them.
     """
     spikes, chosen = recorded_spikes(run, population_of(run, population), neurons)
-    late = spikes.step >= _first_step(run, start)
-    train, step, count = _train(spikes)[late], spikes.step[late], spikes.count[late]
-    train, step = np.divmod(np.sort(train * spikes.steps + step), spikes.steps)
-    follows = train[1:] == train[:-1]
-    owner, gaps = train[1:][follows], np.diff(step)[follows].astype(float)
-    total, squares = (_per_neuron(spikes, owner, values) for values in (gaps, gaps**2))
-    intervals = _per_neuron(spikes, _train(spikes)[late], count) - 1
+    train, step, count = _events_from(spikes, _first_step(run, start))
+    intervals = _per_neuron(spikes, train, count) - 1
+    # A train's steps lie side by side in the lower bits, so one sort puts all in order.
+    bits = spikes.steps.bit_length()
+    keys = (
+        train.astype(np.int32 if (spikes.batch * spikes.neurons) << bits < 2**31 else np.int64) << bits | step
+    )
+    keys.sort()
+    owner = (keys >> bits).astype(np.intp)
+    gaps = (np.diff(keys) * (owner[1:] == owner[:-1])).astype(float)
+    total, squares = (_per_neuron(spikes, owner[1:], values) for values in (gaps, gaps**2))
     cv = _ratio(np.sqrt(np.maximum(intervals * squares - total**2, 0)), total * (intervals >= 2))
     return _unbatched(spikes, cv[:, chosen])
 
@@ -68,11 +74,26 @@ def population_activity(
             )
     edges = np.arange(0, spikes.steps, steps)
     require_memory("The population's activity", 32 * spikes.batch * edges.size, "Give a larger width.")
-    place = spikes.sample.astype(np.int64) * edges.size + spikes.step // np.int64(steps)
-    weights = spikes.count * np.bincount(chosen, minlength=spikes.neurons)[spikes.neuron]
-    counts = np.bincount(place, weights, spikes.batch * edges.size).reshape(spikes.batch, edges.size)
+    weights = spikes.count
+    if neurons is not None:
+        weights = weights * np.bincount(chosen, minlength=spikes.neurons)[spikes.neuron]
+    counts = binned(spikes, weights, steps)
     exposure = np.clip(_lengths(spikes) - edges, 0, steps) * run.dt * chosen.size
     return Activity(edges * run.dt, _unbatched(spikes, _ratio(counts * _MS_PER_SECOND, exposure)))
+
+
+def binned(spikes: Spikes, values: Array, steps: int) -> Array:
+    """Sum a value for each event into ``[batch, bins]`` of so many steps. Each bin is one stretch of events."""
+    edges = np.arange(0, spikes.steps, steps).astype(spikes.step.dtype)
+    firsts = np.searchsorted(spikes.sample, np.arange(spikes.batch + 1, dtype=spikes.sample.dtype))
+    starts = np.ravel(
+        [first + np.searchsorted(spikes.step[first:last], edges) for first, last in pairwise(firsts)]
+    )
+    sums, filled = np.zeros(starts.size), np.diff(starts, append=values.size) > 0
+    sums[filled] = np.add.reduceat(
+        values, starts[filled].astype(np.intp), dtype=np.result_type(values, np.int64)
+    )
+    return sums.reshape(spikes.batch, edges.size)
 
 
 def population_of(run: Run, population: str | None) -> str:
@@ -98,6 +119,8 @@ def recorded_spikes(run: Run, name: str, neurons: Any = None) -> tuple[Spikes, A
         if name not in run.network.inputs or not_counts(spikes.count).size:
             raise DataError(f"{name!r} sends real values, not spikes. Choose a population that fires.")
         return spikes, chosen
+    if run.probes[name].neurons is None:
+        return spikes, chosen
     seen = np.bincount(spikes.neuron, spikes.count, spikes.neurons)
     missed = chosen[(seen != run.counts[name].reshape(-1, spikes.neurons).sum(0))[chosen]]
     if missed.size:
@@ -115,9 +138,14 @@ def _first_step(run: Run, start: float) -> int:
     return int(delay_steps(real_number("The start, in ms,", start, 0, last + 1e-9, SettingError), run.dt))
 
 
-def _train(spikes: Spikes) -> Array:
-    """Number each event's neuron across the batch."""
-    return np.asarray(spikes.sample.astype(np.int64) * spikes.neurons + spikes.neuron)
+def _events_from(spikes: Spikes, first: int) -> tuple[Array, Array, Array]:
+    """The events from a step on: their neurons, numbered across the batch, their steps and their counts."""
+    if spikes.batch == 1:
+        rest = slice(np.searchsorted(spikes.step, np.int32(first)), None)
+        return spikes.neuron[rest], spikes.step[rest], spikes.count[rest]
+    late = spikes.step >= first
+    train = spikes.sample.astype(np.int64) * spikes.neurons + spikes.neuron
+    return train[late], spikes.step[late], spikes.count[late]
 
 
 def _per_neuron(spikes: Spikes, train: Array, values: Array) -> Array:

@@ -67,9 +67,11 @@ class Comparison:
 
     @property
     def equal(self) -> bool:
+        """Whether nothing differs."""
         return self.first is None
 
     def summary(self) -> dict[str, Any]:
+        """Return the figures as plain values for JSON."""
         plain = ("equal", "differences", "compared", "margin", "samples", "predictions_changed")
         return {name: getattr(self, name) for name in plain} | {
             "first": self.first and asdict(self.first),
@@ -242,10 +244,11 @@ def differences(
         wrong = np.flatnonzero(~(abs(np.subtract(left, right, dtype=float)) <= tolerance))
     if not wrong.size:
         return None, 0
-    sample, step, neuron = np.unravel_index(wrong if places is None else places[wrong], shape)
-    k, (population, _, variable) = np.argmin(step), name.partition(".")
+    flat = wrong if places is None else places[wrong]
+    k, (population, _, variable) = np.argmin(flat // shape[2] % shape[1]), name.partition(".")
+    sample, step, neuron = map(int, np.unravel_index(flat[k], shape))
     values = float(left[wrong[k]]), float(right[wrong[k]])
-    first = Difference(population, variable or "sent", int(sample[k]), int(step[k]), int(neuron[k]), *values)
+    first = Difference(population, variable or "sent", sample, step, neuron, *values)
     return first, wrong.size
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
-from scipy import sparse
 
 from eventsnn.checks import Array
 from eventsnn.engine.schedule import stages
@@ -94,7 +93,7 @@ def run(
             x = [silence[name]] * (len(one.tau_syn) if isinstance(one, LIF) else 1)
             for part, weights, bias, delay, later in paths[name]:
                 sent = np.where(later, past[part.source][delay + 1], past[part.source][delay])
-                arriving = _product(sent.reshape(-1, sent.shape[2]), weights).reshape(count, -1, one.size)
+                arriving = (sent.reshape(-1, sent.shape[2]) @ weights).reshape(count, -1, one.size)
                 x[part.receptor] = (
                     x[part.receptor] + arriving + np.where(bias_waits & (t < delay + later), 0, bias)
                 )
@@ -103,13 +102,6 @@ def run(
             else:
                 past[name][0] = neurons[name].step(x)
         yield np.where(reported, past[population][1], past[population][0])
-
-
-def _product(sent: Array, weights: Any) -> Array:
-    """Sparse weights are walked only where something was sent."""
-    return np.asarray(
-        (sparse.csr_array(sent) @ weights).toarray() if sparse.issparse(weights) else sent @ weights
-    )
 
 
 def _where(conventions: Sequence[Convention], axis: str, value: str, own: str | None = None) -> Array:

@@ -20,6 +20,10 @@ class Cost:
 
     Attributes
     ----------
+    operations, ordinary
+        The work of a sample in this network, and in the ordinary one.
+    usual_model
+        The name of the energy model that `energy` takes by default.
     connection_sparsity
         The share of the weights that are zero or absent.
     footprint, ordinary_footprint
@@ -35,6 +39,7 @@ class Cost:
 
     @property
     def activation_sparsity(self) -> float:
+        """The share of the outputs that are zero."""
         return self.operations.activation_sparsity
 
     def energy(self, model: str | EnergyModel | None = None) -> Energy:
@@ -43,6 +48,7 @@ class Cost:
         return Energy(chosen, chosen.joules(self.operations), chosen.joules(self.ordinary))
 
     def summary(self) -> dict[str, Any]:
+        """Return the figures as plain values for JSON."""
         energy = self.energy()
         return {
             "activation_sparsity": self.activation_sparsity,
@@ -76,7 +82,15 @@ class Cost:
 
 
 def cost(network: Network, samples: Any, *, threads: int | None = None) -> Cost:
-    """Return the mean cost of classifying a raw sample."""
+    """Return the mean operations, sparsity, footprint and estimated energy of classifying a sample.
+
+    Parameters
+    ----------
+    samples
+        Raw samples, as `predict` takes them.
+    threads
+        As for `simulate`.
+    """
     work, plan = count_operations(network, samples, threads=threads), plan_for(network, None)
     repeats = max(work.steps, 1) if network.encoder and not network.encoder.timed else 1
     ordinary = Operations(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eventsnn.analysis.sorting import sorted_with_order
 from eventsnn.checks import Array
 from eventsnn.model import Spikes
 
@@ -73,9 +74,9 @@ def distances(a: Spikes, b: Spikes, window: int, tau: float) -> Distances:
     differ = np.flatnonzero(left != right)
     if not differ.size:
         return Distances(totals, 0.0, 1.0, 0.0)
-    places = on_the_line(*np.unravel_index(places[differ], (a.batch, a.steps, a.neurons)))
-    order = np.argsort(places)
-    places, left, right = places[order], left[differ[order]].astype(float), right[differ[order]].astype(float)
+    moment, neuron = np.divmod(places[differ], a.neurons)
+    places, order = sorted_with_order(on_the_line(*np.divmod(moment, a.steps), neuron))
+    left, right = (values[differ].take(order).astype(float) for values in (left, right))
     lonely = 0.0
     for own, theirs, other in ((left, right, b), (right, left, a)):
         others, alone = np.sort(on_the_line(other.sample, other.step, other.neuron)), theirs == 0
@@ -92,10 +93,9 @@ def distances(a: Spikes, b: Spikes, window: int, tau: float) -> Distances:
 
 
 def _filtered(values: Array, kept: Array) -> Array:
-    """Solve ``y[k] = values[k] + kept[k] * y[k - 1]`` by doubling the reach."""
-    values, kept, reach = values.copy(), kept.copy(), 1
-    while kept.max() > 1e-17:
-        values[reach:] += kept[reach:] * values[:-reach]
-        kept[reach:] *= kept[:-reach]
-        reach *= 2
-    return values
+    """Solve ``y[k] = values[k] + kept[k] * y[k - 1]``, which is a system with two bands."""
+    from scipy.linalg import blas
+
+    bands = np.zeros((2, values.size), order="F")
+    bands[1, :-1] = -kept[1:]
+    return np.asarray(blas.dtbsv(1, bands, values, lower=True, diag=True))

@@ -19,6 +19,8 @@ class Evaluation:
 
     Attributes
     ----------
+    samples, correct, ties, silent
+        How many samples there are, and how many were right, had tied top scores, or had a silent output.
     predictions
         Each sample's class, or -1.
     confusion
@@ -40,6 +42,7 @@ class Evaluation:
 
     @property
     def accuracy(self) -> float:
+        """The fraction of all samples that are right."""
         return self.correct / self.samples
 
     def __repr__(self) -> str:
@@ -77,7 +80,12 @@ def evaluate(
 ) -> Evaluation:
     """Classify the raw samples of a data set, and compare with its labels.
 
-    With `client`, a Dask ``Client`` or a scheduler's address, its workers share the samples.
+    Parameters
+    ----------
+    dtype, threads, device
+        As for `simulate`.
+    client
+        A Dask ``Client`` or a scheduler's address, whose workers share the samples.
     """
     labels = class_labels(network, dataset)
     found = infer(network, dataset.x, dtype, threads, device, client)

@@ -46,6 +46,7 @@ class Explanation:
 
     @property
     def reproduced(self) -> bool:
+        """Whether the closest convention gives the recording, spike for spike."""
         return not self.differences
 
     def __str__(self) -> str:
@@ -72,7 +73,16 @@ def explain(
 ) -> Explanation:
     """Try the known conventions, and say which reproduces a foreign recording of spikes or comes closest.
 
-    `inputs` is what `simulate` takes. The other arguments are as for `compare`.
+    Parameters
+    ----------
+    inputs
+        What the other platform was given, as `simulate` takes it.
+    recording
+        Its spikes: a CSV, ``.npy`` or ``.npz`` file, an array, `Spikes`, or a dictionary of those by name.
+    population
+        What the recording is of. By default the output.
+    column
+        The column or array to take from a recording's file: its name, or its number from 1.
     """
     if not isinstance(network, Network) or not network.inputs:
         raise DataError("explain takes an es.Network with an Input, then its input and the recording.")

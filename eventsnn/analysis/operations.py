@@ -63,6 +63,7 @@ class Operations:
         return [name for name in network.populations if name in senders and not _fires_once(network, name)]
 
     def summary(self) -> dict[str, Any]:
+        """Return the figures as plain values for JSON."""
         return {
             "samples": self.samples,
             "effective_acs": self.acs,
@@ -73,22 +74,27 @@ class Operations:
 
     @property
     def acs(self) -> float:
+        """Accumulates: synaptic operations on spikes."""
         return sum(projection.acs for projection in self.projections)
 
     @property
     def macs(self) -> float:
+        """Multiply-accumulates: synaptic operations on other values."""
         return sum(projection.macs for projection in self.projections)
 
     @property
     def dense(self) -> float:
+        """The synaptic operations of an implementation that skips no zero."""
         return sum(projection.dense for projection in self.projections)
 
     @property
     def neuron_updates(self) -> float:
+        """Every neuron but the inputs, in every step."""
         return sum(self.updates.values())
 
     @property
     def activation_sparsity(self) -> float:
+        """The share of the outputs that are zero."""
         return 1 - self.active / self.outputs if self.outputs else 0.0
 
     def __repr__(self) -> str:

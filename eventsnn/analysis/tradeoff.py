@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from eventsnn.analysis.activity import binned
 from eventsnn.analysis.evaluation import class_labels
 from eventsnn.analysis.operations import fan_out
 from eventsnn.analysis.replay import runs_of
@@ -33,7 +34,15 @@ class Point:
 
 @dataclass(frozen=True, repr=False)
 class Tradeoff:
-    """A point for each `fixed` number of steps, and one for each margin at which a sample exits `early`."""
+    """What `tradeoff` found. Each point has a ``setting``, an ``accuracy``, and mean ``operations`` and ``steps``.
+
+    Attributes
+    ----------
+    fixed
+        A point for each number of steps, from 1 to the whole length.
+    early
+        A point for each margin at which a sample exits early.
+    """
 
     fixed: Sequence[Point]
     early: Sequence[Point]
@@ -60,7 +69,15 @@ def tradeoff(
 ) -> Tradeoff:
     """Run each raw sample once, and find what `Stream.run` would answer and spend with each length and margin.
 
-    By default the `margins` reach from a small share of the usual final lead up to all of it.
+    Parameters
+    ----------
+    dataset
+        Raw samples with class labels.
+    margins
+        Leads of the top score over the next, at which to stop. By default they reach from a small share of the
+        usual final lead up to all of it.
+    threads
+        As for `simulate`.
     """
     labels = class_labels(network, dataset)
     if margins is not None:
@@ -101,16 +118,7 @@ def _course(run: Run, fans: dict[str, Array]) -> tuple[Array, Array, Array, Arra
         evidence = (np.maximum if readout == "peak" else np.add).accumulate(evidence, axis=1)
     last = np.minimum(np.arange(run.steps), run.lengths[:, None] - 1)
     evidence = np.take_along_axis(evidence, last[..., None], axis=1)
-    work = np.zeros(last.size)
+    work = np.zeros(last.shape)
     for name, fan in fans.items():
-        sent = run.spikes[name]
-        # Events are sorted, so each step's are one stretch of them.
-        starts = np.searchsorted(
-            sent.sample * np.int32(run.steps) + sent.step, np.arange(last.size + 1, dtype=np.int32)
-        )
-        work += (
-            np.diff(np.append(0, np.cumsum(fan[sent.neuron]))[starts])
-            if np.ptp(fan)
-            else np.diff(starts) * fan[0]
-        )
-    return decide(evidence), lead(evidence), work.reshape(last.shape).cumsum(axis=1), run.lengths
+        work += binned(run.spikes[name], fan.take(run.spikes[name].neuron), 1)
+    return decide(evidence), lead(evidence), work.cumsum(axis=1), run.lengths

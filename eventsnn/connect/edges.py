@@ -4,15 +4,18 @@ import os
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from eventsnn.analysis.sorting import sorted_with_order
 from eventsnn.checks import Array, finite, numbers, require, unmasked
 from eventsnn.connect.synapses import Shape, Synapses, assemble, checked_shape, row_starts
 from eventsnn.errors import ModelError
-from eventsnn.model.populations import MAX_NEURONS
+
+MAX_UNSTATED = 10**7  # neurons that a few edges may imply
 
 
 def from_edges(
@@ -83,20 +86,25 @@ def from_networkx(
 
     if not isinstance(graph, nx.Graph):
         raise ModelError(f"The graph is a {type(graph).__name__}. Give a NetworkX graph.")
-    index, edges = {node: k for k, node in enumerate(graph)}, list(graph.edges(data=True))
-    i, j = (np.array([index[edge[end]] for edge in edges], np.int64) for end in (0, 1))
+    index, listed = (
+        {node: k for k, node in enumerate(graph)},
+        list(chain.from_iterable(graph.edges(data=True))),
+    )
+    i, j = (np.fromiter(map(index.__getitem__, listed[end::3]), np.int64) for end in (0, 1))
+    attributes = listed[2::3]
     back = np.flatnonzero((i != j) & (not graph.is_directed()))
 
     def values(name: str, value: Any) -> Any:
-        if value is None and any(name in data for *_, data in edges):
+        if value is None and any(name in data for data in filter(None, attributes)):
             value = name
         if isinstance(value, str):
-            for a, b, data in edges:
-                if value not in data:
-                    raise ModelError(
-                        f"The edge {a!r} -> {b!r} has no {value!r}. Set it on every edge, or give {name}= a number."
-                    )
-            value = [data[value] for *_, data in edges]
+            try:
+                value = [data[value] for data in attributes]
+            except KeyError:
+                a, b, _ = next(edge for edge in graph.edges(data=True) if value not in edge[2])
+                raise ModelError(
+                    f"The edge {a!r} -> {b!r} has no {value!r}. Set it on every edge, or give {name}= a number."
+                ) from None
         if value is None or callable(value):
             return value
         value = finite(f"The edges' {name}", value)
@@ -157,41 +165,56 @@ def _require_one_spelling(names: Iterable[Any]) -> None:
 def _fitting_shape(i: Array, j: Array, shape: Any) -> Shape:
     ends = {"The edges' source": i, "The edges' target": j}
     if shape is None:
-        shape = (
-            min(1 + max(int(finite(what, end).max(initial=0)) for what, end in ends.items()), MAX_NEURONS),
-        ) * 2
+        largest = max(int(finite(what, end).max(initial=0)) for what, end in ends.items())
+        if largest > max(MAX_UNSTATED, 100 * i.size):
+            raise ModelError(
+                f"An end of the {i.size:,} edges is {largest:,}, which looks like a label and not an index. "
+                "List the labels in names=, or give shape= if there are so many neurons."
+            )
+        shape = (largest + 1,) * 2
     if not isinstance(shape, tuple | list) or len(shape) != 2:
         raise ModelError(f"The edges' shape is {shape!r}. Give (sources, targets).")
     shape = checked_shape(*shape)
     for (what, end), size in zip(ends.items(), shape, strict=True):
-        rule = f"It must be an index in 0..{size - 1}. If the ends are labels, list them in names=."
-        require(what, end, (end >= 0) & (end < size) & (end == np.round(end)), rule)
+        if end.dtype.kind == "f" or not 0 <= int(end.min(initial=0)) <= int(end.max(initial=0)) < size:
+            rule, wide = (
+                f"It must be an index in 0..{size - 1}. If the ends are labels, list them in names=.",
+                end.astype(float),
+            )
+            require(what, end, (wide >= 0) & (wide < size) & (wide == np.floor(wide)), rule)
     return int(shape[0]), int(shape[1])
 
 
 def _merged(i: Array, j: Array, shape: Shape, weight: Any, delay: Any, dtype: Any, seed: int) -> Synapses:
-    places = i.astype(np.int64) * shape[1] + j.astype(np.int64)
-    order = np.argsort(places, kind="stable")
-    firsts = np.flatnonzero(np.diff(places[order], prepend=-1))
-    rows, columns = np.divmod(places[order[firsts]], shape[1])
+    bits = shape[1].bit_length()
+    places, order = sorted_with_order(i.astype(np.int64, copy=False) << bits | j.astype(np.int64, copy=False))
+    fresh = np.ones(i.size, bool)
+    fresh[1:] = places[1:] != places[:-1]
+    again = np.flatnonzero(~fresh)
+    places, repeated = (
+        places[fresh],
+        again - np.arange(1, again.size + 1),
+    )  # the synapse that each repeat joins
 
     def listed(name: str, value: Any) -> Array | None:
         array = np.zeros(()) if callable(value) else finite(f"The edges' {name}", value)
         if array.ndim == 1 and array.size != i.size:
             raise ModelError(f"The edges' {name} has {array.size:,} values. Give one for each of {i.size:,}.")
-        return array[order].astype(float) if array.ndim == 1 else None
+        return array.take(order).astype(float, copy=False) if array.ndim == 1 else None
 
-    repeats = np.diff(firsts, append=i.size)
     if (delays := listed("delay", delay)) is not None:
-        delay = delays[firsts]
-        if (clashes := order[delays != np.repeat(delay, repeats)]).size:
+        delay = delays[fresh]
+        if (clashes := order[again[delays[again] != delay[repeated]]]).size:
             raise ModelError(
                 f"Edge {clashes[0]:,} repeats an earlier one with another delay. A projection has one synapse "
                 "for a pair of neurons: put the others in a projection of their own."
             )
+    starts = row_starts(np.diff(np.searchsorted(places, np.arange(shape[0] + 1) << bits)))
+    columns = places.astype(np.int32) & (1 << bits) - 1
     if (weights := listed("weight", weight)) is not None:
-        weight, repeats = np.add.reduceat(weights, firsts), np.ones(1)
-    starts, columns = row_starts(np.bincount(rows, minlength=shape[0])), columns.astype(np.int32)
-    if repeats.max(initial=1) > 1:
+        weight = weights[fresh]
+        np.add.at(weight, repeated, weights[again])
+    elif again.size:
+        repeats = 1 + np.bincount(repeated, minlength=places.size)
         weight = assemble(shape, starts, columns, weight, 0, "float64", seed).weights.data * repeats
     return assemble(shape, starts, columns, weight, delay, dtype, seed)

@@ -1,15 +1,11 @@
-"""Connectivity drawn by a rule. A pair of neurons gets at most one synapse.
-
-`part` is a slice or range of the sources, such as the inhibitory ones: only those connect, and the weights
-keep their whole shape. Without `self_connections`, source i never connects to target i. A seed has no
-default, because two projections that shared one by accident would be wired alike.
-"""
+"""Connectivity drawn by a rule. A pair of neurons gets at most one synapse."""
 
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from eventsnn.analysis.sorting import sorted_with_order
 from eventsnn.checks import Array, finite, numbers, real_number, require, whole_number
 from eventsnn.connect.synapses import (
     Shape,
@@ -25,6 +21,8 @@ from eventsnn.connect.synapses import (
 from eventsnn.errors import ModelError
 
 _DENSE = 0.2  # above this share of all pairs, shuffling them is quicker than drawing repeats again
+_STANDS_FOR = 15
+_PAIRS_AT_ONCE = 2**18
 
 
 def random(
@@ -39,7 +37,21 @@ def random(
     self_connections: bool = True,
     dtype: Any = "float64",
 ) -> Synapses:
-    """Connect each pair of neurons independently, with one probability."""
+    """Connect each pair of neurons independently, with one probability.
+
+    Parameters
+    ----------
+    seed
+        Give each projection its own: two that share one are wired alike.
+    weight, delay
+        A number, a value a synapse, a ``[source, target]`` array, or a function ``f(i, j, rng)``. Delays are in ms.
+    part
+        A slice or range of the sources. Only those connect, and the weights keep their whole shape.
+    self_connections
+        Whether source i may connect to target i.
+    dtype
+        Of the weights: ``"float64"`` or ``"float32"``.
+    """
     shape, probability = checked_shape(sources, targets), real_number("The probability", probability, 0, 1)
     rows = _part(part, sources)
     rng = generator(seed, "random", *shape, rows.start)
@@ -61,7 +73,7 @@ def fixed_out_degree(
     self_connections: bool = True,
     dtype: Any = "float64",
 ) -> Synapses:
-    """Connect each source to `degree` different targets."""
+    """Connect each source to `degree` different targets. The keywords are those of `random`."""
     shape, rows = checked_shape(sources, targets), _part(part, sources)
     rng = generator(seed, "out", *shape, rows.start)
     starts, columns = _draw_fixed("out-degree", degree, rows, range(targets), self_connections, rng)
@@ -80,7 +92,7 @@ def fixed_in_degree(
     self_connections: bool = True,
     dtype: Any = "float64",
 ) -> Synapses:
-    """Connect each target from `degree` different sources."""
+    """Connect each target from `degree` different sources. The keywords are those of `random`."""
     shape, rows = checked_shape(sources, targets), _part(part, sources)
     rng = generator(seed, "in", *shape, rows.start)
     starts, columns = _draw_fixed("in-degree", degree, range(targets), rows, self_connections, rng)
@@ -99,7 +111,7 @@ def one_to_one(
     dtype: Any = "float64",
     seed: int = 0,
 ) -> Synapses:
-    """Connect source i to target i. The seed is for functions given as `weight` or `delay`."""
+    """Connect source i to target i. The keywords are those of `random`; only functions use the seed."""
     shape, rows = checked_shape(size, size), _part(part, size)
     starts = _padded(np.arange(len(rows) + 1, dtype=np.int32), rows, shape)
     columns = np.arange(rows.start, rows.stop, dtype=np.int32)
@@ -140,16 +152,19 @@ def distance(
     chance = None if callable(probability) else real_number("The probability", probability, 0, 1)
     rng, tree = generator(seed, "distance", *shape, rows.start), KDTree(there, boxsize=period)
     here = here[rows.start : rows.stop]
-    candidates = np.cumsum([0, *tree.query_ball_point(here, reach, return_length=True)])
-    require_room(int(candidates[-1] * (chance or 0)))
+    # Counting the pairs takes as long as finding them, so a few sources stand for the rest.
+    counts = tree.query_ball_point(here[::_STANDS_FOR], reach, return_length=True)
+    require_room(int(counts.sum() * len(here) / counts.size * (chance or 0) / 2))
+    candidates = np.cumsum(np.append(0, np.repeat(counts + 1, _STANDS_FOR)[: len(here)]))
+    bits = shape[1].bit_length()
     degrees, found, count = np.zeros(len(rows), np.int64), [np.zeros(0, np.int32)], 0
-    for first, last in blocks(candidates):
+    for first, last in blocks(candidates, _PAIRS_AT_ONCE):
         pairs = KDTree(here[first:last], boxsize=period).sparse_distance_matrix(
             tree, reach, output_type="ndarray"
         )
-        order = np.argsort(pairs["i"] * shape[1] + pairs["j"])
-        i, j, apart = (pairs[name][order] for name in ("i", "j", "v"))
-        keep = rng.random(i.size) < (_chances(probability, apart) if chance is None else chance)
+        places, order = sorted_with_order(pairs["i"] << bits | pairs["j"])
+        i, j = places >> bits, places & (1 << bits) - 1
+        keep = rng.random(i.size) < (_chances(probability, pairs["v"][order]) if chance is None else chance)
         if not self_connections:
             keep &= i + (rows.start + first) != j
         degrees[first:last] = np.bincount(i[keep], minlength=last - first)
@@ -228,9 +243,9 @@ def _draw(degrees: Array, choices: int, barred: Array, rng: np.random.Generator)
             order = rng.random((last - first, choices))
             inside = np.flatnonzero(skipped < choices)
             order[inside, skipped[inside]] = np.inf
-            chosen = np.zeros(order.shape, bool)
-            np.put_along_axis(chosen, order.argsort(), np.arange(choices) < degrees[first:last, None], 1)
-            out[:] = chosen.nonzero()[1]
+            wanted = degrees[first:last, None]
+            highest = np.where(wanted, np.take_along_axis(np.sort(order), wanted - 1, 1), -1)
+            out[:] = np.flatnonzero(order <= highest) % choices
         else:
             out[:] = _sparse_rows(rows_of(starts, first, last) - first, choices, skipped, rng)
     return starts, columns

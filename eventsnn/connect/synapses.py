@@ -40,10 +40,9 @@ class Synapses:
 
 
 def checked_shape(sources: Any, targets: Any) -> Shape:
-    return (
-        whole_number("The number of sources", sources, 1, MAX_NEURONS),
-        whole_number("The number of targets", targets, 1, MAX_NEURONS),
-    )
+    rows = whole_number("The number of sources", sources, 1, MAX_NEURONS)
+    require_memory(f"A projection from {rows:,} neurons", 24 * rows, "Use fewer.")
+    return rows, whole_number("The number of targets", targets, 1, MAX_NEURONS)
 
 
 def checked_dtype(dtype: Any) -> np.dtype[Any]:
@@ -73,9 +72,9 @@ def row_starts(degrees: Array) -> Array:
     return starts
 
 
-def blocks(starts: Array) -> Iterator[tuple[int, int]]:
-    """Yield ranges of whole rows that hold about `BLOCK` synapses each, and leave out empty ones."""
-    marks = np.arange(0, starts[-1], BLOCK, dtype=starts.dtype)
+def blocks(starts: Array, size: int = BLOCK) -> Iterator[tuple[int, int]]:
+    """Yield ranges of whole rows that hold about `size` synapses each, and leave out empty ones."""
+    marks = np.arange(0, starts[-1], size, dtype=starts.dtype)
     firsts = np.unique(np.searchsorted(starts, marks, "right") - 1).tolist()
     return zip(firsts, [*firsts[1:], starts.size - 1], strict=False)
 

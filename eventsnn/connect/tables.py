@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from eventsnn.checks import Array, one_of
 from eventsnn.data.reading import reading
@@ -21,6 +22,7 @@ USUAL_ENDS = (
     ("presynaptic", "postsynaptic"),
 )
 _TITLE_ROWS = 20
+_INDEX = "-?[0-9]{1,18}"
 
 Edges = tuple[tuple[Array, Array], Any, Any]
 
@@ -115,6 +117,9 @@ def _numbers(field: Field) -> Array:
 
 def _neurons(source: Field, target: Field) -> tuple[Array, Array]:
     """Return integers if every end is one, and otherwise names. A float would not hold a long identifier."""
+    cells = [field.cells.cast("string").fill_null("") for field in (source, target)]
+    if all(pc.all(pc.match_substring_regex(column, f"^{_INDEX}$")).as_py() for column in cells):
+        return cells[0].cast("int64").to_numpy(), cells[1].cast("int64").to_numpy()
     texts, whole = [], []
     for field in (source, target):
         codes, names = field.categories
@@ -122,7 +127,7 @@ def _neurons(source: Field, target: Field) -> tuple[Array, Array]:
             empty = np.array([not name for name in names])[codes]
             raise DataError(f"In column {field.name!r}, {field.first(empty)}. Name a neuron there.")
         texts.append((codes, names))
-        whole.append(np.array([bool(re.fullmatch("-?[0-9]{1,18}", name)) for name in names])[codes])
+        whole.append(np.array([bool(re.fullmatch(_INDEX, name)) for name in names])[codes])
     indexed = sum(map(np.count_nonzero, whole)) > 1.5 * len(source.lines)
     for field, fits in zip((source, target), whole, strict=True):
         if indexed and not fits.all():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from eventsnn.analysis.replay import Batch, Values
 from eventsnn.checks import Array
@@ -53,8 +54,7 @@ def cells_of(network: Network, name: str) -> IntegerLIF:
 
 
 def dense(values: Any) -> Array:
-    """A matrix of a `Projection` as an array of its own, wide enough to be scaled."""
-    return np.array(values.toarray() if hasattr(values, "toarray") else values, np.int64)
+    return np.asarray(values.toarray() if sparse.issparse(values) else values)
 
 
 def unplain(network: Network, parts: Iterable[Projection]) -> list[str]:
@@ -84,7 +84,13 @@ def population(
 
 def projection(source: str, target: str, weights: Array, delay: Any, receptor: int = 0) -> dict[str, Any]:
     ends = {"source": source, "target": target, "receptor": receptor}
-    return {**ends, "bias": 0, "delay": delay, "kind": "dense", "weights": weights}
+    if np.count_nonzero(weights) > weights.size / 50 and not np.ndim(delay):
+        return {**ends, "bias": 0, "delay": delay, "kind": "dense", "weights": weights}
+    # These formats store every pair of neurons, and running them need not.
+    rows, targets = places = np.nonzero(weights)
+    listed = {"starts": np.searchsorted(rows, np.arange(len(weights) + 1)), "targets": targets}
+    delay = np.broadcast_to(delay, weights.shape)[places] if np.ndim(delay) else delay
+    return {**ends, "bias": 0, "delay": delay, "kind": "sparse", "weights": weights[places], **listed}
 
 
 class Translated(Runner):

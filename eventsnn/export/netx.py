@@ -2,7 +2,9 @@
 
 import io
 from collections.abc import Iterator
+from functools import reduce
 from itertools import pairwise
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import h5py
 import numpy as np
 
 from eventsnn.checks import Array
+from eventsnn.data import hdf5
 from eventsnn.engine.schedule import stages
 from eventsnn.export import chips
 from eventsnn.export.comparison import Runner
@@ -17,6 +20,7 @@ from eventsnn.model import Conv, Network, Projection
 from eventsnn.model.integer import LOIHI_UNIT
 from eventsnn.model.timing import delay_steps
 from eventsnn.quantization import TARGETS
+from eventsnn.quantization.weights import per_weight
 
 VERSION = 1
 FILE = "model.net"
@@ -29,10 +33,14 @@ def _layers(network: Network) -> list[str]:
 
 
 def _weights(network: Network, part: Projection) -> Array:
+    """The stored weights times their gains, in units of the voltage."""
+    gain = chips.cells_of(network, part.target).gain[int(part.receptor)]
+    return np.asarray(part.values * per_weight(part, gain))
+
+
+def _matrix(network: Network, part: Projection) -> Array:
     """``[target, source]``, in Loihi's unit of weight."""
-    return np.asarray(
-        (chips.dense(part.weights) * chips.cells_of(network, part.target).gain[int(part.receptor)]).T
-    )
+    return chips.dense(part.shaped((_weights(network, part) // LOIHI_UNIT).astype(np.int16))).T
 
 
 def _fields(network: Network, name: str) -> dict[str, Array]:
@@ -82,8 +90,9 @@ def _synapse_reasons(network: Network, parts: list[Projection]) -> Iterator[str]
         if len(parts) > 1 and (delay_steps(part.delays, network.dt) > 1).any():
             yield f"{part.label}: Lava's loader mishandles delays into a recurrent layer. Remove them."
     parts = [part for part in parts if not isinstance(part.weights, Conv) and part.receptor != "v"]
-    matrices = [_weights(network, part) for part in parts]
-    joined = np.hstack(matrices) / LOIHI_UNIT if parts else np.zeros(0)
+    # A weight of 0 beside them changes no verdict, and stands for the synapses that are absent.
+    matrices = [np.append(_weights(network, part), 0) for part in parts]
+    joined = np.concatenate([[0], *matrices]) / LOIHI_UNIT
     for part, weights in zip(parts, matrices, strict=True):
         if (weights % (2 * LOIHI_UNIT)).any() or not -256 <= joined.min() <= joined.max() <= 254:
             yield f"{part.label}: weights times gain must be 64 times an even number in -256..254. Use quantize."
@@ -119,14 +128,14 @@ def _layer(network: Network, name: str) -> dict[str, Any]:
         "shape": [size],
         "inFeatures": forward.weights.shape[0],
         "outFeatures": size,
-        "weight": (_weights(network, forward) // LOIHI_UNIT).astype(np.int16),
+        "weight": _matrix(network, forward),
         "bias": np.broadcast_to(fields.pop("bias"), size).astype(np.int16),
         "neuron/type": np.array([b"CUBA"]),
         "neuron/refDelay": 1,
         **{f"neuron/{key}": int(values.flat[0]) for key, values in fields.items()},
     }
     if loop:
-        found["weight_rec"] = (_weights(network, loop) // LOIHI_UNIT).astype(np.int16)
+        found["weight_rec"] = _matrix(network, loop)
     # Lava's own step of latency is not written.
     if (beyond := delay_steps(forward.delays, network.dt) - TARGETS["loihi"].latency).any():
         delays = chips.dense(forward.shaped(beyond)) if beyond.ndim else beyond
@@ -144,14 +153,14 @@ class _Netx(chips.Translated):
 
     def translate(self) -> tuple[int, list[dict[str, Any]], list[dict[str, Any]]]:
         populations, projections, source = [], [], "input"
-        with h5py.File(self.path) as file:
-            if file.attrs.get("eventsnn_version") != VERSION:
+        with hdf5.opened(self.path, "a NetX file") as tree:
+            if tree["layer"]["0"]["type"].file.attrs.get("eventsnn_version") != VERSION:
                 raise ValueError(f"its eventsnn_version is not {VERSION}")
-            for place in range(len(file["layer"])):
-                layer, name = file[f"layer/{place}"], f"layer{place}"
+            for place in range(len(tree["layer"])):
+                layer, name = tree["layer"][str(place)], f"layer{place}"
 
                 def number(key: str, layer: Any = layer) -> Array:
-                    return np.asarray(layer[key][()], np.int64)
+                    return np.asarray(reduce(getitem, key.split("/"), layer)[()], np.int64)
 
                 current = ONE - number("neuron/iDecay"), LOIHI_UNIT
                 populations.append(
@@ -173,4 +182,4 @@ class _Netx(chips.Translated):
                 if layer["type"][0] == b"dense_rec":
                     projections.append(chips.projection(name, name, number("weight_rec").T, 1))
                 source = name
-        return len(projections[0]["weights"]), populations, projections
+            return tree["layer"]["0"]["weight"].shape[1], populations, projections

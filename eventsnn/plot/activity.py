@@ -12,7 +12,7 @@ from eventsnn.checks import Array, one_of, whole_number
 from eventsnn.engine.simulation import Run
 from eventsnn.errors import SettingError
 from eventsnn.model import Spikes
-from eventsnn.plot.axes import BLUE, GREY, SIGNED, colour_bar, labelled_axes, plain
+from eventsnn.plot.axes import BLUE, GREY, SIGNED, bars_across, colour_bar, labelled_axes, plain
 
 MAX_MARKS = 20_000  # more would merge into a solid block
 MAX_POINTS = 4_000
@@ -41,10 +41,8 @@ def raster(
     real = name not in run.counts and (name not in run.network.inputs or bool((spikes.count % 1).any()))
     if real and _steady(spikes):
         ax = labelled_axes(ax, xlabel="value", ylabel=f"neuron of {plain(name)}")
-        values = (np.bincount(spikes.neuron, spikes.count, spikes.neurons) * shown / run.steps)[
-            low : high + 1
-        ]
-        ax.stairs(values, np.arange(low, high + 2) - 0.5, orientation="horizontal", fill=True, color=BLUE)
+        values = np.bincount(spikes.neuron, spikes.count, spikes.neurons) * shown / run.steps
+        bars_across(ax, values[low : high + 1], low)
     elif real or np.count_nonzero(keep) > MAX_MARKS:
         ax = time_axes(ax, run, f"neuron of {name}")
         _shade(ax, spikes, keep, shown[low : high + 1], low, run.dt, real)

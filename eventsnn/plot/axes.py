@@ -13,6 +13,8 @@ from eventsnn.errors import DataError
 BLUE, ORANGE, RED, GREY = "#1f63b5", "#d1660f", "#c62f2f", "#6b7684"
 SIGNED = LinearSegmentedColormap.from_list("signed", [BLUE, "white", RED], 255)
 MAX_NAME_LENGTH = 14
+MAX_LAYERS = 8
+UPRIGHT_LAYERS = 5  # the names of more are turned
 
 
 def labelled_axes(ax: Axes | None, **labels: Any) -> Axes:
@@ -46,6 +48,14 @@ def name_ticks(
     getattr(ax, f"set_{axis}ticks")(places, labels, rotation=90 * turned, fontsize=size)
 
 
+def bars_across(ax: Axes, values: Array, first: int = 0) -> None:
+    """A bar to the right for each value. They are one shape, since Matplotlib is slow with many patches."""
+    edges = np.arange(first, first + values.size + 1) - 0.5
+    ax.fill_betweenx(edges, np.append(values, 0), step="post", color=BLUE, linewidth=0).sticky_edges.x.append(
+        0
+    )
+
+
 def colour_bar(ax: Axes, image: Any, label: str, **options: Any) -> None:
     # Inset, so that axes which share the time below this one keep its width.
     ax.figure.colorbar(image, cax=ax.inset_axes((1.02, 0, 0.025, 1)), label=label, **options)
@@ -69,6 +79,14 @@ def largest(sizes: Array, count: int) -> Array:
 def some_of(what: str, shown: int, total: int, which: str) -> str:
     """Say so where a figure leaves something out."""
     return what if shown == total else f"{what}\n({shown} {which} of {total:,})"
+
+
+def end_layers(ax: Axes, layers: Sequence[str]) -> list[str]:
+    """The layers that fit side by side: of many, the first and the last few."""
+    if len(layers) <= MAX_LAYERS:
+        return list(layers)
+    ax.set_xlabel(f"the first and the last {MAX_LAYERS // 2} of {len(layers):,} layers")
+    return [*layers[: MAX_LAYERS // 2], *layers[-MAX_LAYERS // 2 :]]
 
 
 def class_names(classes: Sequence[str] | None, count: int) -> Sequence[str]:

@@ -90,6 +90,10 @@ def metrics_table(
 
 
 def _weakest(found: Mapping[str, Any], classes: Sequence[str] | None) -> tuple[Array, list[str], str]:
+    if not isinstance(found, Mapping):
+        raise DataError(
+            f"The metrics are a {type(found).__name__}. Give eventsnn.analysis.metrics.class_metrics(evaluation)."
+        )
     values = np.column_stack([found[name] for name in METRICS])
     # A class without samples scores 0, which tells nothing.
     shown = largest(np.where(found["support"], -np.asarray(found["f1"]), -2), MAX_NAMED_CLASSES)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from eventsnn.checks import one_of
-from eventsnn.errors import SettingError
+from eventsnn.errors import DataError, SettingError
 from eventsnn.plot.axes import BLUE, ORANGE, labelled_axes, plain, side_legend
 
 
@@ -27,6 +27,7 @@ def accuracy(history: Sequence[Any], *, by: str = "epoch", ax: Axes | None = Non
 
 def error(history: Sequence[Any], *, ax: Axes | None = None) -> Axes:
     """Draw the training loss by batch and, on a second scale, the share of validation samples that are wrong."""
+    _require_history(history)
     ax = labelled_axes(ax, xlabel="batch")
     _curve(ax, [(record.batch, record.loss) for record in history], color=BLUE)
     ax.set_ylabel("training loss", color=BLUE)
@@ -43,6 +44,7 @@ def error(history: Sequence[Any], *, ax: Axes | None = None) -> Axes:
 
 def gradients(history: Sequence[Any], *, ax: Axes | None = None) -> Axes:
     """Draw the norm of each layer's weight gradient by batch; if no weights were learned, of all that was."""
+    _require_history(history)
     ax = labelled_axes(ax, xlabel="batch", ylabel="gradient norm")
     names = list(history[0].gradient_norms) if history else []
     names = [name for name in names if name.endswith(".weights")] or names
@@ -55,7 +57,15 @@ def gradients(history: Sequence[Any], *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _require_history(history: Any) -> None:
+    if not isinstance(history, Sequence) or not all(hasattr(record, "loss") for record in history):
+        raise DataError(
+            f"The history is a {type(history).__name__}. Give the .history of what train returns."
+        )
+
+
 def _both(history: Sequence[Any], field: str, by: str, ax: Axes | None, corner: Any) -> Axes:
+    _require_history(history)
     ax = labelled_axes(ax, xlabel=one_of("by", by, ("epoch", "batch"), SettingError), ylabel=field)
     _curve(ax, _points(history, by, field), color=BLUE, label="training")
     _curve(ax, _points(history, by, f"validation_{field}"), color=ORANGE, label="validation")

@@ -1,5 +1,7 @@
 """Two sets of spikes in one raster."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -19,7 +21,15 @@ def overlay(
     names: tuple[str, str] = ("first", "second"),
     ax: Axes | None = None,
 ) -> Axes:
-    """Show the spikes that both sides share, and those of one alone. By default, where they first differ."""
+    """Show the spikes that both sides share, and those of one alone.
+
+    Parameters
+    ----------
+    population, sample
+        By default, where the sides first differ.
+    names
+        What the legend calls the two sides.
+    """
     if not isinstance(comparison, Comparison) or not comparison.spikes:
         raise DataError("overlay takes what compare returns, for a population that fires.")
     first = comparison.first
@@ -33,7 +43,7 @@ def overlay(
     sample = (first.sample if first else 0) if sample is None else sample
     a, b = (one.take(whole_number("sample", sample, 0, one.batch - 1, SettingError)) for one in pair)
     left, right = (one.step.astype(np.int64) * one.neurons + one.neuron for one in (a, b))
-    _, in_a, in_b = np.intersect1d(left, right, return_indices=True)
+    _, in_a, in_b = np.intersect1d(left, right, assume_unique=True, return_indices=True)
     equal = a.count[in_a] == b.count[in_b]
     in_a, in_b = in_a[equal], in_b[equal]
 
@@ -51,14 +61,7 @@ def overlay(
             label=f"{label} ({places.size:,})", rasterized=places.size > MAX_VECTOR_MARKS,
         )  # fmt: skip
     if first and (first.population, first.sample) == (population, sample):
-        ax.plot(
-            first.step,
-            first.neuron,
-            "o",
-            markersize=12,
-            fillstyle="none",
-            color=RED,
-            label="first difference",
-        )
+        ring: dict[str, Any] = {"markersize": 12, "fillstyle": "none", "color": RED}
+        ax.plot(first.step, first.neuron, "o", label="first difference", **ring)
     ax.legend(frameon=False, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=2)
     return ax

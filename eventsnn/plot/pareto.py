@@ -36,13 +36,8 @@ def pareto(table: "pd.DataFrame", cost: str = "operations", *, ax: Axes | None =
     ):
         if len(rows):
             ax.plot(rows[x], rows[y], marker, color=colour, markersize=size, label=label)
-            ax.vlines(
-                rows[x],
-                rows[y] - rows["validation_std"],
-                rows[y] + rows["validation_std"],
-                colour,
-                linewidth=0.6,
-            )
+            spread = rows["validation_std"]
+            ax.vlines(rows[x], rows[y] - spread, rows[y] + spread, colour, linewidth=0.6)
     if len(front) <= _MOST_NUMBERED:
         for number, *place in zip(front["setting"], front[x], front[y], strict=True):
             ax.annotate(str(number), (place[0], place[1]), (4, 4), textcoords="offset points", fontsize=7)

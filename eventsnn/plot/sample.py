@@ -8,12 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from eventsnn.analysis.activity import population_of
 from eventsnn.checks import finite
 from eventsnn.engine.simulation import Run
 from eventsnn.errors import DataError
 from eventsnn.plot.activity import checked_sample, outline, time_axes
 from eventsnn.plot.axes import (
     BLUE,
+    bars_across,
     class_names,
     labelled_axes,
     largest,
@@ -36,7 +38,7 @@ def image(sample: Any, shape: Sequence[int] | None = None, *, ax: Axes | None = 
         )
     if len(shape) == 1:
         ax = labelled_axes(ax, xlabel="value", ylabel="feature", ylim=(-1, values.size))
-        ax.stairs(values, np.arange(values.size + 1) - 0.5, orientation="horizontal", fill=True, color=BLUE)
+        bars_across(ax, values)
         ax.yaxis.set_major_locator(MaxNLocator(6, integer=True))
         return ax
     ax, values = labelled_axes(ax, xticks=[], yticks=[]), values.reshape(*shape[:2], -1)
@@ -51,6 +53,7 @@ def outputs(run: Run, *, sample: int = 0, ax: Axes | None = None) -> Axes:
 
     Values that never change get a bar each.
     """
+    population_of(run, None)
     name, sent = run.network.output, run.spikes[run.network.output]
     values = sent.take(checked_sample(sample, sent.batch)).to_dense()[0]
     shown, label = largest(values.sum(axis=0), MAX_OUTPUTS), plain(name)

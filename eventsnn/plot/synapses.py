@@ -1,8 +1,4 @@
-"""Figures of the weights into a `layer`, by default the output, from its first or a named `source`.
-
-A convolution shows its kernel, with a row a tap and a column a channel. `like` is another state of the same
-network, whose scale and choice of neurons a figure takes, so that the two can be compared.
-"""
+"""Figures of the weights into a layer. A convolution shows its kernel, with a row a tap and a column a channel."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy import sparse
 
 from eventsnn.checks import Array, one_of
+from eventsnn.engine.plan import resolve_dtype
 from eventsnn.errors import SettingError
 from eventsnn.model import Conv, Network, Pixels, Projection
 from eventsnn.plot.axes import (
@@ -45,10 +42,18 @@ def weights(
     like: Network | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the weights as an image: red for positive, blue for negative."""
-    ax, values, _ = _excerpt(network, layer, source, like, MAX_PIXELS, ax, biased=False)
-    scale = _scale(_projection(like or network, layer, source).values, 0.995)
-    colour_bar(ax, ax.imshow(values, SIGNED, vmin=-scale, vmax=scale, aspect="auto"), "weight")
+    """Draw the weights as an image: red for positive, blue for negative.
+
+    Parameters
+    ----------
+    layer, source
+        The weights are those into `layer`, by default the output, from `source`, by default its first.
+    like
+        Another state of the same network, whose scale and choice of neurons to take, so that figures compare.
+    """
+    ax, values, scale = _excerpt(network, layer, source, like, MAX_PIXELS, ax, biased=False)
+    image = ax.imshow(values, SIGNED, vmin=-scale, vmax=scale, aspect="auto", interpolation_stage="data")
+    colour_bar(ax, image, "weight")
     return ax
 
 
@@ -63,10 +68,16 @@ def weight_change(
     """Draw the histograms of the weights in two states of a network."""
     first, last = (_projection(network, layer, source) for network in (before, after))
     ax = labelled_axes(ax, xlabel=f"weight, {plain(last.source)} → {plain(last.target)}", ylabel="synapses")
-    both = np.concatenate([first.values.ravel(), last.values.ravel()])
-    edges = np.histogram_bin_edges(both, int(np.clip(math.sqrt(both.size), 8, 80)))
-    ax.stairs(np.histogram(first.values, edges)[0], edges, fill=True, color="#c9d0d9", label="before")
-    ax.stairs(np.histogram(last.values, edges)[0], edges, color=BLUE, linewidth=1.5, label="after")
+    both = [edge.values for edge in (first, last) if edge.values.size]
+    span = (
+        min((float(one.min()) for one in both), default=0),
+        max((float(one.max()) for one in both), default=1),
+    )
+    bins = int(np.clip(math.sqrt(sum(one.size for one in both)), 8, 80))
+    (old, edges), (new, _) = (np.histogram(edge.values.astype(float), bins, span) for edge in (first, last))
+    ax.fill_between(edges, np.append(old, 0), step="post", color="#c9d0d9", linewidth=0, label="before")
+    ax.plot(np.repeat(edges, 2), [0, *np.repeat(new, 2), 0], color=BLUE, linewidth=1.5, label="after")
+    ax.set_ylim(bottom=0)
     ax.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     ax.legend(frameon=False, loc="upper right")
     return ax
@@ -80,7 +91,7 @@ def hinton(
     like: Network | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a square for each weight and bias: its area for the size, red for positive, blue for negative."""
+    """Draw a square for each weight and bias: its area for the size. The arguments are those of `weights`."""
     ax, values, scale = _excerpt(network, layer, source, like, MAX_SQUARES, ax)
     rows, columns = np.nonzero(values)
     found = values[rows, columns]
@@ -108,7 +119,7 @@ def matrix(
     like: Network | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Write each weight and bias as a number."""
+    """Write each weight and bias as a number. The arguments are those of `weights`."""
     ax, values, scale = _excerpt(network, layer, source, like, MAX_NUMBERS, ax)
     decimals = 0 if network.arithmetic else min(max(2 - math.floor(math.log10(scale)), 0), 4)
     number_grid(ax, values, f"z.{decimals}f", cmap=SIGNED, vmin=-scale, vmax=scale)
@@ -123,6 +134,7 @@ def receptive_fields(
     The `layer` is by default the first after the input, and the picture's `shape` that of the network's images.
     Without one, the weights are laid out in rows.
     """
+    resolve_dtype(network, None)
     fed = (edge.target for edge in network.projections if edge.source in network.inputs)
     edge = _projection(network, layer or next(fed, None), None)
     table = _table(edge)
@@ -168,6 +180,7 @@ def neuron_names(network: Network, layer: str, count: int) -> Sequence[Any]:
 
 
 def _projection(network: Network, layer: str | None, source: str | None) -> Projection:
+    resolve_dtype(network, None)
     fed = dict.fromkeys(edge.target for edge in network.projections)
     layer = one_of("The layer", network.output if layer is None else layer, fed, SettingError)
     edges = [edge for edge in network.projections if edge.target == layer]
@@ -185,7 +198,7 @@ def _dense(table: Any) -> Array:
 
 
 def _scale(values: Array, quantile: float = 1) -> float:
-    sizes = abs(values[values != 0].astype(float))
+    sizes = abs(values[values != 0].astype(np.promote_types(values.dtype, np.float32)))
     return float(np.quantile(sizes, quantile)) if sizes.size else 1.0
 
 
@@ -231,4 +244,4 @@ def _excerpt(
         kept = [tick for tick in ax.get_yticks().astype(int) if rows.size <= 16 or tick < rows.size - 1]
         ax.set_yticks([*kept, rows.size], [*(str(row_names[tick]) for tick in kept), "bias"])
         ax.axhline(rows.size - 0.5, color=GREY, linewidth=0.8)
-    return ax, parts[0], _scale(np.array(parts))
+    return ax, parts[0], _scale(np.array(parts)) if biased else _scale(guide.values, 0.995)

@@ -19,6 +19,8 @@ def tradeoff(curves: Tradeoff | Mapping[str, Sequence[Point]], *, ax: Axes | Non
     """Draw a `Tradeoff`, or lists of points by the name of what varies. The axis dwells on the best of them."""
     if isinstance(curves, Tradeoff):
         curves = {"steps": curves.fixed, "early-exit margin": curves.early}
+    if not isinstance(curves, Mapping):
+        raise DataError(f"The curves are a {type(curves).__name__}. Give the result of es.tradeoff.")
     curves = {name: sorted(points, key=lambda p: p.setting) for name, points in curves.items() if points}
     if not curves:
         raise DataError("There are no points to draw. Give the result of es.tradeoff.")

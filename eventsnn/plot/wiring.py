@@ -14,7 +14,17 @@ from eventsnn.checks import Array, real_number
 from eventsnn.data import Dataset
 from eventsnn.errors import SettingError
 from eventsnn.model import Conv, Network, Projection
-from eventsnn.plot.axes import BLUE, GREY, RED, class_names, labelled_axes, largest, plain
+from eventsnn.plot.axes import (
+    BLUE,
+    GREY,
+    RED,
+    UPRIGHT_LAYERS,
+    class_names,
+    end_layers,
+    labelled_axes,
+    largest,
+    plain,
+)
 from eventsnn.plot.synapses import biases, neuron_names
 
 MAX_NEURONS = 10
@@ -32,12 +42,12 @@ def circuit(network: Network, data: Dataset, *, salience: float = 0.5, ax: Axes 
     salience = real_number("salience", salience, 0, 1, SettingError)
     labels = class_labels(network, data)
     classes = class_names(network.classes, network.populations[network.output].size)
-    ax = labelled_axes(
-        ax, frame_on=False, yticks=[], xlim=(-0.45, len(network.populations) - 0.55), ylim=(1.04, 0)
-    )
+    ax = labelled_axes(ax, frame_on=False, yticks=[], ylim=(1.04, 0))
+    layers = end_layers(ax, list(network.populations))
+    ax.set_xlim(-0.45, len(layers) - 0.55)
     shown, places, ticks = {}, {}, []
-    for column, (layer, population) in enumerate(network.populations.items()):
-        activity = responses(network, data.x, layer)
+    for column, layer in enumerate(layers):
+        population, activity = network.populations[layer], responses(network, data.x, layer)
         chosen = shown[layer] = largest(activity.std(axis=0), MAX_NEURONS)
         places[layer] = [(column, (row + 0.5) / chosen.size) for row in range(chosen.size)]
         ticks.append(
@@ -50,26 +60,17 @@ def circuit(network: Network, data: Dataset, *, salience: float = 0.5, ax: Axes 
                 _node(ax, place, str(neuron), "s", "#f2f5f9")
                 continue
             dead = ranges[neuron] <= _STILL * ranges.max()
-            _node(
-                ax,
-                place,
-                f"{bias[neuron]:z.{2 if abs(bias[neuron]) < 10 else 0}f}",
-                "o",
-                "#c9d0d9" if dead else "w",
-            )
+            text = f"{bias[neuron]:z.{2 if abs(bias[neuron]) < 10 else 0}f}"
+            _node(ax, place, text, "o", "#c9d0d9" if dead else "w")
             caption = _preferred(activity[:, neuron], labels, classes)
             _note(ax, place, "dead" if dead else caption, (0, -12), ha="center", va="top")
             if layer == network.output:
                 _note(ax, place, plain(names[neuron], 10), (15, 0), va="center", weight="bold")
     for edge in network.projections:
-        _wires(
-            ax,
-            _among(edge, shown[edge.source], shown[edge.target]),
-            places[edge.source],
-            places[edge.target],
-            salience,
-        )
-    ax.set_xticks(range(len(ticks)), ticks, fontsize=9)
+        if edge.source in shown and edge.target in shown:
+            weights = _among(edge, shown[edge.source], shown[edge.target])
+            _wires(ax, weights, places[edge.source], places[edge.target], salience)
+    ax.set_xticks(range(len(ticks)), ticks, fontsize=9, rotation=90 * (len(ticks) > UPRIGHT_LAYERS))
     ax.tick_params(length=0)
     return ax
 

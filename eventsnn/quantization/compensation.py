@@ -21,20 +21,21 @@ def compensated(weights: Array, together: Array, top: int) -> Array:
 
     A weight of 0 stays 0, so that pruning holds.
     """
-    order = np.argsort(-np.diag(together), kind="stable")
-    left, absent = weights[order].astype(float), weights[order] == 0
-    damped = together[np.ix_(order, order)] + np.eye(order.size) * (_DAMPING * np.diag(together).mean() or 1)
+    # The busiest source goes first, which is last in the order of a Cholesky factor.
+    order = np.argsort(-np.diag(together), kind="stable")[::-1]
+    damped = together.take(order, 0).take(order, 1)
+    damped[np.diag_indices(order.size)] += _DAMPING * np.diag(together).mean() or 1
+    given, whole = weights[order].astype(float), np.empty(weights.shape)
+    lost = np.zeros_like(given)
     # One thread, so that the last bits, and with them the roundings, do not depend on how many there are.
     with one_blas_thread():
-        # The upper Cholesky factor of the inverse, without forming the inverse.
-        shares = linalg.lapack.dtrtri(linalg.cholesky(damped[::-1, ::-1], lower=True)[::-1, ::-1])[0]
-        shares /= np.diag(shares)[:, None]
-        for first in range(0, order.size, _BLOCK):
-            last = min(first + _BLOCK, order.size)
-            errors = np.empty((last - first, left.shape[1]))
-            for row in range(first, last):
-                wanted = left[row] - shares[first:row, row] @ errors[: row - first]
-                left[row] = np.where(absent[row], 0, np.clip(np.rint(wanted), -top, top))
-                errors[row - first] = wanted - left[row]
-            left[last:] -= shares[first:last, last:].T @ errors
-    return np.asarray(left[np.argsort(order)])
+        shares = linalg.cholesky(damped.T, lower=True, overwrite_a=True, check_finite=False).T
+        shares /= np.diag(shares).copy()[:, None]
+        for last in range(order.size, 0, -_BLOCK):
+            first = max(last - _BLOCK, 0)
+            moved = given[first:last] + shares[first:last, last:] @ lost[last:]
+            for row in reversed(range(first, last)):
+                wanted = moved[row - first] + shares[row, row + 1 : last] @ lost[row + 1 : last]
+                whole[order[row]] = rounded = np.rint(wanted).clip(-top, top) * (given[row] != 0)
+                lost[row] = given[row] - rounded
+    return whole

@@ -157,7 +157,7 @@ def _widths(
         span, name, what = min(spans)
         raise UnsupportedError(
             f"Population {name!r}: {what} is {span:.2g} units of a {state_bits}-bit voltage, and would be "
-            "rounded away. Set it to 0, raise it, or lower that population's largest weights and voltages."
+            "rounded away. Set it to 0, raise it, or lower that population's bias, largest weights or voltages."
         )
     return target.arithmetic(bits, state_bits, _decay_bits(layers, target)), units
 

@@ -4,6 +4,7 @@ A unit of a neuron's voltage stands for `unit` in the float network, and a unit 
 `step`. The integer gain joins the two, ``gain * unit = g * step``, with g the float network's gain.
 """
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.engine.lowering import lower
+from eventsnn.errors import UnsupportedError
 from eventsnn.model import Arithmetic, IntegerLIF, Network, Projection, Rate
 from eventsnn.model.populations import MAX_RECEPTORS
 from eventsnn.quantization.calibration import Signal
@@ -23,6 +25,7 @@ HEADROOM = 8  # the state holds at least this many times the largest value that 
 GAIN_LIMIT = 2**21  # a quarter of what a gain may be, so that it can still be rounded up to a power of two
 SUM_SHARE = 1 - 2**-11  # of an accumulator's range
 VOLTAGES = ("threshold", "v_reset", "v_drop", "v_min", "adaptation", "c")
+_CONVERTED = (*VOLTAGES, "v_init", "b", "rho", "refractory")  # and each receptor's decay and gain
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,12 @@ class Layer:
         self.one_unit = self.relayed or self.is_output or per_layer
         lowered = lower(network, name, np.float64)
         self.p: dict[str, Array] = lowered.coefficients | {"v_init": lowered.initial.get("v", np.zeros(()))}
+        if unknown := [
+            key for key in self.p if key not in _CONVERTED and not re.fullmatch(r"[ag](\d+|v)", key)
+        ]:
+            raise UnsupportedError(
+                f"Population {name!r} has {unknown[0]}, which has no integer form. Remove it."
+            )
         self.rules: dict[str, Any] = {
             key: getattr(lowered.form, key) for key in ("fire", "reset", "max_spikes")
         }

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from eventsnn.checks import one_of, whole_number
+from eventsnn.data.toml import read_toml
 from eventsnn.errors import Error, FileError, SettingError, UnsupportedError
 from eventsnn.model import Arithmetic
 from eventsnn.model.integer import INT32_MAX, RULES
@@ -22,7 +23,10 @@ _STEPS = ("latency", "input_latency", "max_delay")
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """What a device computes and holds. docs/targets.md explains each field; a limit of ``None`` is none."""
+    """What a device computes and holds: its arithmetic, its latency, the features it lacks, and its sizes.
+
+    The fields are the keys of a target's TOML file, and docs/targets.md explains each. A limit of ``None`` is none.
+    """
 
     name: str
     title: str = ""
@@ -149,16 +153,7 @@ def load_target(target: TargetLike) -> Target:
     if not isinstance(target, str | os.PathLike) or Path(target).suffix.lower() != ".toml":
         name = target.lower() if isinstance(target, str) else target
         return TARGETS[one_of("The target, unless it is a .toml file,", name, TARGETS, SettingError)]
-    try:
-        with Path(target).open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise FileError(f"{target} has more than {MAX_FILE_BYTES:,} bytes, so it describes no target.")
-        table = tomllib.loads(content.decode("utf-8-sig"))
-    except OSError as error:
-        raise FileError(f"Cannot read {target}: {error.strerror}. Check the path.") from error
-    except (ValueError, RecursionError) as error:
-        raise FileError(f"{target} is not TOML in UTF-8: {error}.") from error
+    table = read_toml(Path(target), "a target's description", MAX_FILE_BYTES)
     if (version := table.pop("version", VERSION)) != VERSION:
         raise FileError(
             f"{target} has version {version!r}, and this eventsnn reads {VERSION}. "

@@ -45,7 +45,7 @@ def rounding_errors(projection: Projection, values: Array, steps: Array, top: in
         for error, step in zip(errors, steps, strict=True):
             wanted = rows[block] / step[targets]
             left = np.rint(wanted)
-            np.clip(left, -top, top, out=left)
+            left.clip(-top, top, out=left)
             left -= wanted
             if listed:
                 error += np.bincount(targets, left * left, error.size)

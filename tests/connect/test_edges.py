@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 import eventsnn as es
 from eventsnn import connect
@@ -113,3 +114,19 @@ def test_a_network_goes_to_networkx_and_back():
     assert_array_equal(back.weights[:24, 24:].toarray(), pool.to_sparse().toarray() + np.eye(24, 6))
     assert_array_equal(back.weights[24:, 24:].toarray(), loop.weights.toarray())
     assert_array_equal(back.delay[24:, 24:].toarray(), loop.delay.toarray())
+
+
+@pytest.mark.parametrize("size", [7, 2**30])
+def test_many_repeated_edges_add_up_as_in_scipy(size):
+    random = np.random.default_rng(0)
+    i, j, weights = random.integers(9, size=300), size - 1 - random.integers(7, size=300), random.random(300)
+    built = connect.from_edges((i, j), shape=(9, size), weight=weights).weights
+    expected = sparse.csr_array((weights, (i, j)), shape=(9, size))
+    assert_array_equal(built.indptr, expected.indptr)
+    assert_array_equal(built.indices, expected.indices)
+    assert built.data == pytest.approx(expected.data)
+
+
+def test_an_identifier_is_not_taken_for_an_index():
+    with pytest.raises(es.ModelError, match="looks like a label"):
+        connect.from_edges(([0, 1], [1, 10**9]))

@@ -215,3 +215,23 @@ def test_a_network_that_cannot_fire_is_not_said_to_spike(tmp_path):
 
     assert "values other than 0 compared" in said
     assert "spikes" not in said
+
+
+def test_a_sequence_with_a_sound_step_and_a_wrong_start_fails(chip, data, tmp_path):
+    es.export.write(chip, tmp_path, data, formats="onnx")
+    model = onnx.load(tmp_path / "sequence.onnx")
+    start = next(node for node in model.graph.node if node.output == ["first.hidden1.v"])
+    start.attribute[0].t.CopyFrom(numpy_helper.from_array(np.int32([2**20])))
+    onnx.save(model, tmp_path / "sequence.onnx")
+
+    assert "sequence.onnx" in es.export.verify(chip, tmp_path, data, "onnx").checks["onnx"].first_mismatch
+
+
+def test_formats_that_run_side_by_side_find_the_same(chip, data, tmp_path):
+    es.export.write(chip, tmp_path, data)
+    disturb_onnx(tmp_path / "step.onnx", "projection1.weights", lambda w: w - np.sign(w))
+
+    one, two = (es.export.verify(chip, tmp_path, data, threads=threads).checks for threads in (1, 2))
+
+    assert one == two
+    assert (one["params"].passed, one["onnx"].passed) == (True, False)

@@ -1,3 +1,4 @@
+import inspect
 import io
 
 import numpy as np
@@ -127,9 +128,24 @@ def test_metrics_of_many_classes_show_the_weakest(ax):
 def test_values_that_never_change_are_bars(ax, network):
     run = es.simulate(network, [[1, 0]] * 3, record=["hidden"])
     assert [bar.get_height() for bar in es.plot.outputs(run, ax=ax).patches] == [4, -4]
-    assert_allclose(
-        es.plot.raster(run, "hidden", ax=Figure().subplots()).patches[0].get_data().values, [4, 0, 0]
-    )
+    (shape,) = es.plot.raster(run, "hidden", ax=Figure().subplots()).collections[0].get_paths()
+    inside = shape.contains_points([(3.9, 0), (4.1, 0), (0.1, 1), (0.1, 2)])
+    assert inside.tolist() == [True, False, False, False]
+
+
+@pytest.mark.parametrize("draw", [es.plot.mapping, es.plot.circuit])
+def test_of_many_layers_the_ends_are_shown(ax, draw):
+    draw(es.feedforward([2] * 12, activation="relu"), CASES, ax=ax)
+    assert len(ax.get_xticks()) == 8
+    assert "of 12 layers" in ax.get_xlabel()
+
+
+@pytest.mark.parametrize("name", sorted({*es.plot.__all__} - {"pareto"}))
+def test_a_wrong_object_is_refused(ax, name):
+    draw = getattr(es.plot, name)
+    needed = [one for one in inspect.signature(draw).parameters.values() if one.default is one.empty]
+    with pytest.raises(es.Error):
+        draw(*[object()] * len(needed), ax=ax)
 
 
 def test_every_output_is_named_in_the_legend(ax, network):

@@ -262,3 +262,29 @@ def test_what_has_no_integer_form_is_refused_by_name(network, data, options, wor
 def test_a_quantised_network_is_not_quantised_again():
     with pytest.raises(es.UnsupportedError, match="already"):
         es.quantize(es.quantize(chain(es.LIF(2)), ONES), ONES)
+
+
+@pytest.mark.parametrize("bits", [3, 8])
+def test_threads_change_no_bit(tmp_path, bits):
+    network, inputs = es.feedforward([20, 30, 3]), np.random.default_rng(0).poisson(0.3, (9, 20, 20))
+    one, two = (
+        es.quantize(network, inputs, bits=bits, threads=n).save(tmp_path / f"{n}.esnn") for n in (1, 2)
+    )
+    assert one.read_bytes() == two.read_bytes()
+    with pytest.raises(es.SettingError, match="threads"):
+        es.quantize(network, inputs, threads=0)
+
+
+def test_the_cost_matches_classes_by_name():
+    edge = es.Projection("in", "out", np.eye(2))
+    network = es.Network({"in": es.Input(2), "out": es.LIF(2, v_threshold=None)}, [edge], classes=["a", "b"])
+    data = es.Dataset(np.eye(2)[:, None], [1, 0], classes=["b", "a"])
+    found = cost(network, es.quantize(network, data), data)
+    assert found.accuracy_float == found.accuracy_integer == 1
+
+
+def test_a_data_set_feeds_several_inputs_side_by_side(tmp_path):
+    edges = [es.Projection("a", "out", np.ones((2, 2))), es.Projection("b", "out", [[0.3, 0.6]])]
+    network = es.Network({"a": es.Input(2), "b": es.Input(1), "out": es.LIF(2)}, edges)
+    data = es.Dataset(np.random.default_rng(0).poisson(0.5, (4, 9, 3)), np.zeros(4))
+    assert es.export.write(es.quantize(network, data), tmp_path, data, formats="params").passed

@@ -248,7 +248,7 @@ def test_a_users_target_is_quantised_for_simulated_saved_and_exported(tmp_path):
         ('name = "loihi"', "no built-in target has"),
         ('name = "a"\nversion = 2', "version 2"),
         ('name = "a"\nversion = "1"', "Write version = 1"),
-        ("name = ", "not TOML"),
+        ("name = ", "not valid TOML"),
     ],
 )
 def test_a_faulty_description_is_refused_by_name(text, words, tmp_path):

@@ -31,6 +31,12 @@ class Limit:
     allows: int | str
     remedy: str = ""
 
+    def __str__(self) -> str:
+        what, needs, allows = self.cells()
+        if allows == "none" and needs.startswith("in "):
+            return f"{what}, {needs}: the target has none. {self.remedy}"
+        return f"{what}: needs {needs}, allows {allows}. {self.remedy}".rstrip()
+
     def cells(self) -> list[str]:
         return [
             self.what,
@@ -57,7 +63,7 @@ class TargetFit:
     @property
     def refusal(self) -> str:
         """All the reasons at once, or nothing if the network fits."""
-        lines = ["- {}: needs {}, allows {}. {}".format(*one.cells(), one.remedy) for one in self.failures]
+        lines = [f"- {limit}" for limit in self.failures]
         return "\n".join([f"The network does not fit {self.target.name}:", *lines]) if lines else ""
 
     @property
