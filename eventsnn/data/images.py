@@ -47,6 +47,10 @@ def read_images(paths: Sequence[Path], pixels: Pixels) -> Array:
     """Return images as flat rows of bytes, brought to one size and to grey or colour."""
     from PIL import Image, ImageOps
 
+    if pixels.channels not in (1, 3):
+        raise DataError(
+            f"The network takes {pixels.channels} channels, and images have 1 or 3. Give an .npz file."
+        )
     require_memory(f"Reading {len(paths):,} images", 5 * len(paths) * pixels.features, "Use fewer.")
     rows, size = np.empty((len(paths), pixels.features), np.uint8), (pixels.width, pixels.height)
     mode = "L" if pixels.channels == 1 else "RGB"

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 from eventsnn.checks import one_of
 from eventsnn.errors import DataError, Error, FileError, SettingError
 from eventsnn.files import PathLike, as_path
+from eventsnn.memory import require_memory
 
 MAX_UNPACKED_BYTES = 2**32
 
@@ -63,8 +64,10 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def require_size(path: Path, size: int) -> None:
+    """Refuse a file that unpacks to `size` bytes, if they are too many to hold along with what is made of them."""
     if size > MAX_UNPACKED_BYTES:
         raise FileError(
             f"{path} claims to hold {size:,} bytes, and the limit is {MAX_UNPACKED_BYTES:,}. "
             "If it is not damaged, split it, or load it yourself into an es.Dataset."
         )
+    require_memory(f"Reading {path}", 2 * size, "Split it.")

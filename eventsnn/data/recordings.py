@@ -53,6 +53,8 @@ def read_recording(
             dense = columns[one_of("The column", name, columns, SettingError)]
         else:
             dense = np.column_stack(list(columns.values()))
+            if not len(dense):
+                raise DataError("It has a header and no rows. Give a row a step, or a list of events.")
             if dense.shape[1] == neurons + 1 and _role(next(iter(columns))) in TIMES:
                 if (np.diff(dense[:, 0]) <= 0).any():
                     raise DataError("Its first column does not rise. Give a row a step, in order.")
@@ -91,13 +93,7 @@ def _lists_events(roles: Iterable[str]) -> bool:
 def _table(path: Path, column: str | None) -> dict[str, Array]:
     from eventsnn.data.tables.table import loosely, read_table
 
-    fields = read_table(path).fields
-    # With no numbers below it, a header is read as a row.
-    last = [str(field.cells[-1].as_py()) for field in fields.values()]
-    if _lists_events(map(_role, last)) and not any(
-        np.isfinite(one.parsed[0]).any() for one in fields.values()
-    ):
-        return dict.fromkeys(last, np.zeros(0))
+    fields = read_table(path, known=ROLES, may_be_empty=True).fields
     if column is not None:
         known = {str(place): name for place, name in enumerate(fields, 1)} | {loosely(n): n for n in fields}
         name = known[one_of(f"The column of {path}", loosely(column), known, SettingError)]

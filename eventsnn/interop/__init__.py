@@ -25,10 +25,10 @@ def load(
     reset
         ``"value"`` is NIR's rule, and the default. The others are ``"subtract"`` and ``"none"``.
     """
-    if is_nir(as_path(path)):
+    if is_nir(path := as_path(path)):
         from eventsnn.interop.nir_import import read_nir
 
-        return read_nir(Path(path), dt, method, reset)
+        return read_nir(path, dt, method, reset)
     network = file.read(path, Network)
     for name, value in (("dt", dt), ("method", method), ("reset", reset)):
         if value is not None:
@@ -42,5 +42,5 @@ def is_nir(path: Path) -> bool:
     try:
         with path.open("rb") as stored:
             return path.suffix.lower() == ".nir" or stored.read(len(_HDF5)) == _HDF5
-    except OSError:
+    except (OSError, ValueError):
         return False

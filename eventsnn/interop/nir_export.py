@@ -19,7 +19,11 @@ from eventsnn.model.timing import delay_steps
 
 
 def to_nir(network: Network) -> Any:
-    """Return a ``nir.NIRGraph``. Its metadata holds dt, and each neuron's holds the method and the reset."""
+    """Return a float network as a ``nir.NIRGraph``, with times in seconds.
+
+    The graph's metadata holds dt, and each neuron's holds the method and the reset, so `load` needs no settings.
+    What NIR lacks, such as a refractory period or adaptation, is refused by name.
+    """
     if not isinstance(network, Network):
         raise ModelError(f"to_nir takes an es.Network, not a {type(network).__name__}.")
     return Exporter(network).graph()

@@ -21,8 +21,10 @@ from eventsnn.checks import Array, one_of, real_number, require, whole_number
 from eventsnn.errors import Error, FileError, ModelError, SettingError, UnsupportedError
 from eventsnn.interop.nir_file import MS_PER_SECOND, Graph, ours, places, read_graph
 from eventsnn.interop.nir_neurons import NEURONS, per_neuron, to_lif
-from eventsnn.interop.nir_weights import MAX_SIDE, WEIGHTS, Shape, to_weights, transposition
+from eventsnn.interop.nir_weights import WEIGHTS, Shape, to_weights, transposition
+from eventsnn.memory import require_memory
 from eventsnn.model import Conv, Input, Network, Population, Projection, Rate
+from eventsnn.model.conv import MAX_SIDE
 from eventsnn.model.populations import RESETS
 
 KINDS = (*NEURONS, *WEIGHTS, "Input", "Output", "Identity", "Flatten", "Scale", "Delay")
@@ -91,6 +93,7 @@ class Importer:
         self.gains: dict[str, Array] = {}
         self.signals: dict[str, Signal] = {}
         self.outputs: list[str] = []
+        self.neurons = 0
 
     def network(self) -> Network:
         for name in self._order():
@@ -166,6 +169,7 @@ class Importer:
             signal = self._held(signal, signal.channels)
         if kind in WEIGHTS:
             signal = self._weighted(signal, *to_weights(node, signal.shape))
+            self._require_room(signal.size)
         elif kind == "Flatten":
             axes = range(len(signal.shape))
             first, last = (axes[min(int(node[key]), axes[-1])] for key in ("start_dim", "end_dim"))
@@ -191,8 +195,14 @@ class Importer:
         )
         return any(nodes[after]["type"] == "Output" for after in nx.descendants(passing, name))
 
+    def _require_room(self, size: int) -> None:
+        """A shape costs a file a few bytes, and the import several index arrays of that size."""
+        total = self.neurons + whole_number("The number of neurons", size, 1, MAX_NEURONS)
+        require_memory(f"A graph of {total:,} neurons", 128 * total, "Check the shapes.")
+
     def _add(self, node: str, shape: Shape, channels: int, population: Population) -> Signal:
-        whole_number("The number of neurons", population.size, 1, MAX_NEURONS)
+        self._require_room(population.size)
+        self.neurons += population.size
         name = re.sub(r"[.\x00-\x1f]", "_", node)
         while name in self.populations or (name != node and name in self.graph.nodes):
             name += "_"
@@ -204,7 +214,7 @@ class Importer:
         node = self.graph.nodes[name]
         own = np.shape(node["threshold" if node["type"] == "Threshold" else "r"]) or (1,)
         shape = signal.shape if signal else own
-        size = whole_number("The number of neurons", math.prod(shape), 1, MAX_NEURONS)
+        self._require_room(size := math.prod(shape))
         channels = signal.channels if signal and not self._is_output(name) else 1
         order = np.argsort(places(size, channels))
         cells, self.gains[name] = to_lif(node, shape, order, self.dt, self.chosen)

@@ -11,9 +11,9 @@ from eventsnn.interop.nir_file import Node, ours
 from eventsnn.interop.nir_neurons import per_neuron
 from eventsnn.memory import require_memory
 from eventsnn.model import Conv
+from eventsnn.model.conv import MAX_SIDE
 
 WEIGHTS = ("Linear", "Affine", "Conv1d", "Conv2d", "SumPool2d", "AvgPool2d")
-MAX_SIDE = 2**15
 
 Shape = tuple[int, ...]
 

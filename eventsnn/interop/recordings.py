@@ -35,7 +35,10 @@ def to_pandas(run: Run, population: str | None = None) -> "pd.DataFrame":
 
 
 def to_neo(run: Run, population: str | None = None, *, sample: int = 0, neurons: Any = None) -> list[Any]:
-    """Return a ``neo.SpikeTrain`` in ms for each neuron of one sample, silent ones included."""
+    """Return a ``neo.SpikeTrain`` in ms for each neuron of one sample, silent ones included.
+
+    `population` must have been recorded. `neurons` chooses some of it, by their indices.
+    """
     try:
         import neo
         import quantities

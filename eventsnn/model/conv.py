@@ -9,14 +9,17 @@ from scipy import sparse
 
 from eventsnn.checks import Array, finite, frozen, whole_number
 from eventsnn.errors import ModelError
+from eventsnn.memory import require_memory
 from eventsnn.model.part import Part
+
+MAX_SIDE = 2**15
 
 
 def _sizes(what: str, value: Any, count: int, low: int) -> tuple[int, ...]:
     values = tuple(value) if isinstance(value, tuple | list) else (value,) * count
     if len(values) != count:
         raise ModelError(f"{what} is {value!r}. Give {count} numbers.")
-    return tuple(whole_number(what, number, low, 2**15) for number in values)
+    return tuple(whole_number(what, number, low, MAX_SIDE) for number in values)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,11 +76,13 @@ class Conv(Part):
         window = _sizes("Conv.pool size", size, 2, 1)
         channels = _sizes("Conv source_shape (height, width, channels)", source_shape, 3, 1)[2]
         value = 1 / math.prod(window) if weight is None else weight
+        require_memory(f"Pooling over {window}", 8 * math.prod(window) * channels, "Use a smaller window.")
         kernel = np.full((*window, 1, channels), value, np.float32)
         return cls(kernel, source_shape, stride=window, groups=channels, fixed=True)
 
     @property
     def target_shape(self) -> tuple[int, ...]:
+        """``(height, width, channels)`` of the neurons that it feeds."""
         height, width = (
             (self.source_shape[k] + 2 * self.padding[k] - self.kernel.shape[k]) // self.stride[k] + 1
             for k in range(2)
@@ -96,6 +101,8 @@ class Conv(Part):
 
     def synapses(self) -> tuple[Array, Array, Array]:
         """Return every synapse's source, target, and place in the flattened kernel."""
+        count = self.kernel.size * math.prod(self.target_shape[:2])
+        require_memory(f"Listing the {count:,} synapses of {self!r}", 32 * count, "Use a smaller one.")
         height, width, channels = self.source_shape
         rows, columns, maps = self.target_shape
         tall, wide, depth, _ = self.kernel.shape

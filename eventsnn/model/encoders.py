@@ -22,7 +22,10 @@ SCALING_SAMPLES = 20_000
 
 @dataclass(frozen=True, eq=False)
 class Scaling(Part):
-    """Maps each raw feature to ``clip((x - offset) * scale, 0, 1)``, in float32, ahead of the encoder."""
+    """Maps each raw feature to ``clip((x - offset) * scale, 0, 1)``, in float32, ahead of the encoder.
+
+    `offset` and `scale` are each one number, or one for each feature. `spanning` finds them from samples.
+    """
 
     offset: Any
     scale: Any
@@ -58,7 +61,10 @@ class Scaling(Part):
 
 
 class Encoder(Part):
-    """The base of the encoders. Each feature drives `group` input neurons, which are numbered in a row."""
+    """The base of the encoders. Each feature drives `group` input neurons, which are numbered in a row.
+
+    A network's encoder turns the raw samples of `predict`, `evaluate` and `train` into its input.
+    """
 
     timed: ClassVar[bool] = False  # whether a sample is a signal, [time, features], and not a flat list
     spiking: ClassVar[bool] = True  # whether an input sends whole spike counts, up to `most` a step
@@ -190,6 +196,8 @@ class FilterBank(Encoder):
     ----------
     rate
         Samples a second.
+    bands
+        The number of filters, and so of input neurons.
     hop
         Samples a step. By default those of 16 ms.
     low, high

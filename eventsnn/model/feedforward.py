@@ -13,7 +13,7 @@ from eventsnn.checks import Array, one_of, real_number, whole_number
 from eventsnn.errors import ModelError
 from eventsnn.model.encoders import Encoder
 from eventsnn.model.gain import input_gain
-from eventsnn.model.layers import MAX_WEIGHTS, Layer, layers_of
+from eventsnn.model.layers import Layer, layers_of, require_weights
 from eventsnn.model.network import Network, Population
 from eventsnn.model.populations import ACTIVATIONS, LIF, Input, Rate
 from eventsnn.model.projections import Projection
@@ -48,7 +48,9 @@ def feedforward(
     weight_range: Sequence[float] | None = None,
     **neuron: Any,
 ) -> Network:
-    """Return layers named ``input``, ``hidden1``, ``hidden2``, ... and ``output``, with random float32 weights.
+    """Return a stack of layers with random float32 weights.
+
+    They are named ``input``, ``hidden1``, ``hidden2`` and so on, and ``output``.
 
     Parameters
     ----------
@@ -140,7 +142,7 @@ def _lateral(output: Population, inhibition: float) -> Projection:
             f"feedforward inhibition is {inhibition:g}, but the output does not fire. "
             "Give it 'lif' neurons and readout='count'."
         )
-    whole_number("The number of inhibitory weights", output.size**2, 1, MAX_WEIGHTS)
+    require_weights("The number of inhibitory weights", output.size**2)
     weights = np.float32(inhibition) * (np.eye(output.size, dtype=np.float32) - 1)
     return Projection("output", "output", weights, receptor="v")
 
@@ -214,7 +216,7 @@ class _Draw:
         self, source: str, target: str, shape: tuple[int, int], density: float, scale: float
     ) -> Projection:
         count = max(round(density * math.prod(shape)), 1)
-        whole_number(f"The number of weights from {source!r} to {target!r}", count, 1, MAX_WEIGHTS)
+        require_weights(f"The number of weights from {source!r} to {target!r}", count)
         weights: Any = self._weights(shape if density == 1 else (count,), density * shape[0], scale)
         if density < 1:
             places = np.sort(self.random.choice(math.prod(shape), count, replace=False, shuffle=False))

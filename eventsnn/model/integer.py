@@ -27,6 +27,7 @@ class Arithmetic(Part):
 
     `target` is only a name. `rule` chooses the step: ``"generic"`` as above, ``"loihi"``, whose current wraps
     round, or ``"xylo"``, whose current saturates after every source and decays after its input.
+    `max_input` is the largest count that an Input may send in a step.
     """
 
     target: str = "generic"
@@ -35,7 +36,7 @@ class Arithmetic(Part):
     decay_bits: int = 16
     rounding: str = "zero"
     rule: str = "generic"
-    max_input: int = INT32_MAX  # the largest count that an Input may send in a step
+    max_input: int = INT32_MAX
 
     def __post_init__(self) -> None:
         if not isinstance(self.target, str) or not re.fullmatch(
@@ -79,8 +80,20 @@ class IntegerLIF(Neurons):
         s   = v > v_threshold + w
         v   = saturate(v + v_gain * x_v)
 
-    `refractory` counts steps. `v_scale` is what one unit of ``v`` stands for in the float network; no step
-    uses it.
+    Firing and reset are as for `LIF`.
+
+    Parameters
+    ----------
+    v_decay, i_decay, w_decay
+        The share that a step keeps, in units of ``2**-decay_bits``. A tuple as `i_decay` gives a receptor each.
+    gain, v_gain
+        What a receptor's summed weights are multiplied by: one for each current, and one for ``receptor="v"``.
+    bias, v_init, adaptation
+        In units of ``v``.
+    refractory
+        In steps.
+    v_scale
+        What one unit of ``v`` stands for in the float network. No step uses it.
     """
 
     v_decay: Any

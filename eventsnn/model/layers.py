@@ -10,6 +10,7 @@ import numpy as np
 
 from eventsnn.checks import whole_number
 from eventsnn.errors import ModelError
+from eventsnn.memory import require_memory
 from eventsnn.model.conv import Conv
 from eventsnn.model.populations import MAX_NEURONS
 
@@ -34,6 +35,11 @@ class Layer:
     @property
     def pools(self) -> bool:
         return self.conv is not None and self.conv.fixed
+
+
+def require_weights(what: str, count: int) -> None:
+    whole_number(what, count, 1, MAX_WEIGHTS)
+    require_memory(f"{what}, {count:,},", 8 * count, "Use smaller layers, or a lower density.")
 
 
 def layers_of(sizes: Any) -> list[Layer]:
@@ -82,5 +88,5 @@ def _layer(what: str, entry: Any, source: tuple[int, ...]) -> Layer:
 
 def _convolution(match: re.Match[str], source: tuple[int, ...]) -> Conv:
     shape = int(match[2]), int(match[2]), source[2], int(match[1])
-    whole_number("The number of weights in its kernel", math.prod(shape), 1, MAX_WEIGHTS)
+    require_weights("The number of weights in its kernel", math.prod(shape))
     return Conv(np.zeros(shape, np.float32), source, stride=int(match[3] or 1), padding=int(match[4] or 0))

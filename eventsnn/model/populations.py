@@ -148,8 +148,16 @@ class LIF(Neurons):
     reset
         ``"value"`` sets ``v`` to `v_reset`; ``"subtract"`` lowers it by `v_drop`, by default
         ``v_threshold - v_reset``; ``"none"`` leaves it.
-    adaptation
-        What each spike adds to ``w``.
+    v_init, v_min
+        The voltage at the start, by default `v_rest`; and the lowest that integration may reach, by default none.
+    fire
+        ``">="`` fires at the threshold too.
+    max_spikes
+        With ``reset="subtract"``, a neuron fires up to so many times in a step, as its voltage allows.
+    refractory
+        How long a neuron neither integrates nor fires after a spike. It rounds down to whole steps.
+    adaptation, tau_adapt
+        What each spike adds to ``w``, and how slowly that fades.
     method
         ``"exact"`` or ``"euler"`` integration.
     """

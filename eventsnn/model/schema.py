@@ -10,6 +10,8 @@ from eventsnn.errors import ModelError
 from eventsnn.model.encoders import MAX_RATE, MIN_RATE
 from eventsnn.model.part import Part
 
+MAX_SENSOR_SIDE = 2**14
+
 
 def _names(what: str, names: Any) -> tuple[str, ...]:
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
@@ -20,7 +22,10 @@ def _names(what: str, names: Any) -> tuple[str, ...]:
 
 
 class Schema(Part):
-    """The base of `Columns`, `Pixels` and `Camera`."""
+    """How a raw file becomes a sample: a table's columns, an image's shape, a sound's rate, or a `Camera`.
+
+    `load_dataset` returns one with its splits. A network that carries it reads new files in the same way.
+    """
 
     @property
     def features(self) -> int:
@@ -161,7 +166,9 @@ class Camera(Schema):
     duration: float | None = None
 
     def __post_init__(self) -> None:
-        for name, most in (("width", 2**14), ("height", 2**14), ("polarities", 2), ("downsample", 2**14)):
+        for name, most in (
+            dict.fromkeys(("width", "height", "downsample"), MAX_SENSOR_SIDE) | {"polarities": 2}
+        ).items():
             self._set(**{name: whole_number(f"The camera's {name}", getattr(self, name), 1, most)})
         if self.duration is not None:
             self._set(duration=real_number("The duration", self.duration, 0.001, 1e12))
@@ -177,10 +184,12 @@ class Camera(Schema):
 
     @property
     def window(self) -> Sequence[int]:
+        """The crop, or else the whole sensor."""
         return self.crop or (0, 0, self.width, self.height)
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """The height, width and polarities of the input."""
         return -(-self.window[3] // self.downsample), -(-self.window[2] // self.downsample), self.polarities
 
     @property

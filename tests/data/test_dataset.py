@@ -71,5 +71,5 @@ def test_a_split_loses_no_sample_and_keeps_the_classes_in_proportion(sizes, shar
 
 @pytest.mark.parametrize("chosen", [[3], [0.5], [True, False], "a"])
 def test_taking_samples_that_are_not_there_is_refused(chosen):
-    with pytest.raises(es.DataError, match="below 3|must hold real"):
+    with pytest.raises(es.DataError, match=r"below 3|must hold real"):
         es.Dataset(np.ones((3, 2)), [0, 1, 0]).take(chosen)

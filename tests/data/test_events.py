@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import eventsnn as es
 from eventsnn.cli import app
 from eventsnn.data.arrays import read_arrays
+from eventsnn.data.events import aedat
 
 TONIC = [("x", int), ("y", int), ("t", int), ("p", int)]
 SENSOR = (50, 30)
@@ -79,13 +80,25 @@ def test_every_format_gives_the_histogram_and_notices_a_cut(tmp_path, kind):
         es.EventRecording(path)
 
 
-def test_a_header_that_makes_faery_panic_is_a_damaged_file(tmp_path):
+@pytest.mark.parametrize(
+    ("field", "cause"), [("table", "points outside"), ("packet", "reaches past its end")]
+)
+def test_an_aedat_file_s_offsets_are_checked_before_faery_follows_them(tmp_path, field, cause):
     path = write(tmp_path / "a", random_events(10), "aedat4")
     damaged = bytearray(path.read_bytes())
-    damaged[19] ^= 0xFF  # the offset of the header's table
+    first_packet = 18 + int.from_bytes(damaged[14:18], "little")
+    damaged[19 if field == "table" else first_packet + 7] ^= 0xFF
     path.write_bytes(damaged)
-    with pytest.raises(es.FileError, match="faery cannot decode it"):
+    with pytest.raises(es.FileError, match=cause):
         es.EventRecording(path)
+
+
+def test_an_aedat_recording_that_was_never_closed_is_read(tmp_path):
+    path = write(tmp_path / "a", random_events(10), "aedat4")
+    content = path.read_bytes()
+    index = aedat._index(content[18:])
+    path.write_bytes(content[: index + 3].replace(index.to_bytes(8, "little"), b"\xff" * 8, 1))
+    assert es.EventRecording(path).read().count.sum() == 10
 
 
 def test_cropping_and_downsampling_keep_every_event_inside():

@@ -36,3 +36,14 @@ def test_a_stray_or_damaged_image_is_named(tmp_path):
     (tmp_path / "a.png").rename(tmp_path / "one/a.png").write_text("cut")
     with pytest.raises(es.FileError, match=r"a\.png is damaged"):
         es.load_dataset(tmp_path)
+
+
+def test_linked_folders_are_read_once_and_each_sample_knows_its_file(tmp_path):
+    for name in ("set/train/a/1.png", "elsewhere/2.png"):
+        save(tmp_path / name, np.zeros((2, 2), np.uint8))
+    (tmp_path / "set/train/b").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "set/train/a/again").symlink_to(tmp_path / "set")
+
+    train = es.load_dataset(tmp_path / "set", test=0, validation=0).train
+
+    assert train.origin["file"].tolist() == ["train/a/1.png", "train/b/2.png"]

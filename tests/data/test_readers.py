@@ -17,6 +17,7 @@ import eventsnn as es
 from eventsnn.data import download, sources
 from eventsnn.data.arrays import read_arrays, write_events
 from eventsnn.data.idx import read_idx
+from eventsnn.data.recordings import read_recording
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (60, 3, 2), np.uint8)
 LABELS = np.arange(60, dtype=np.uint8) % 3
@@ -208,3 +209,10 @@ def test_an_oversized_download_is_cut_off(server, monkeypatch):
 
     with pytest.raises(es.FileError, match="more than 10 bytes"):
         es.load_dataset("mnist")
+
+
+def test_a_row_of_units_under_a_recording_s_header_is_no_header(tmp_path):
+    (tmp_path / "a.csv").write_text("time_ms,neuron\nms,index\n0.5,1\n2,3\n2.5,0\n")
+    assert read_recording(tmp_path / "a.csv", 4, 1.0) == es.Spikes(
+        step=[0, 2, 2], neuron=[1, 3, 0], shape=(3, 4)
+    )

@@ -122,7 +122,7 @@ def test_what_is_wrong_or_ambiguous_is_named(load, content, message):
         load(content)
 
 
-@pytest.mark.parametrize("stray", ["XFD1600", "XFD1048576"])
+@pytest.mark.parametrize("stray", ["XFD6000", "XFD1048576"])
 def test_a_stray_cell_far_out_in_a_workbook_is_refused(load, stray):
     book = openpyxl.Workbook()
     book.active["A1"] = book.active[stray] = 1
@@ -219,3 +219,44 @@ def test_a_last_column_of_dates_is_the_label_only_when_named(load):
     with pytest.raises(es.DataError, match=r"'day', holds dates.*such as 'kind',"):
         load(table.to_csv(index=False))
     assert len(load(table.to_csv(index=False), label="day").train.classes) == 2
+
+
+@pytest.mark.parametrize("separator", ";\t| ")
+@pytest.mark.parametrize("top", ["", "hue,size,kind\n", "Sizes\nhue,size,kind\n"])
+def test_a_lone_column_of_decimal_commas_is_not_cut_at_them(load, separator, top):
+    rows = "".join(f"{'rgb'[k % 3]}x,{k}.25,{'ab'[k % 2]}x\n" for k in range(ROWS))
+    data = load((top + rows).replace(",", separator).replace(".", ","))
+    assert data.train.x[:, -1].tolist() == [k + 0.25 for k in range(ROWS)]
+
+
+def test_commas_still_separate_where_a_title_and_times_hold_spaces(load):
+    rows = "".join(f"2024-01-{k + 1:02} 10:00,{k % 7},{k % 2}\n" for k in range(ROWS))
+    assert load("My data\ndate time,size,kind\n" + rows).train.x[:, 0].tolist() == [
+        k % 7 for k in range(ROWS)
+    ]
+
+
+def test_a_first_sample_with_a_slip_is_not_taken_for_the_header(load):
+    rows = "".join(f"{'rgb'[k % 3]},{k}.5,{'xy'[k % 2]}\n" for k in range(ROWS))
+    with pytest.raises(es.DataError, match=r"'size' holds numbers.*line 2 has 'about 3'"):
+        load("hue,size,kind\nr,about 3,x\n" + rows)
+
+
+@pytest.mark.parametrize(("name", "unit", "first"), [("title.csv", "line", 4), ("book.xlsx", "row", 4)])
+def test_every_sample_knows_its_row_after_the_split(load, name, unit, first):
+    data = load(FORMS[name](), name, test=0.3, validation=0.2)
+    for part in data.parts.values():
+        assert part.x[:, 0].tolist() == FRAME["size"][part.origin[unit] - first].tolist()
+
+
+def test_empty_lines_of_a_wide_table_take_no_memory_by_their_width(load):
+    rows = [",".join([str(k % 2)] * 300) for k in range(4)]
+    assert load("\n".join(rows) + "\n" * 200_000).train.x.shape == (4, 299)
+    with pytest.raises(es.DataError, match="lines are empty"):
+        load(("\n" * 70_000).join(rows))
+
+
+def test_repeated_text_in_parquet_counts_by_what_it_unpacks_to(load, monkeypatch):
+    monkeypatch.setattr("eventsnn.data.reading.MAX_UNPACKED_BYTES", 10**6)
+    with pytest.raises(es.FileError, match="the limit is 1,000,000"):
+        load(stored(pd.DataFrame({"a": "x" * 5000, "b": np.arange(500) % 2}).to_parquet), "a.parquet")

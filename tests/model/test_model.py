@@ -106,3 +106,51 @@ def test_a_missing_cut_or_newer_file_gets_a_clear_error(tmp_path):
     safetensors.numpy.save_file({}, path, {"eventsnn": json.dumps({"version": 99})})
     with pytest.raises(es.FileError, match=r"version 99.*Upgrade"):
         es.load(path)
+
+
+@pytest.mark.parametrize(
+    ("make", "meant"),
+    [
+        (lambda: es.LIF(3, tau_m=3), "tau_mem"),
+        (lambda: es.LIF(3).replace(threshold=2), "v_threshold"),
+        (lambda: es.Projection("a", "b", [[1]], delays=1), "delay"),
+        (lambda: es.Network({"a": es.Input(1)}, projection=[]), "projections"),
+        (lambda: es.Poisson(step=3), "steps"),
+        (lambda: es.Spikes(steps=[0], neuron=[0], shape=(1, 1)), "step"),
+    ],
+)
+def test_a_misspelt_keyword_is_told_the_names(make, meant):
+    with pytest.raises(es.ModelError, match=f"must be one of .*Did you mean '{meant}'"):
+        make()
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.9])
+def test_every_way_to_make_spikes_gives_what_the_constructor_does(share):
+    random = np.random.default_rng(0)
+    dense, chosen = random.integers(1, 4, (5, 40, 31)) * (random.random((5, 40, 31)) < share), [3, 0, 3, -1]
+    places = np.nonzero(dense[chosen])
+    single = random.permutation(np.repeat(np.transpose(places), dense[chosen][places], axis=0)).T
+    listed = dict(zip(("sample", "step", "neuron"), single, strict=True), shape=(4, 40, 31))
+    made = [
+        es.Spikes(**listed),
+        es.Spikes(**listed, count=np.ones(single.shape[1], int)),
+        es.Spikes.from_dense(np.asfortranarray(dense[chosen])),
+        es.Spikes.from_dense(dense).take(chosen),
+        es.Spikes.stack(dense[chosen]),
+    ]
+    for spikes in made:
+        assert spikes == made[0] == spikes.replace()
+        assert (spikes.to_dense() == dense[chosen]).all()
+        assert {one.dtype for one in (spikes.sample, spikes.step, spikes.neuron)} == {np.dtype(np.int32)}
+        assert not any(
+            one.flags.writeable for one in (spikes.sample, spikes.step, spikes.neuron, spikes.count)
+        )
+
+
+def test_spikes_beyond_32_bits_of_places_are_sorted():
+    spikes = es.Spikes(step=[10**9, 0, 10**9], neuron=[10**6, 5, 10**6], shape=(2 * 10**9, 10**7))
+    assert [one.tolist() for one in (spikes.step, spikes.neuron, spikes.count)] == [
+        [0, 10**9],
+        [5, 10**6],
+        [1, 2],
+    ]

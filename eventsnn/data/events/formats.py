@@ -157,13 +157,12 @@ def _without_panic() -> Iterator[None]:
         raise ValueError("faery cannot decode it") from error
 
 
-def _faery(path: Path, **options: Any) -> Any:
+def _faery(path: Path) -> Any:
     try:
         import faery
     except ImportError as error:
         raise UnsupportedError(f"Reading {path} needs faery. Run: {install_command('events')}") from error
-    with _without_panic():
-        return faery.events_stream_from_file(path, **options)
+    return faery
 
 
 def _decoded(stream: Any) -> Iterator[Packet]:
@@ -181,16 +180,19 @@ def _evt(path: Path) -> Decoder:
     number = version[1] or version[2]
     _require_whole(path, offset, 4 if number == "2" else 2)
     # Where faery finds no size it takes 1280 x 720, and drops part of what lies beyond.
-    stream = _faery(
-        path, file_type="evt", dimensions_fallback=(_EVT_SIDE,) * 2, version_fallback=f"evt{number}"
-    )
+    with _without_panic():
+        stream = _faery(path).events_stream_from_file(
+            path, file_type="evt", dimensions_fallback=(_EVT_SIDE,) * 2, version_fallback=f"evt{number}"
+        )
     usual = next((size for name, size in _PLUGINS.items() if f"_plugin_{name}" in text), None)
     return Decoder(partial(_decoded, stream), sensor, usual, free_clock=True)
 
 
 def _aedat(path: Path) -> Decoder:
+    faery = _faery(path)
     aedat.require_sound(path)
-    stream = _faery(path, file_type="aedat")
+    with _without_panic():
+        stream = faery.events_stream_from_file(path, file_type="aedat")
     return Decoder(partial(_decoded, stream), stream.dimensions(), free_clock=True)
 
 

@@ -27,6 +27,7 @@ PARQUET = (".parquet", ".pq")
 SEPARATORS = "\t;,| "
 HEAD_ROWS = 100
 HEAD_BYTES = 2**20
+PARQUET_ROWS = 2**14
 MAX_COLUMNS = 100_000
 MAX_UNEVEN_ROWS = 100_000
 MAX_SHEET_CELLS = 25_000_000
@@ -107,7 +108,12 @@ def _parquet(path: Path) -> Cells:
 
     file = parquet.ParquetFile(path)
     require_size(path, 8 * file.metadata.num_rows * file.metadata.num_columns)
-    table, columns = file.read(), []
+    # The header does not tell what repeated text unpacks to.
+    batches, size = [], 0
+    for batch in file.iter_batches(PARQUET_ROWS):
+        batches.append(batch)
+        require_size(path, size := size + batch.nbytes)
+    table, columns = pa.Table.from_batches(batches, file.schema_arrow), []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_nested(column.type):
             raise DataError(f"Column {name!r} holds {column.type}. Give each value a column of its own.")
@@ -161,7 +167,7 @@ def _text(path: Path) -> Cells:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     separator, width = _layout(text[: text.rfind("\n", 0, HEAD_BYTES) if len(text) > HEAD_BYTES else None])
-    encoded = (_prepared(text, separator) + "\n").encode()
+    encoded = (_prepared(text, separator).rstrip("\n") + "\n").encode()
     del text
     return _delimited(encoded, separator, width)
 
@@ -187,6 +193,10 @@ def _layout(head: str) -> tuple[str, int]:
     """Return the separator that gives rows of one length and the most numbers, and that length."""
     lines = (line for found in re.finditer(".+", head) if (line := found[0]).strip() and line[0] != "#")
     head = "\n".join(islice(lines, HEAD_ROWS))
+    # Cutting at decimal commas makes numbers too, so where all commas could be those, the numbers only break a tie.
+    decimal = all(
+        is_number(word) for word in re.split(r"[\s;|]", "\n".join(head.split("\n")[-10:])) if "," in word
+    )
     best, layout = 0.0, (";", 1)
     for separator in SEPARATORS:
         if separator not in head.replace("\t", "\t "):
@@ -195,7 +205,8 @@ def _layout(head: str) -> tuple[str, int]:
         widths = Counter(map(len, rows))
         width = max(widths, key=lambda width: (widths[width], width))
         cells = [cell for row in rows[-10:] for cell in row[:100] if cell]
-        score = widths[width] / len(rows) + sum(map(is_number, cells)) / max(2 * len(cells), 1)
+        numbers = sum(map(is_number, cells)) / max(len(cells), 1)
+        score = widths[width] / len(rows) + numbers * (0.01 if separator == "," and decimal else 0.5)
         if width > 1 and score > best:
             best, layout = score, (separator, width)
     if layout[1] > MAX_COLUMNS:
@@ -212,7 +223,10 @@ def _delimited(content: bytes, separator: str, width: int) -> Cells:
         texts[row.number] = row.text
         return "skip" if len(texts) <= MAX_UNEVEN_ROWS else "error"
 
-    names = list(map(str, range(width)))
+    names, count = list(map(str, range(width))), content.count(b"\n")
+    # Arrow gives even an empty line a cell in every column.
+    if count * width > max(MAX_SHEET_CELLS, 4 * len(content)):
+        raise DataError(f"It has {width:,} columns, and most of its {count:,} lines are empty. Remove those.")
     columns = arrow.read_csv(
         pa.BufferReader(content),
         # Only on one thread does Arrow know a row's number.
@@ -229,7 +243,7 @@ def _delimited(content: bytes, separator: str, width: int) -> Cells:
     even = np.ones(len(columns[0]) + len(texts), bool)
     even[[number - 1 for number in texts]] = False
     heights = np.ones(len(even), np.int64)
-    if len(even) != content.count(b"\n"):
+    if len(even) != count:
         heights[even] += sum(np.asarray(pc.count_substring(column, "\n")) for column in columns)
         heights[~even] += np.array([text.count("\n") for text in texts.values()], np.int64)
     lines = np.cumsum(heights) - heights + 1

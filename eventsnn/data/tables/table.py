@@ -81,14 +81,18 @@ def loosely(name: str) -> str:
 
 
 def read_table(
-    path: Path, header: bool | None = None, sheet: str | None = None, known: Collection[str] = ()
+    path: Path,
+    header: bool | None = None,
+    sheet: str | None = None,
+    known: Collection[str] = (),
+    may_be_empty: bool = False,
 ) -> Table:
     """Read a table. A row that holds the `known` names is its header."""
     cells = read_cells(path, sheet)
     with reading(path, "a table"):
         names, start, notes = (cells.names, 0, []) if cells.names else _top(cells, header, known)
         lines = cells.lines[start:]
-        if not len(lines):
+        if not len(lines) and not may_be_empty:
             raise DataError("It has a header and no rows. Give a table with a sample a row.")
         columns = [
             (name, column[start:])
@@ -112,7 +116,7 @@ def read_table(
 
 @lru_cache(1)
 def _evenly(rows: int, count: int) -> Any:
-    return pa.array(np.arange(0, rows, -(-rows // count)))
+    return pa.array(np.arange(0, rows, -(-rows // count) or 1))
 
 
 def _texts(column: Any) -> list[str]:
@@ -150,14 +154,23 @@ def _top(
     def wordy(row: list[str]) -> bool:
         return sum(_is_word(row[k]) for k in numeric) > sum(values.is_number(row[k]) for k in numeric)
 
+    def is_known(row: list[str]) -> bool:
+        names = set(map(loosely, row)) - {""}
+        return 2 * len(wanted & names) > min(len(wanted), len(names))
+
+    def recurs(place: int) -> bool:
+        """Whether its text comes again below, as that of a sample with a slip among its numbers does."""
+        words = [(k, rows[place][k]) for k in set(range(len(rows[place]))) - set(numeric) if rows[place][k]]
+        return 2 * sum(any(row[k] == word for row in rows[place + 1 :]) for k, word in words) > len(words)
+
     wanted = set(map(loosely, known))
-    by_name = (k for k in full[:20] if wanted and 2 * len(wanted & set(map(loosely, rows[k]))) > len(wanted))
+    by_name = (k for k in full[:20] if wanted and is_known(rows[k]))
     found = None if header is False else next(by_name, None)
     if found is None and header is not False:
         samples = next((k for k in full if not wordy(rows[k])), len(rows))
         if candidates := [k for k in full if k < samples]:
             # A row of units repeats itself more than the names do.
-            found = max(candidates, key=lambda k: (len(set(rows[k]) - {""}), k))
+            found = max(candidates, key=lambda k: (not recurs(k), len(set(rows[k]) - {""}), k))
         elif header or _stands_out(rows[full[0] :], numeric):
             found = full[0]
 
