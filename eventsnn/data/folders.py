@@ -23,7 +23,7 @@ def files_under(folder: Path) -> list[Path]:
 
 def suffixes_under(folder: Path) -> list[str]:
     """The ending of each of `files_under`, in lower case."""
-    return ["." + place[-1].rpartition(".")[2].lower() for place in _places(folder)]
+    return [os.path.splitext(place[-1])[1].lower() for place in _places(folder)]  # noqa: PTH122
 
 
 def _places(folder: Path) -> Iterator[tuple[str, ...]]:

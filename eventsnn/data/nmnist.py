@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from eventsnn.checks import real_number, whole_number
+from eventsnn.data.catalogue import NUMERALS
 from eventsnn.data.dataset import Dataset
 from eventsnn.data.events import EventRecording
+from eventsnn.data.reading import user_path
 from eventsnn.errors import FileError, SettingError
 from eventsnn.files import PathLike
 from eventsnn.model import Spikes
-
-DIGITS = tuple("0123456789")
 
 
 def nmnist_files(folder: Path) -> list[Path]:
@@ -23,11 +23,13 @@ def read_nmnist(folder: PathLike, *, dt: float = 1.0, steps: int | None = None) 
     samples last `steps`: by default as long as the longest, or else later events are left out.
     """
     dt = real_number("dt", dt, 0.001, error=SettingError)
-    if not (files := nmnist_files(Path(folder))):
+    if not (files := nmnist_files(user_path(folder))):
         raise FileError(f"{folder} has no files such as 7/00001.bin. Give N-MNIST's folder Train or Test.")
     limit = None if steps is None else dt * whole_number("steps", steps, 1, error=SettingError)
     samples = [_recording(file, dt, limit) for file in files]
-    return Dataset(Spikes.stack(samples).replace(lengths=None), [file.parent.name for file in files], DIGITS)
+    return Dataset(
+        Spikes.stack(samples).replace(lengths=None), [file.parent.name for file in files], NUMERALS
+    )
 
 
 def _recording(path: Path, dt: float, duration: float | None) -> Spikes:

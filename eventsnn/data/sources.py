@@ -1,83 +1,34 @@
-"""The built-in data sets, and `load_dataset`."""
+"""`load_dataset`: choosing the reader for a name or a path, and splitting what it gives."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from eventsnn.data.arrays import SUFFIXES, Samples, read_arrays
+from eventsnn.data.catalogue import BUILT_IN as BUILT_IN
+from eventsnn.data.catalogue import DOWNLOADS, neither_file_nor_name, read_published, spelt_as_built_in
 from eventsnn.data.dataset import Dataset, Splits, class_indices
-from eventsnn.data.download import Download, fetch
 from eventsnn.data.events.folders import EventOptions, holds_events, read_labelled
 from eventsnn.data.folders import files_under
 from eventsnn.data.generators import GENERATORS, generate
 from eventsnn.data.idx import holds_idx, read_idx_folder
 from eventsnn.data.images import is_image, read_image_folder
-from eventsnn.data.reading import reading, user_path
+from eventsnn.data.reading import user_path
 from eventsnn.data.sounds import SoundOptions, holds_sound, read_sound_folder
 from eventsnn.data.splitting import hold_out, portion
 from eventsnn.data.tables import TableOptions
 from eventsnn.errors import DataError, FileError, SettingError
 from eventsnn.files import PathLike
-from eventsnn.model import Pixels, Spikes
+from eventsnn.model import Spikes
 
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_SAMPLES = 5000
 TEST_SHARE = 0.2
-
-NUMERALS = tuple("0123456789")
-CLOTHES = (
-    "T-shirt/top",
-    "Trouser",
-    "Pullover",
-    "Dress",
-    "Coat",
-    "Sandal",
-    "Shirt",
-    "Sneaker",
-    "Bag",
-    "Ankle boot",
-)
-BUILT_IN: dict[str, tuple[str, ...] | None] = {
-    **dict.fromkeys(("digits", "optdigits", "optdigits-train", "mnist"), NUMERALS),
-    "fashion-mnist": CLOTHES,
-    **dict.fromkeys(GENERATORS),
-}
-_OPTDIGITS = ("https://archive.ics.uci.edu/ml/machine-learning-databases/optdigits/",)
-_OPTDIGITS_TRAIN = {"optdigits.tra": "md5:268ce7771f3f15afbc54402478b1d454"}
-DOWNLOADS = {
-    "optdigits": Download(
-        _OPTDIGITS, _OPTDIGITS_TRAIN | {"optdigits.tes": "md5:a0339c30a8a5312a1b6f9e5c719dcce5"}
-    ),
-    "optdigits-train": Download(_OPTDIGITS, _OPTDIGITS_TRAIN),
-    "mnist": Download(
-        (
-            "https://ossci-datasets.s3.amazonaws.com/mnist/",
-            "https://storage.googleapis.com/cvdf-datasets/mnist/",
-        ),
-        {
-            "train-images-idx3-ubyte.gz": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
-            "train-labels-idx1-ubyte.gz": "md5:d53e105ee54ea40749a09fcbcd1e9432",
-            "t10k-images-idx3-ubyte.gz": "md5:9fb629c4189551a2d022fa330f9573f3",
-            "t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
-        },
-    ),
-    "fashion-mnist": Download(
-        ("https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",),
-        {
-            "train-images-idx3-ubyte.gz": "md5:8d4fb7e6c68d591d4c3dfef9ec88bf0d",
-            "train-labels-idx1-ubyte.gz": "md5:25c81989df183df01b3e8a0aad5dffbe",
-            "t10k-images-idx3-ubyte.gz": "md5:bef4ecab320f06d8554ea6380940ec79",
-            "t10k-labels-idx1-ubyte.gz": "md5:bb300cfdad3c16e7a12a480ee83cd310",
-        },
-    ),
-}
 
 TABLE_SUFFIXES = (
     *(".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".tra", ".tes", ".trn", ".tst", ".train", ".test"),
@@ -160,10 +111,10 @@ def load_dataset(
         return divide(read_sound_folder(file, SoundOptions.of(table)))
     if source in GENERATORS:
         return divide(generate(source, size))
-    if source in DOWNLOADS:
-        file = fetch(source, DOWNLOADS[source], progress) if path is None else user_path(path)
-        file = file.parent if is_file_of(source, file) else file
-    data = divide(_images(source, file))
+    if source in BUILT_IN:
+        data = divide(read_published(source, None if path is None else user_path(path), progress))
+    else:
+        data = divide(_images(file))
 
     # Pixels stay bytes until they are split, so that the large float array is made only once.
     def finish(part: Dataset) -> Dataset:
@@ -171,12 +122,6 @@ def load_dataset(
         return replace(part, x=x.reshape(len(x), -1), classes=BUILT_IN.get(source, part.classes))
 
     return data.map(finish)
-
-
-def is_file_of(source: str, path: Path) -> bool:
-    """Whether `path` is one of the files, gzipped or not, in which the set `source` is published."""
-    names = (name.removesuffix(".gz") for name in DOWNLOADS[source].checksums)
-    return path.name.removesuffix(".gz") in names and not path.is_dir()
 
 
 def is_table(source: str) -> bool:
@@ -221,44 +166,15 @@ def labelled(samples: Samples, classes: Sequence[str] | None) -> Dataset:
     return Dataset(Spikes.from_dense(samples.x) if dense else samples.x, labels, classes)
 
 
-def spelt_as_built_in(source: str, names: Collection[str]) -> str:
-    """Take ``"MNIST"`` for ``"mnist"``, unless a file or a folder has that name."""
-    return source.lower() if source.lower() in names and not Path(source).exists() else source
-
-
-def neither_file_nor_name(path: Path, kind: str, names: Collection[str]) -> FileError:
-    close = get_close_matches(path.name.lower(), list(names), n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else "Check the path."
-    return FileError(f"{path} is no file and no built-in {kind} ({', '.join(names)}). {hint}")
-
-
-def _images(source: str, folder: Path) -> Splits:
-    if source == "digits":
-        # Importing scikit-learn takes a second; reading the table that it ships takes a hundredth of that.
-        package = find_spec("sklearn")
-        if package is None or package.origin is None:
-            raise FileError("The digits come with scikit-learn. Install it: pip install scikit-learn")
-        return Splits(
-            _digits(Path(package.origin).parent / "datasets/data/digits.csv.gz"), schema=Pixels(8, 8)
+def _images(folder: Path) -> Splits:
+    if holds_idx(folder):
+        return read_idx_folder(folder)
+    if not any(map(is_image, files_under(folder))):
+        raise FileError(
+            f"{folder} has no train-images-idx3-ubyte and no images. "
+            "Give a folder of IDX files, or one with a folder of images for each class."
         )
-    if source.startswith("optdigits") and source in DOWNLOADS:
-        train, *test = (_digits(folder / name) for name in DOWNLOADS[source].checksums)
-        return Splits(train, test=test[0] if test else None, schema=Pixels(8, 8))
-    if source not in BUILT_IN and not holds_idx(folder):
-        if not any(map(is_image, files_under(folder))):
-            raise FileError(
-                f"{folder} has no train-images-idx3-ubyte and no images. "
-                "Give a folder of IDX files, or one with a folder of images for each class."
-            )
-        return read_image_folder(folder)
-    return read_idx_folder(folder)
-
-
-def _digits(path: Path) -> Dataset:
-    with reading(path, "a table of digits"):
-        path.stat()
-        table = np.loadtxt(path, np.float32, delimiter=",", ndmin=2, usecols=range(65))
-        return Dataset(table[:, :-1] / 16, table[:, -1], NUMERALS)
+    return read_image_folder(folder)
 
 
 def _arrays(path: Path, test_file: Path | None) -> Splits:

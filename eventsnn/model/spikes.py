@@ -153,7 +153,9 @@ class Spikes(Part):
             raise DataError(
                 f"The samples have shapes {shapes}. Each must be [steps, neurons], with equal neurons."
             )
-        lengths = np.array([part.steps for part in parts], np.int32)
+        lengths = np.array(
+            [part.steps if part.lengths is None else part.lengths[0] for part in parts], np.int32
+        )
         sample = np.repeat(np.arange(len(parts), dtype=np.int32), [part.step.size for part in parts])
         joined = (np.concatenate([getattr(part, name) for part in parts]) for name in _CARRIED)
         shape = _checked_shape((len(parts), lengths.max(), parts[0].neurons))

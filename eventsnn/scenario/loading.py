@@ -7,9 +7,10 @@ from typing import Any
 
 from eventsnn.data import BUILT_IN
 from eventsnn.data.arrays import SUFFIXES
+from eventsnn.data.catalogue import DOWNLOADS, is_file_of, neither_file_nor_name, spelt_as_built_in
 from eventsnn.data.reading import user_path
 from eventsnn.data.sounds import holds_sound
-from eventsnn.data.sources import DOWNLOADS, is_file_of, is_table, neither_file_nor_name, spelt_as_built_in
+from eventsnn.data.sources import is_table
 from eventsnn.data.toml import read_toml
 from eventsnn.errors import SettingError
 from eventsnn.files import PathLike

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import load_digits
 
 import eventsnn as es
-from eventsnn.data import download, sources
+from eventsnn.data import catalogue, download
 from eventsnn.data.arrays import read_arrays, write_events
 from eventsnn.data.idx import read_idx
 from eventsnn.data.recordings import read_recording
@@ -171,7 +171,7 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=http.serve_forever, args=(0.01,)).start()
         url = f"http://127.0.0.1:{http.server_port}/"
         sums = {path.name: "md5:" + hashlib.md5(path.read_bytes()).hexdigest() for path in folder.iterdir()}
-        monkeypatch.setitem(sources.DOWNLOADS, "mnist", download.Download((url + "gone/", url), sums))
+        monkeypatch.setitem(catalogue.DOWNLOADS, "mnist", download.Download((url + "gone/", url), sums))
         monkeypatch.setenv("EVENTSNN_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield requests
@@ -200,7 +200,7 @@ def test_a_wrong_download_is_not_kept_and_the_message_says_where_to_get_it(serve
     with pytest.raises(es.FileError, match=r"Get .* from http://127.0.0.1.*--data.*MD5"):
         es.load_dataset("mnist")
     assert {path.name for path in (tmp_path / "cache/mnist").iterdir()} <= set(
-        sources.DOWNLOADS["mnist"].checksums
+        catalogue.DOWNLOADS["mnist"].checksums
     ) - {name}
 
 

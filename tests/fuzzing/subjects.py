@@ -17,8 +17,8 @@ from PIL import Image
 
 import eventsnn as es
 from eventsnn.data.arrays import read_arrays
+from eventsnn.data.catalogue import DOWNLOADS
 from eventsnn.data.recordings import read_recording
-from eventsnn.data.sources import DOWNLOADS
 from eventsnn.data.tables.loading import read_rows
 from eventsnn.export import reader
 from eventsnn.scenario import load_scenario

@@ -154,3 +154,8 @@ def test_spikes_beyond_32_bits_of_places_are_sorted():
         [5, 10**6],
         [1, 2],
     ]
+
+
+def test_samples_taken_from_a_batch_keep_their_lengths_when_stacked():
+    batch = es.Spikes.stack([np.ones((3, 2)), np.ones((7, 2))])
+    assert es.Spikes.stack([batch.take(0), batch.take(1)]) == batch
