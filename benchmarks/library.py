@@ -5,6 +5,7 @@ that work, which it cannot beat. A time is the best of up to five runs, after on
 """
 
 import logging
+import os
 import re
 import sys
 import tempfile
@@ -18,7 +19,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from onnxruntime.quantization import CalibrationDataReader, quantize_static
 from scipy import ndimage, signal, sparse, spatial
 from scipy.cluster import hierarchy
 from sklearn import metrics
@@ -173,6 +173,8 @@ def wiring():
 
 
 def quantising():
+    from onnxruntime.quantization import CalibrationDataReader, quantize_static
+
     class Frames(CalibrationDataReader):
         """Every step of every sample. The state is left at 0, which spares the peer the feedback."""
 
@@ -213,7 +215,7 @@ def quantising():
 def drawn(draw, *arguments, **options):
     def job():
         figure = Figure(layout="constrained")
-        draw(*arguments, **options, ax=figure.subplots())
+        draw(*arguments, **options, ax=figure.subplots(subplot_kw={"xlabel": "x", "ylabel": "y"}))
         FigureCanvasAgg(figure).draw()
 
     return job
@@ -222,6 +224,14 @@ def drawn(draw, *arguments, **options):
 def figures():
     def image(values, ax):
         ax.figure.colorbar(ax.imshow(values, "RdBu_r", aspect="auto"))
+
+    def both(ax):
+        lines = ax.plot(spikes.step, spikes.neuron, "x", other.step, other.neuron, "+")
+        ax.legend(lines, ["first", "second"], loc="upper right")
+
+    def histograms(ax):
+        ax.hist([weights.ravel()] * 2, 80, histtype="step", label=["before", "after"])
+        ax.legend(loc="upper right")
 
     def tree(points, ax):
         hierarchy.dendrogram(hierarchy.linkage(points, "average"), 32, "lastp", ax=ax)
@@ -236,19 +246,36 @@ def figures():
         es.responses(case(USUAL)[0], case(USUAL)[1].x, "hidden1"),
     )
     other, counts = noise(2003, 5000, 1).spikes["cells"], es.evaluate(network, data).confusion
-    for work, ours, peer, theirs in [
-        ("raster`, 10⁶ spikes", drawn(plot.raster, run), "Matplotlib", lambda ax: ax.plot(spikes.step, spikes.neuron, "|")),
-        ("rate`, 10⁶ spikes", drawn(plot.rate, run), "Matplotlib", lambda ax: ax.hist(spikes.step, 500, histtype="step")),
-        ("voltage`, 5,000 steps", drawn(plot.voltage, run), "Matplotlib", lambda ax: ax.legend(ax.plot(run.traces["cells.v"]), "01234")),
-        ("overlay`, 10⁶ spikes", drawn(plot.overlay, es.compare(run, noise(2003, 5000, 1))), "Matplotlib",
-         lambda ax: ax.plot(spikes.step, spikes.neuron, "x", other.step, other.neuron, "+")),
-        ("weights`, 333 by 2,000", drawn(plot.weights, network, "hidden1"), "Matplotlib", partial(image, weights)),
-        ("weight_change`, 333 by 2,000", drawn(plot.weight_change, network, network, "hidden1"), "Matplotlib",
-         lambda ax: ax.hist([weights.ravel()] * 2, 80, histtype="step")),
-        ("confusion`, 100 classes", drawn(plot.confusion, counts), "scikit-learn", partial(matrix, counts)),
-        ("dendrogram`, 1,000 by 512", drawn(plot.dendrogram, points), "SciPy", partial(tree, points)),
-    ]:  # fmt: skip
-        yield f"`plot.{work}", ours, peer, drawn(theirs)
+    trace, comparison = run.traces["cells.v"], es.compare(run, noise(2003, 5000, 1))
+    plain = {
+        "`plot.raster`, 10⁶ spikes": (
+            drawn(plot.raster, run),
+            lambda ax: ax.plot(spikes.step, spikes.neuron, "|"),
+        ),
+        "`plot.rate`, 10⁶ spikes": (
+            drawn(plot.rate, run),
+            lambda ax: ax.hist(spikes.step, 500, histtype="step"),
+        ),
+        "`plot.voltage`, 5,000 steps": (
+            drawn(plot.voltage, run),
+            lambda ax: ax.legend(ax.plot(trace), "01234"),
+        ),
+        "`plot.overlay`, 10⁶ spikes": (drawn(plot.overlay, comparison), both),
+        "`plot.weights`, 333 by 2,000": (drawn(plot.weights, network, "hidden1"), partial(image, weights)),
+        "`plot.weight_change`, 333 by 2,000": (
+            drawn(plot.weight_change, network, network, "hidden1"),
+            histograms,
+        ),
+    }
+    for work, (ours, theirs) in plain.items():
+        yield work, ours, "Matplotlib", drawn(theirs)
+    yield (
+        "`plot.confusion`, 100 classes",
+        drawn(plot.confusion, counts),
+        "scikit-learn",
+        drawn(matrix, counts),
+    )
+    yield "`plot.dendrogram`, 1,000 by 512", drawn(plot.dendrogram, points), "SciPy", drawn(tree, points)
 
 
 def without_peer():
@@ -289,8 +316,11 @@ def without_peer():
     for formats, name, target, samples in [
         (["params", "onnx"], USUAL, "generic", 1000),
         *((["params", "onnx"], name, "generic", 200) for name in (WIDE, LONG, DEEP)),
-        *(([one], USUAL, target, 100) for one, target in [("onnx", None), ("nir", None), ("c", "generic"), ("fpga", "generic"), ("netx", "loihi")]),
+        *(([one], USUAL, None, 100) for one in ("onnx", "nir")),
+        *(([one], USUAL, "generic", 100) for one in ("c", "fpga")),
+        (["netx"], USUAL, "loihi", 100),
         (["xylo"], SMALL, "xylo-audio2", 100),
+        (["brian2"], SMALL, None, 100),
     ]:  # fmt: skip
         network, data = case(name)
         data = data.take(slice(samples))
@@ -320,7 +350,7 @@ def without_peer():
 def best(job):
     job()
     times = []
-    while len(times) < 5 and sum(times) < 0.25:
+    while len(times) < 5 and sum(times) < (0.25 if len(times) > 1 else 1):
         began = time.perf_counter()
         job()
         times.append(time.perf_counter() - began)
@@ -341,6 +371,7 @@ def rows(groups, pattern):
 
 
 if __name__ == "__main__":
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     logging.disable(logging.WARNING)  # onnxruntime's advice, at every call
     print(machine())
     for groups in ([statistics, measures, wiring, quantising, figures], [without_peer]):

@@ -8,7 +8,11 @@ give an .npz file that holds an array for each, by its name.
 """
 
 import argparse
+import os
 import sys
+
+# Unless told before it loads, onnxruntime stores an identifier of this machine and reports to its maker.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnxruntime

@@ -274,6 +274,10 @@ WITHOUT_ARRAYS = """
 KEEPS = {"Dataset"}  # documented, because samples may fill the memory or be mapped from a file
 # Here booleans choose, and so mean something else than 0 and 1.
 MASKS = {"indices", "neurons", "Spikes.take"}
+CLASS_LABELS = (
+    "SpikingClassifier.fit",
+    "y",
+)  # as in scikit-learn, they may be text, and not numbers as objects
 CASES = [(name, argument) for name, arguments in TABLE.items() for argument in arguments]
 
 
@@ -350,7 +354,13 @@ def test_every_kind_of_array_gives_the_clean_result_or_is_refused(name, argument
     expected, faults = contents(call(clean.copy())), {}
     for kind, given, may_refuse in kinds_of(clean, bool({name, argument} & MASKS)):
         try:
-            check(call, given, expected, may_refuse, name in KEEPS)
+            check(
+                call,
+                given,
+                expected,
+                may_refuse or ((name, argument), kind) == (CLASS_LABELS, "object"),
+                name in KEEPS,
+            )
         except Exception as error:
             faults[kind] = f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
     assert not faults, "".join(f"\n{kind}: {fault}" for kind, fault in faults.items())
@@ -362,7 +372,7 @@ def test_masked_values_and_text_are_refused_and_empty_arrays_do_no_harm(name, ar
     masked = np.ma.masked_array(clean, np.arange(clean.size).reshape(clean.shape) == 0)
     with pytest.raises(es.Error, match="mask"):
         call(masked)
-    if (name, argument) not in {("SpikingClassifier.fit", "y")}:
+    if (name, argument) != CLASS_LABELS:
         with pytest.raises(es.Error):
             call(np.full(clean.shape, "x" if name != "connect.from_edges" else None))
     for axis in range(clean.ndim):

@@ -45,9 +45,8 @@ def interval_cv(run: Run, population: str | None = None, *, start: float = 0, ne
     intervals = _per_neuron(spikes, train, count) - 1
     # A train's steps lie side by side in the lower bits, so one sort puts all in order.
     bits = spikes.steps.bit_length()
-    keys = (
-        train.astype(np.int32 if (spikes.batch * spikes.neurons) << bits < 2**31 else np.int64) << bits | step
-    )
+    width: Any = np.int32 if (spikes.batch * spikes.neurons) << bits < 2**31 else np.int64
+    keys = train.astype(width) << bits | step
     keys.sort()
     owner = (keys >> bits).astype(np.intp)
     gaps = (np.diff(keys) * (owner[1:] == owner[:-1])).astype(float)

@@ -134,7 +134,7 @@ class Translated(Runner):
         self.run = reader.Simulation(self.model, len(batch.indices))
 
     def step(self, inputs: Values) -> Values:
-        sent, found = self.run.step({"input": inputs[self.network.inputs[0]]}), {}
+        sent, found = self.run.step({"input": inputs[self.network.inputs[0]]}), dict[str, Array]()
         state: dict[str, Values] = defaultdict(dict)
         for key, values in self.run.state.items():
             twin, _, variable = key.partition(".")

@@ -69,7 +69,8 @@ class QuantizationCost:
         ]
         if self.latency:
             lines.append(
-                f"The output is {self.latency} step(s) later. Spikes are compared at the same lateness."
+                f"The output is {self.latency} step{'s' * (self.latency > 1)} later. "
+                "Spikes are compared at the same lateness."
             )
         if self.predictions_changed is not None:
             lines.append(

@@ -41,7 +41,7 @@ def rounding_errors(projection: Projection, values: Array, steps: Array, top: in
     reach = max(_BLOCK, 4 * steps.shape[1]) if listed else -(-_BLOCK // width)
     for first in range(0, len(rows), reach):
         block = slice(first, first + reach)
-        targets = weights.indices[block].astype(np.intp) if listed else slice(width)
+        targets: Any = weights.indices[block].astype(np.intp) if listed else slice(width)
         for error, step in zip(errors, steps, strict=True):
             wanted = rows[block] / step[targets]
             left = np.rint(wanted)

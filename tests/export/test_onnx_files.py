@@ -127,3 +127,34 @@ def test_the_host_program_runs_without_eventsnn(recurrent, tmp_path):
     assert_array_equal(np.load(tmp_path / "out.npy"), es.simulate(chip, counts(2, 30)).output)
     refused = host(counts(2, 30) / 2)
     assert (refused.returncode, "Traceback" in refused.stderr, "int32" in refused.stderr) == (2, False, True)
+
+
+def test_loading_the_check_turns_onnxruntimes_telemetry_off_first():
+    """The program ends before onnxruntime loads, so that a failure reports nothing to anyone."""
+    program = """
+import os, sys
+
+class Watcher:
+    def find_spec(self, name, *_):
+        if name == "onnxruntime":
+            sys.exit(0 if os.environ.get("ORT_DISABLE_TELEMETRY") == "1" else 3)
+
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+sys.meta_path.insert(0, Watcher())
+import eventsnn.export.onnx
+sys.exit(4)
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+def test_targets_with_very_different_numbers_of_synapses_are_exact(tmp_path, bits):
+    random = np.random.default_rng(0)
+    present = random.random((200, 6)) < [1, 0, 0.01, 0.3, 0.5, 0]
+    edge = es.Projection("in", "out", sparse.csr_array(random.normal(0, 0.1, (200, 6)) * present))
+    network = es.Network({"in": es.Input(200), "out": es.LIF(6, v_threshold=None)}, [edge])
+    inputs = random.poisson(0.5, (3, 8, 200))
+    chip = es.quantize(network, inputs, bits=bits)
+
+    assert es.export.write(chip, tmp_path, inputs, formats="onnx").passed
+    assert "ReduceSum" in {node.op_type for node in onnx.load(tmp_path / "step.onnx").graph.node}

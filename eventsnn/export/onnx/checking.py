@@ -4,6 +4,7 @@ Each file runs as it is for all that it returns. What it keeps to itself is read
 memory, whose nodes are the same and which has more outputs. Files with the same step share that copy.
 """
 
+import os
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper
 
 from eventsnn.analysis.replay import Batch, Values
@@ -22,6 +22,11 @@ from eventsnn.errors import DataError, Error, FileError
 from eventsnn.export.comparison import Runner
 from eventsnn.export.onnx.files import VERSION, input_name
 from eventsnn.model import Network
+
+# Unless told before it loads, onnxruntime stores an identifier of this machine and reports to its maker.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
 
 
 def runners(network: Network, folder: Path) -> list[Runner]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from eventsnn.analysis.sorting import sorted_with_order
 from eventsnn.checks import Array
 from eventsnn.engine.lowering import fitted
 from eventsnn.engine.trace import Value, maximum, minimum
@@ -15,6 +16,7 @@ from eventsnn.model.timing import delay_steps
 
 # On AVX2, uint8 x int8 products are added in pairs that saturate at 16 bits. Counts up to this cannot.
 SAFE_COUNT = 128
+_ROWS_A_TARGET = 3  # on average, so that padding adds at most a third
 
 
 @dataclass(frozen=True)
@@ -131,14 +133,37 @@ class Synapses:
         return terms
 
     def _scattered(self, sent: str, sources: Array, targets: Array, values: Array, suffix: str) -> str:
-        graph, name = self.graph, self.name
+        """Runtimes scatter slowly, so a target's synapses are first summed in rows, padded with weights of 0."""
+        graph, name, size = self.graph, self.name, self.projection.weights.shape[1]
+        targets, order = sorted_with_order(targets.astype(np.int64))
+        degrees = np.bincount(targets, minlength=size)
+        width = max(targets.size // np.count_nonzero(degrees) // _ROWS_A_TARGET, 1)
+        rows = -(-degrees // width)
+        padding = rows * width - degrees
+        slots = np.arange(targets.size) + (np.cumsum(padding) - padding)[targets]
+
+        def in_rows(listed: Array) -> Array:
+            table = np.zeros(rows.sum() * width, listed.dtype)
+            table[slots] = listed[order]
+            return table
+
+        def for_each_sample(places: Array, kind: str) -> str:
+            shape = graph.node("Concat", graph.node("Shape", sent, end=1), graph.constant([1]), axis=0)
+            return graph.node("Expand", graph.tensor(places, f"{name}.{kind}{suffix}"), shape)
+
         sources = fitted(f"{self.projection.label}: neurons times steps of delay", sources, np.int32)
-        picked = graph.node("Gather", sent, graph.tensor(sources, f"{name}.sources{suffix}"), axis=1)
-        weights = self._widened(self._weights(values, suffix), self.stored)
-        terms = graph.node("Mul", self._widened(picked, self.source.dtype), weights)
-        places = graph.tensor(targets.astype(np.int32), f"{name}.targets{suffix}")
-        places = graph.node("Expand", places, graph.node("Shape", terms))
-        start = zeros(graph, sent, [self.projection.weights.shape[1]], self.dtype)
+        sent = self._widened(sent, self.source.dtype)
+        picked = graph.node("GatherElements", sent, for_each_sample(in_rows(sources), "sources"), axis=1)
+        terms = graph.node("Mul", picked, self._widened(self._weights(in_rows(values), suffix), self.stored))
+        if width > 1:
+            terms = graph.node(
+                "ReduceSum",
+                graph.reshape(terms, -1, int(rows.sum()), int(width)),
+                graph.constant([2]),
+                keepdims=0,
+            )
+        places = for_each_sample(np.repeat(np.arange(size, dtype=np.int32), rows), "targets")
+        start = zeros(graph, sent, [size], self.dtype)
         return graph.node("ScatterElements", start, places, terms, axis=1, reduction="add")
 
     def _convolved(self, sent: str, conv: Conv) -> str:

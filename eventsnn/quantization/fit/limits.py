@@ -70,7 +70,7 @@ class TargetFit:
     def verdict(self) -> str:
         name = self.target.name + (f" ({self.target.title})" if self.target.title else "")
         if self.failures:
-            return f"{name}: does not fit, for {len(self.failures)} reason(s)."
+            return f"{name}: does not fit, for {len(self.failures)} reason{'s' * (len(self.failures) > 1)}."
         return f"{name}: fits{' its documented limits' * (self.target.rule == 'none')}."
 
     def require(self) -> None:
@@ -91,7 +91,9 @@ class TargetFit:
         for line, remedy in zip(columns(rows), ["", *(limit.remedy for limit in self.limits)], strict=True):
             lines += [line + (remedy and f"  FAILS. {remedy}")] * bool(self.limits)
         if self.latency:
-            lines.append(f"The output is {self.latency} step(s) later than in the float network.")
+            lines.append(
+                f"The output is {self.latency} step{'s' * (self.latency > 1)} later than in the float network."
+            )
         if target.rule == "xylo":
             lines.append(
                 f"Its hidden neurons fire in bursts, so train with max_spikes={target.max_spikes or 1}."
