@@ -137,7 +137,7 @@ class Synapses:
         graph, name, size = self.graph, self.name, self.projection.weights.shape[1]
         targets, order = sorted_with_order(targets.astype(np.int64))
         degrees = np.bincount(targets, minlength=size)
-        width = max(targets.size // np.count_nonzero(degrees) // _ROWS_A_TARGET, 1)
+        width = max(targets.size // int(np.count_nonzero(degrees)) // _ROWS_A_TARGET, 1)
         rows = -(-degrees // width)
         padding = rows * width - degrees
         slots = np.arange(targets.size) + (np.cumsum(padding) - padding)[targets]
@@ -158,7 +158,7 @@ class Synapses:
         if width > 1:
             terms = graph.node(
                 "ReduceSum",
-                graph.reshape(terms, -1, int(rows.sum()), int(width)),
+                graph.reshape(terms, -1, int(rows.sum()), width),
                 graph.constant([2]),
                 keepdims=0,
             )
