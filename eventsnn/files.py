@@ -121,7 +121,7 @@ def _write(path: Path, content: bytes | str) -> Path:
 
 
 def _exchange(scratch: Path, contents: Contents, remove: Sequence[str]) -> None:
-    folder, moves = scratch.parent, []
+    folder, moves = scratch.parent, list[tuple[str, str]]()
     for name in dict.fromkeys([*reversed(list(contents)), *remove]):
         if (folder / name).is_dir():
             raise FileError(f"Cannot write {folder / name}: it is a folder. Choose another place.")

@@ -1,10 +1,6 @@
 """The ``eventsnn`` command. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
-import atexit
-import gc
-import io
 import json
-import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,10 +9,9 @@ from typing import Annotated
 import typer
 
 from eventsnn import __version__
-from eventsnn.cli import comparing, models, report, robustness, scenarios, sweep
+from eventsnn.cli import comparing, models, process, report, robustness, scenarios, sweep
 from eventsnn.cli.common import finish, say, tell
 from eventsnn.errors import Error
-from eventsnn.progress import print_notices
 
 app = typer.Typer(
     help="Train a spiking network, prove that it is simulated right, and export it. Try: eventsnn run digits",
@@ -64,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0, with 1 if a check failed, or with 2 and one message if the job could not be done."""
     if arguments is None:
         arguments = sys.argv[1:]
-        _take_over_the_process()
+        process.take_over()
     try:
         app(list(arguments), prog_name="eventsnn")
     except SystemExit as ended:
@@ -86,17 +81,3 @@ def _explained(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
     return str(error)
-
-
-def _take_over_the_process() -> None:
-    """What the command may do, and a library may not."""
-    print_notices()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A class's name may have letters that the terminal lacks.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    # Being terminated then unwinds as Ctrl-C does, and leaves no scratch files.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    # The libraries make a million lasting objects as they load. Searching them for cycles, again and again and
-    # once more at the end, would take most of a second.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)

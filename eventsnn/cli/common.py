@@ -3,16 +3,38 @@
 import os
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import eventsnn as es
+
+INPUT = typer.Argument(
+    metavar="INPUT", help="A built-in data set's name, a table, arrays, images, sounds or event recordings."
+)
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .esnn file or a NIR graph.")]
+Source = Annotated[str | None, INPUT]
+Data = Annotated[Path | None, typer.Option(help="The folder that holds the built-in data set.")]
+Samples = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Use at most so many samples, evenly spaced.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where to train and simulate: cpu, or cuda for an NVIDIA GPU.")]
 Dt = Annotated[float | None, typer.Option(help="For a NIR graph: the length of a step, in ms.")]
 Method = Annotated[str | None, typer.Option(help="For a NIR graph: exact or euler.")]
 Reset = Annotated[str | None, typer.Option(help="For a NIR graph: value, subtract or none.")]
-Threads = Annotated[int | None, typer.Option(min=1, help="How many cores to use. By default all.")]
+Threads = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="How many cores to use. By default all.")
+]
+
+
+def load(
+    path: Path, dt: float | None = None, method: str | None = None, reset: str | None = None
+) -> "es.Network":
+    if path.is_dir():
+        raise es.FileError(f"{path} is a folder. Give a network's file, such as {path / 'model.esnn'}.")
+    return es.load(path, dt=dt, method=method, reset=reset)
 
 
 def say(text: str, err: bool = False) -> None:

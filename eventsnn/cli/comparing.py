@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 import eventsnn as es
-from eventsnn.cli.common import AsJson, Dt, Method, Reset, finish
-from eventsnn.cli.models import Model
+from eventsnn.cli.common import AsJson, Dt, Method, Model, Reset, finish, load
 
 PICTURES = (".png", ".svg", ".pdf")
 
@@ -34,7 +33,10 @@ def compare(
     reset: Reset = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find where a network parts from a recording or from another network, and why."""
+    """Find where a network parts from a recording, and why.
+
+    OTHER may also be a second network.
+    """
     from eventsnn.checks import one_of
     from eventsnn.data.recordings import read_recording
     from eventsnn.interop import is_nir
@@ -48,9 +50,7 @@ def compare(
         )
     paths = [model, other][: 1 + two_models]
     network, *more = (
-        es.load(path, dt=dt, method=method, reset=reset)
-        if is_nir(path) or not any(map(is_nir, paths))
-        else es.load(path)
+        load(path, dt, method, reset) if is_nir(path) or not any(map(is_nir, paths)) else load(path)
         for path in paths
     )
     if len(network.inputs) != 1:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from eventsnn.cli.common import tell
-from eventsnn.data import Dataset, load_dataset
+from eventsnn.data import BUILT_IN, Dataset, load_dataset
 from eventsnn.data.arrays import SUFFIXES, Samples, read_arrays
 from eventsnn.data.events.folders import event_files, is_heidelberg, read_recordings
 from eventsnn.data.events.heidelberg import read_heidelberg
@@ -18,7 +18,7 @@ from eventsnn.data.idx import holds_idx
 from eventsnn.data.images import is_image, read_images
 from eventsnn.data.nmnist import nmnist_files, read_nmnist
 from eventsnn.data.sounds import cut_note, label_in, read_sounds, sound_files
-from eventsnn.data.sources import BUILT_IN, is_table, labelled
+from eventsnn.data.sources import is_table, labelled
 from eventsnn.data.splitting import spread
 from eventsnn.errors import DataError, SettingError
 from eventsnn.model import Camera, Columns, Encoder, Network, Pixels, Sound, Spikes

@@ -7,22 +7,28 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import eventsnn as es
-from eventsnn.cli.common import AsJson, Device, Dt, Method, Reset, Threads, finish
+from eventsnn.cli.common import (
+    AsJson,
+    Data,
+    Device,
+    Dt,
+    Method,
+    Model,
+    Reset,
+    Samples,
+    Source,
+    Threads,
+    finish,
+    load,
+)
 
 if TYPE_CHECKING:
     from eventsnn.cli.inputs import Given
 
-INPUT = typer.Argument(
-    metavar="INPUT", help="A built-in data set's name, a table, an .npy or .npz file, images or IDX files."
-)
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .esnn file or a NIR graph.")]
-Source = Annotated[str | None, INPUT]
-Data = Annotated[Path | None, typer.Option(help="The folder that holds the built-in data set.")]
-Steps = Annotated[int | None, typer.Option(min=1, help="How many steps to run without INPUT.")]
+Steps = Annotated[int | None, typer.Option(min=1, metavar="N", help="How many steps to run without INPUT.")]
 Bits = Annotated[
     int | None, typer.Option(help="The width of a weight. By default 8, if the target has so many.")
 ]
-Samples = Annotated[int | None, typer.Option(min=1, help="Use at most so many samples, evenly spaced.")]
 
 DEFAULT_STEPS = 1000
 COST_SAMPLES = 10_000
@@ -50,7 +56,7 @@ def simulate(
     """Run a network: its spikes and its predictions."""
     from eventsnn.cli.simulation import simulated
 
-    network = es.load(model, dt=dt, method=method, reset=reset)
+    network = load(model, dt, method, reset)
     if output and source and output.exists() and Path(source).exists() and output.samefile(source):
         raise es.SettingError(f"-o {output} would replace the input. Choose another name.")
     given = _given(network, source, data, samples, steps)
@@ -72,7 +78,7 @@ def validate(
     """Compare every spike and voltage with Brian2's."""
     from eventsnn.export.probes import stimulus
 
-    network = es.load(model, dt=dt, method=method, reset=reset)
+    network = load(model, dt, method, reset)
     if given := _given(network, source, data, samples, steps):
         validation = es.validate(network, given.inputs, threads=threads)
     elif network.inputs and steps is None:
@@ -98,11 +104,11 @@ def quantize(
     reset: Reset = None,
     as_json: AsJson = False,
 ) -> None:
-    """Turn a float network into integers, and say what that cost."""
+    """Turn a float network into integers, and say the cost."""
     from eventsnn.cli.inputs import read_input
     from eventsnn.quantization import cost
 
-    network, asked = es.load(model, dt=dt, method=method, reset=reset), output is not None
+    network, asked = load(model, dt, method, reset), output is not None
     output = output or model.with_suffix(".int.esnn")
     if output.exists() and not asked:
         raise es.SettingError(
@@ -111,6 +117,8 @@ def quantize(
         )
     if output.exists() and output.samefile(model):
         raise es.SettingError(f"-o {output} would replace the float network. Choose another name.")
+    if output.exists() and output.suffix.lower() != ".esnn":
+        raise es.SettingError(f"-o {output} exists, and is no .esnn file. Choose another name.")
     if source is None and network.inputs:
         raise es.SettingError("Quantising is calibrated on samples. Give INPUT after the model.")
     calibration, test = read_input(network, source, data) if source else (None, None)
@@ -134,6 +142,7 @@ def export(
         list[str] | None,
         typer.Option(
             "--format",
+            metavar="NAME",
             help="params, onnx, c, netx, xylo, fpga, nir or brian2; may be repeated. By default the target's.",
         ),
     ] = None,
@@ -145,7 +154,9 @@ def export(
     ] = None,
     run_on: Annotated[
         list[str] | None,
-        typer.Option(help="Where to check the C: host, sanitizers, cortex-m4 or cortex-m4-portable."),
+        typer.Option(
+            metavar="NAME", help="Where to check the C: host, sanitizers, cortex-m4 or cortex-m4-portable."
+        ),
     ] = None,
     verify_only: Annotated[
         bool, typer.Option("--verify-only", help="Write nothing: check the files that are in the folder.")
@@ -158,10 +169,10 @@ def export(
     reset: Reset = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write files for a device, read them back, run them and compare."""
-    network = es.load(model, dt=dt, method=method, reset=reset)
+    """Write files for a device, and verify them by running them."""
+    network = load(model, dt, method, reset)
     given = _given(network, source, data, samples)
-    chosen = [name.strip() for names in formats for name in names.split(",")] if formats else None
+    chosen = ",".join(formats).lower().replace(",", " ").split() if formats else None
     options = {"prefix": prefix, "unit": unit, "run_on": run_on}
     options = {name: value for name, value in options.items() if value is not None}
     checks = (es.export.verify if verify_only else es.export.write)(
@@ -184,11 +195,11 @@ def inspect(
     reset: Reset = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a network's structure, its size and its fit to each target."""
+    """Show a network's structure, size and fit to each target."""
     from eventsnn.quantization import TARGETS
     from eventsnn.report.structure import structure
 
-    network = es.load(model, dt=dt, method=method, reset=reset)
+    network = load(model, dt, method, reset)
     facts = structure(network)
     size = f"{facts['neurons']:,} neurons, {facts['weights']:,} weights in {facts['weight_bytes']:,} bytes"
     classes = f"\nClasses: {list(network.classes)}" if network.classes else ""

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 import eventsnn as es
-from eventsnn.cli.common import AsJson, Threads, finish
-from eventsnn.cli.models import INPUT, Data, Model, Samples
+from eventsnn.cli.common import INPUT, AsJson, Data, Model, Samples, Threads, finish, load
 
 
 def robustness(
@@ -14,15 +13,20 @@ def robustness(
     source: Annotated[str, INPUT],
     data: Data = None,
     samples: Samples = 1000,
-    draws: Annotated[int, typer.Option(min=1, help="How many chips to draw for each mismatch.")] = 5,
-    seed: Annotated[int, typer.Option(min=0, help="For the mismatch.")] = 0,
+    draws: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many chips to draw for each mismatch.")
+    ] = 5,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the mismatch.")] = 0,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure accuracy in float32, at other steps, with fewer bits and with mismatch."""
+    """Measure what an imperfect device would cost.
+
+    It tries float32, other steps, fewer bits and mismatch between neurons.
+    """
     from eventsnn.cli.inputs import read_input
 
-    network = es.load(model)
+    network = load(model)
     calibration, test = read_input(network, source, data)
     if not test.has_labels:
         raise es.DataError(

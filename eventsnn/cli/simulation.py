@@ -36,6 +36,8 @@ def simulated(
         if output:
             write_events(output, run.spikes[network.output])
     lines = [f"{facts['samples']:,} samples" if given else f"{steps:,} steps of {network.dt:g} ms"]
+    if given is None and network.inputs:
+        lines += ["Its input is silent, because no INPUT was given."]
     if given:
         found = es.evaluate(network, given.data, device=device, threads=threads)
         facts |= {field: getattr(found, field) for field in ("spikes", "ties", "silent", "predictions")}

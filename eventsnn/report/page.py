@@ -55,5 +55,5 @@ def redraw(folder: PathLike) -> Path:
         raise FileError(f"Cannot read {error.filename}: {error.strerror}. {REMEDY}") from error
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise FileError(
-            f"{folder / SUMMARY} is damaged, or does not fit the files beside it ({error!r}). {REMEDY}"
+            f"{folder / SUMMARY} is damaged, or does not fit the files beside it ({error!r:.100}). {REMEDY}"
         ) from error

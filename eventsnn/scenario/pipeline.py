@@ -67,6 +67,7 @@ def run(
         with _keeping(files, summary, folder):
             write_atomically(scratch / MODEL, files[MODEL])
             proof = Proof(scenario, data, fit.master, chip, summary, scratch, device, threads, progress)
+            proof.try_out()
             # Evaluating is all kernels, and the checks are much Python, so together they fill the cores.
             overlap = not train_only and threads != 1 and device == "cpu"
             with (meanwhile if overlap else nullcontext)(proof.float_evaluations) as evaluations:

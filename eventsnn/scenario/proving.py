@@ -39,6 +39,11 @@ class Proof:
     threads: int | None
     progress: bool | None
 
+    def try_out(self) -> None:
+        """This also loads all that `float_evaluations` needs."""
+        with self.summary.stage("evaluate"):
+            self._require_answers("float", self.network)
+
     def float_evaluations(self) -> dict[str, Evaluation]:
         """This changes nothing, so another thread may do it."""
         parts = {"train": self.data.train, "validation": self.data.validation, "float": self.data.test}
@@ -54,7 +59,6 @@ class Proof:
                 self.summary.add_evaluation(name, found)
                 if name == "float" and predict:
                     self._write_predictions(found)
-            self._require_answers("float", self.network)
 
     def validate(self) -> None:
         summary, settings = self.summary, self.scenario.validation

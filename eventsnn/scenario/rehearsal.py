@@ -43,9 +43,10 @@ def rehearse(scenario: Scenario, network: Network, data: Splits) -> None:
 
 
 def _refusal(scenario: Scenario, network: Network, data: Splits, formats: Sequence[Format]) -> str | None:
-    settings = scenario.quantize.model_dump(exclude={"enabled"}) | {"compensate": False}
+    settings = scenario.quantize.model_dump(exclude={"enabled", "compensate"})
+    few = spread(data.train, _CALIBRATION_SAMPLES)
     try:
-        chip = es.quantize(network, spread(data.train, _CALIBRATION_SAMPLES), threads=1, **settings)
+        chip = es.quantize(network, few, compensate=False, threads=1, **settings)
         for kind in formats:
             if kind.takes_integers:
                 samples = spread(data.test or data.train, scenario.export.samples)

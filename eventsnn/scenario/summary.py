@@ -31,11 +31,12 @@ class Summary(dict[str, Any]):
         )
 
     @contextmanager
-    def stage(self, name: str, doing: str) -> Iterator[None]:
-        self.announce(f"{doing} ...")
+    def stage(self, name: str, doing: str = "") -> Iterator[None]:
+        if doing:
+            self.announce(f"{doing} ...")
         start = time.perf_counter()
         yield
-        self["seconds"][name] = round(time.perf_counter() - start, 3)
+        self["seconds"][name] = round(self["seconds"].get(name, 0) + time.perf_counter() - start, 3)
 
     def skip(self, stage: str, reason: str | None = None) -> None:
         self["skipped"][stage] = reason = reason or f"{stage}.enabled is false."

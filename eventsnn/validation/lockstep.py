@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from eventsnn.analysis.blas import one_blas_thread
 from eventsnn.analysis.comparison import Difference, differences, earliest
 from eventsnn.analysis.distances import aligned
 from eventsnn.checks import Array
@@ -81,7 +82,9 @@ class Lockstep:
         # Brian2 runs through all the windows at once, because each of its starts takes a fifth of a second.
         self.model.every_step(turn, "start")
         if self.drive.steps:
-            self.model.run()
+            # Its products are small, and BLAS's idle threads would spin on the engine's cores.
+            with one_blas_thread():
+                self.model.run()
         for _ in windows:  # This compares the last window, and any that Brian2 did not reach.
             pass
 

@@ -54,6 +54,11 @@ def eventsnn(capsys):
     return command
 
 
+def heed_ctrl_c():
+    """A background job inherits an ignored SIGINT, which Python would leave ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
@@ -150,7 +155,7 @@ def test_the_separate_commands_agree_with_run(eventsnn, out):
         eventsnn("quantize out/model.esnn digits -o chip.esnn --json")["accuracy_integer"]
         == accuracy["integer"]
     )
-    assert eventsnn("export chip.esnn digits --samples 5 --format params -o device --json")["passed"]
+    assert eventsnn("export chip.esnn digits --samples 5 --format Params, -o device --json")["passed"]
     assert (out.parent / "device/params.json").read_bytes() == (out / "export/params.json").read_bytes()
     assert eventsnn("inspect chip.esnn --json")["weight_bytes"] == 64 * 32 + 32 * 10
     assert eventsnn("validate out/model.esnn --json")["spikes"] > 0
@@ -268,6 +273,8 @@ def test_a_disturbed_file_fails_verification(eventsnn, out, file, what):
         ("quantize out/model.esnn digits --bits 1 -o a.esnn", "bits is 1"),
         ("quantize out/model.esnn digits -o out/model.esnn", "would replace"),
         ("quantize out/model.esnn digits --bits 4", "model.int.esnn exists"),
+        ("quantize out/model.esnn bytes.npy -o bytes.npy", "is no .esnn file"),
+        ("inspect out", "is a folder. Give .* out/model.esnn"),
         ("train digits", "holds a full run"),
         ("export out/model.int.esnn --format onxx", "Did you mean 'onnx'"),
         ("export out/model.int.esnn --verify-only -o nowhere", "nowhere/params.json"),
@@ -356,13 +363,12 @@ def test_a_stopped_run_leaves_the_earlier_result(out, name):
     before = contents(out)
     command = [sys.executable, "-m", "eventsnn", "run", "digits", *SET_SMALL.split(), "--set", "seed=1"]
 
-    # A background job inherits an ignored SIGINT, which Python would leave ignored.
     with subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(out.parent)},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_ctrl_c,
     ) as process:
         next(line for line in process.stderr if line.startswith("Comparing"))
         process.send_signal(getattr(signal, name))
@@ -371,6 +377,25 @@ def test_a_stopped_run_leaves_the_earlier_result(out, name):
     assert process.returncode == {"SIGINT": 130, "SIGTERM": 143, "SIGKILL": -9}[name]
     assert contents(out) == before
     assert name == "SIGKILL" or list(out.parent.iterdir()) == [out]
+
+
+def test_ctrl_c_that_lands_in_a_finaliser_is_not_lost():
+    script = """
+import time, weakref
+from eventsnn.cli.process import take_over
+take_over()
+def interrupted(_): raise KeyboardInterrupt
+watcher = weakref.ref(lambda: 0, interrupted)
+try:
+    for _ in range(2000): time.sleep(0.01)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, preexec_fn=heed_ctrl_c
+    )
+
+    assert (done.stdout, done.stderr) == ("stopped\n", "")
 
 
 def test_init_writes_a_listed_scenario_and_replaces_nothing(eventsnn, tmp_path, monkeypatch):

@@ -178,7 +178,8 @@ def test_a_fault_at_any_step_leaves_the_earlier_result(job, fault, capsys):
     count = sum(name in NEED_SPACE for name in steps)
 
     assert count >= 4
-    for last in range(count):
+    # Both faults unwind alike, so a long command needs only a few of the second.
+    for last in range(0, count, 1 if fault == "full disk" else 1 + count // 10):
         plant(here, before)
         plant(temporary, {})
         numbers = itertools.count()

@@ -227,9 +227,17 @@ def test_recordings_of_events_are_counted_in_each_settings_own_steps(tmp_path):
     assert [data[one.data].train.x.steps for one in runs] == [16, 4]
 
 
-def test_bit_widths_that_training_would_overrule_are_refused(tmp_path):
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"train.bits": 4, "quantize.bits": [2, 8]},
+        {"train.bits": [2, 8], "quantize.bits": [2, 8]},
+        {"train.bits": 4, "quantize": [{"bits": 2}, {"bits": 8}]},
+    ],
+)
+def test_bit_widths_that_training_would_overrule_are_refused(tmp_path, values):
     with pytest.raises(es.SettingError, match=r"train\.bits goes before"):
-        es.sweep("digits", {"train.bits": 4, "quantize.bits": [2, 8]}, tmp_path)
+        es.sweep("digits", values, tmp_path)
 
 
 def test_a_value_that_cannot_be_recorded_is_refused_before_training(tmp_path):
@@ -243,7 +251,8 @@ def test_a_folder_that_is_no_path_is_named():
 
 
 def test_a_negative_number_stays_a_number(tmp_path):
-    write_csv(tmp_path / "table.csv", pd.DataFrame({"number": [-1e-05, -2e20], "text": ["-1e5+A1", "-e1"]}))
+    table = pd.DataFrame({"number": [-1e-05, -2e20], "text": ["-1e5+A1", "-e1"]})
+    (tmp_path / "table.csv").write_text(to_csv(table))
 
     found = pd.read_csv(tmp_path / "table.csv").to_dict("list")
 
@@ -282,6 +291,12 @@ def test_a_whole_table_that_is_swept_keeps_its_column(tmp_path, jobs):
     runs = pd.read_csv(tmp_path / "runs.csv")
     assert list(map(json.loads, runs["[train]"])) == tables
     assert (runs["train"] > 0.3).all()
+
+
+def test_a_worker_is_deaf_to_ctrl_c_from_its_start():
+    ((_, blocked),) = Processes(1, 1).as_completed(signal.pthread_sigmask, {"": signal.SIG_BLOCK}, [("", [])])
+
+    assert signal.SIGINT in blocked
 
 
 def test_a_users_file_is_not_overwritten(tmp_path):
@@ -450,5 +465,5 @@ def test_an_unreachable_scheduler_is_named(tmp_path, monkeypatch, listens):
 def test_without_dask_the_error_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
 
-    with pytest.raises(es.ClusterError, match=r"pip install '\.\[dask\]'"):
+    with pytest.raises(es.ClusterError, match='pip install "dask'):
         es.sweep("digits", GRID, tmp_path, client="tcp://127.0.0.1:0")

@@ -57,7 +57,7 @@ class Processes:
                         return pools[seat].submit(_call, function, new, name, part).result()
                     except BrokenExecutor:
                         with lock:
-                            if stopping:
+                            if stopping.is_set():
                                 raise
                             pools[seat], sent[seat] = start(seat), set()
                 raise ClusterError(
@@ -66,7 +66,7 @@ class Processes:
             finally:
                 idle.put(seat)
 
-        waiters = ThreadPoolExecutor(self.workers, "eventsnn")
+        waiters = ThreadPoolExecutor(self.workers, "eventsnn", _hold_back_ctrl_c)
         try:
             places = {waiters.submit(attempt, *task): place for place, task in enumerate(tasks)}
             for future in as_completed(places):
@@ -79,10 +79,16 @@ class Processes:
                 pool.shutdown(kill_workers=True)
 
 
+def _hold_back_ctrl_c() -> None:
+    """In the threads that start the workers, which inherit it. They would print tracebacks while they load."""
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+
+
 def _settle(caller: int, seat: int, workers: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the caller too, which ends the workers.
     threading.Thread(target=_end_with, args=(caller,), daemon=True).start()
-    # What takes no `threads`, such as quantising, uses the cores that its process may run on.
+    # What takes no `threads` uses the cores that its process may run on.
     if hasattr(os, "sched_setaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= workers:
         os.sched_setaffinity(0, cores[seat * len(cores) // workers : (seat + 1) * len(cores) // workers])
 

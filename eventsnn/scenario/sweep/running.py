@@ -75,7 +75,7 @@ def sweep(
     settings = space.settings(choices, samples, len(repeats), seed)
     scenarios = [load_scenario(scenario, setting, data=data) for setting in settings]
     keys = [key for key, one in choices.items() if space.varies(one)]
-    _refuse_overruled(keys, scenarios)
+    _refuse_overruled(settings, scenarios)
 
     with nullcontext() if client is None else connected(client) as cluster:
         runs, data_sets = plan(scenarios, repeats, device, progress, announce)
@@ -102,12 +102,13 @@ def sweep(
     return Sweep(store.folder, keys, table, each, best, reused)
 
 
-def _refuse_overruled(keys: Sequence[str], scenarios: Sequence[Scenario]) -> None:
+def _refuse_overruled(settings: Sequence[Mapping[str, Any]], scenarios: Sequence[Scenario]) -> None:
     """The rows would be labelled with values that no run had."""
     for name in ("target", "bits", "scales"):
-        if f"quantize.{name}" in keys and (
-            f"train.{name}" in keys or len({getattr(one.quantize, name) for one in scenarios}) == 1
-        ):
+        asked = (one.get(f"quantize.{name}", one.get("quantize", {}).get(name)) for one in settings)
+        used = (getattr(one.quantize, name) for one in scenarios)
+        pairs = {pair for pair in zip(asked, used, strict=True) if pair[0] is not None}
+        if len(pairs) > len({value for _, value in pairs}):
             raise SettingError(
                 f"quantize.{name} has several values, but train.{name} goes before it. "
                 f"Sweep train.{name}, or take it out of the scenario."

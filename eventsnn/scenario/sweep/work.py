@@ -89,8 +89,9 @@ def _quantized(network: Network, data: Splits, run: Run, job: Job) -> Network | 
 
 def _accuracies(network: Network, data: Splits, job: Job) -> dict[str, Any]:
     parts = data.parts | {"train": spread(data.train, TRAINING_SAMPLES)}
+    device = "cpu" if network.arithmetic else job.device  # The arithmetic may be one that only the CPU has.
     return {
-        name: es.evaluate(network, part, device=job.device, threads=job.threads).accuracy if part else None
+        name: es.evaluate(network, part, device=device, threads=job.threads).accuracy if part else None
         for name, part in parts.items()
     }
 
