@@ -19,6 +19,7 @@ from eventsnn.model import Spikes
 
 SUFFIXES = (".npy", ".npz")
 EVENTS_VERSION = 1
+_HEAD_BYTES = 2**14  # NumPy takes no header of more than 10,000
 EVENT_FIELDS = tuple(field.name for field in fields(Spikes))
 
 
@@ -78,7 +79,10 @@ def _labels(arrays: Mapping[str, Array], name: str, samples: int) -> Array | Non
     if labels.shape not in ((samples,), (samples, 1)):
         raise DataError(f"{name} has shape {labels.shape}, for {samples:,} samples. Give one label a sample.")
     if labels.dtype.kind in "SU":
-        return np.strings.strip(labels.ravel().astype(str))
+        names = labels.ravel().astype(str)
+        # NumPy takes any 32 bits for a character.
+        names.astype(names.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+        return np.strings.strip(names)
     labels = finite(name, labels.ravel(), DataError)
     whole = (labels % 1 == 0) & (np.abs(labels.astype(float)) < 2**53)
     require(name, labels, whole, "A label is a whole number or a name.", DataError)
@@ -104,8 +108,9 @@ def named_arrays(path: Path) -> dict[str, Array]:
 def _array(file: IO[bytes], size: int) -> Array:
     npy: Any = np.lib.format
     # NumPy allocates whatever the header claims before it reads, so the claim is checked first.
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    head = io.BytesIO(file.read(_HEAD_BYTES))
+    read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(head)
     if dtype.hasobject:
         raise DataError("It holds pickled objects, which could run code. Save arrays of numbers or text.")
     if (claimed := math.prod(shape) * max(dtype.itemsize, 1)) > size:

@@ -1,5 +1,6 @@
 """Folders of images, with a subfolder for each class."""
 
+import io
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.data.dataset import Splits
 from eventsnn.data.folders import by_class, files_under, note_on_others, read_parts
-from eventsnn.data.reading import reading
+from eventsnn.data.reading import reading, require_size
 from eventsnn.errors import DataError
 from eventsnn.memory import require_memory
 from eventsnn.model import Pixels
@@ -88,11 +89,15 @@ def _opened(path: Path) -> Iterator[Any]:
     with reading(path, "an image"), warnings.catch_warnings():
         warnings.simplefilter("error", Image.DecompressionBombWarning)
         try:
-            with Image.open(path, formats=FORMATS) as image:
+            # From a file, Pillow would allocate whatever length a chunk claims.
+            require_size(path, path.stat().st_size)
+            with Image.open(io.BytesIO(path.read_bytes()), formats=FORMATS) as image:
                 if image.mode == "F":
                     raise DataError(
                         "Its pixels are real numbers on no known scale. Save it with 8 or 16 bits."
                     )
                 yield image
+        except Image.UnidentifiedImageError as error:
+            raise ValueError(f"it is none of {', '.join(FORMATS)}") from error
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
             raise DataError(f"It has more than {Image.MAX_IMAGE_PIXELS:,} pixels. Shrink it.") from error

@@ -10,8 +10,13 @@ from typing import Any
 import numpy as np
 
 from eventsnn.data.arrays import SUFFIXES, Samples, read_arrays
-from eventsnn.data.catalogue import BUILT_IN as BUILT_IN
-from eventsnn.data.catalogue import DOWNLOADS, neither_file_nor_name, read_published, spelt_as_built_in
+from eventsnn.data.catalogue import (
+    BUILT_IN,
+    DOWNLOADS,
+    neither_file_nor_name,
+    read_published,
+    spelt_as_built_in,
+)
 from eventsnn.data.dataset import Dataset, Splits, class_indices
 from eventsnn.data.events.folders import EventOptions, holds_events, read_labelled
 from eventsnn.data.folders import files_under

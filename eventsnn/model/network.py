@@ -28,6 +28,10 @@ READOUTS = ("count", "mean", "peak", "final")
 MAX_BACKGROUND_MEAN = 10**6
 
 
+def _or(given: Any, default: str) -> Any:
+    return default if isinstance(given, str | None) and not given else given
+
+
 class Populations(dict[str, Population]):
     """A dictionary that refuses changes, which would bypass the network's checks."""
 
@@ -201,11 +205,11 @@ class Network(Part):
 
     def _check_ends(self) -> None:
         self._set(
-            output=one_of("Network output", self.output or list(self.populations)[-1], self.populations)
+            output=one_of("Network output", _or(self.output, list(self.populations)[-1]), self.populations)
         )
         output = self.populations[self.output]
         default = "count" if output.spiking else "mean"
-        self._set(readout=one_of("Network readout", self.readout or default, READOUTS))
+        self._set(readout=one_of("Network readout", _or(self.readout, default), READOUTS))
         if self.classes is not None:
             if isinstance(self.classes, str) or not np.iterable(self.classes):
                 raise ModelError(f"Network classes is {self.classes!r}. Give a list of names.")

@@ -33,8 +33,7 @@ def _checked_sparse(what: str, matrix: Any) -> sparse.csr_array:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    finite(f"{what}.data", matrix.data)
-    return _with_pattern(matrix.data, matrix)
+    return _with_pattern(finite(f"{what}.data", matrix.data), matrix)
 
 
 def _checked_receptor(what: str, receptor: Any) -> int | str:

@@ -81,13 +81,13 @@ def test_every_format_gives_the_histogram_and_notices_a_cut(tmp_path, kind):
 
 
 @pytest.mark.parametrize(
-    ("field", "cause"), [("table", "points outside"), ("packet", "reaches past its end")]
+    ("field", "cause"), [("table", "points outside"), ("packet", "reaches past its end"), ("text", "utf-8")]
 )
 def test_an_aedat_file_s_offsets_are_checked_before_faery_follows_them(tmp_path, field, cause):
     path = write(tmp_path / "a", random_events(10), "aedat4")
     damaged = bytearray(path.read_bytes())
     first_packet = 18 + int.from_bytes(damaged[14:18], "little")
-    damaged[19 if field == "table" else first_packet + 7] ^= 0xFF
+    damaged[{"table": 19, "packet": first_packet + 7, "text": damaged.index(b"<node") + 2}[field]] ^= 0xFF
     path.write_bytes(damaged)
     with pytest.raises(es.FileError, match=cause):
         es.EventRecording(path)

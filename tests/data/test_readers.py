@@ -8,6 +8,7 @@ import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
+import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -216,3 +217,16 @@ def test_a_row_of_units_under_a_recording_s_header_is_no_header(tmp_path):
     assert read_recording(tmp_path / "a.csv", 4, 1.0) == es.Spikes(
         step=[0, 2, 2], neuron=[1, 3, 0], shape=(3, 4)
     )
+
+
+def test_labels_that_are_no_characters_are_damage(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.ones((2, 1)), y=np.array([65, 2**31], np.uint32).view("U1"))
+    with pytest.raises(es.FileError, match="damaged"):
+        es.load_dataset(tmp_path / "a.npz")
+
+
+def test_an_hdf5_data_set_that_was_never_written_is_not_allocated(tmp_path):
+    with h5py.File(tmp_path / "a.nir", "w") as file:
+        file.create_dataset("node/weight", (2**29,), "f4", chunks=True)
+    with pytest.raises(es.FileError, match="claims to hold 2,147,483,648 bytes in"):
+        es.load(tmp_path / "a.nir", dt=1)

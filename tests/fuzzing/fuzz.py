@@ -91,7 +91,8 @@ def work(subject, place, seed, first, count, pipe):
         content = path.read_bytes()
         subject.use(subject.read(path))
         path.write_bytes(content)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Libraries in C and Rust complain there.
+    for stream in (1, 2):  # Libraries complain there.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     cap, start = psutil.Process().memory_info().vms + HEADROOM_BYTES, peak()
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

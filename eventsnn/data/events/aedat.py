@@ -1,6 +1,6 @@
 """The outline of an AEDAT 4 file, checked before faery decodes it.
 
-faery follows the header's offsets unchecked, and allocates whatever length a packet claims.
+faery follows the header's offsets unchecked, takes its text for UTF-8, and allocates whatever length a packet claims.
 """
 
 import struct
@@ -45,5 +45,7 @@ def _index(header: bytes) -> int:
     _number(header, table + compression, "<i")
     if text:
         start = table + text + _number(header, table + text, "<I")
-        _number(header, start + 3 + _number(header, start, "<I"), "B")
+        last = start + 3 + _number(header, start, "<I")
+        _number(header, last, "B")
+        header[start + 4 : last + 1].decode()
     return _number(header, table + index, "<q") if index else _NO_INDEX
