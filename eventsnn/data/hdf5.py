@@ -1,17 +1,53 @@
 """HDF5 files, whose data sets can claim any size and can point into other files."""
 
+import io
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from eventsnn.data.reading import reading, require_size
 
 MAX_PACKING = 2000  # gzip reaches 1,032 to 1
 MAX_DEPTH = 40
 MAX_ENTRIES = 100_000
+_CHECKED_BYTES = 2**26
+
+
+class _Guarded(io.BufferedReader):
+    """Checks each heap of strings and lists as HDF5 asks for it. On one with a gap, HDF5 would loop for ever."""
+
+    def readinto(self, buffer: Any, /) -> int:
+        start, count = self.tell(), super().readinto(buffer)
+        head = bytes(memoryview(buffer)[:16])
+        if head.startswith(b"GCOL\x01") and len(head) == 16:
+            place, end = start + 16, start + int.from_bytes(head[8:], "little")
+            while place + 16 <= end:
+                self.seek(place)
+                index, size = struct.unpack("<H6xQ", self.read(16))
+                # Entry 0 is the free space, whose size counts its own header.
+                step = 16 + -(-size // 8) * 8 if index else size
+                if not 0 < step <= end - place:
+                    raise ValueError(f"its heap breaks off at byte {place:,}")
+                place += step
+            self.seek(start + count)
+        return count
+
+
+def _listed(item: Any, raw: io.BufferedReader) -> int:
+    """The length that a data set's strings or lists claim in all. HDF5 would allocate it before it looks."""
+    if item.dtype != object or not item.size or (offset := item.id.get_offset()) is None:
+        return 0
+    # Each entry is a length and then a place in a heap: 16 bytes, in a file with the usual 64-bit addresses.
+    if item.id.get_storage_size() != 16 * item.size:
+        return 0
+    raw.seek(offset)
+    entries = np.frombuffer(raw.read(min(16 * item.size, _CHECKED_BYTES)), "<u4")
+    return int(entries[::4].sum(dtype=np.uint64))
 
 
 @contextmanager
@@ -34,13 +70,15 @@ def opened(path: Path, kind: str) -> Iterator[dict[str, Any]]:
                 raise ValueError(f"{name!r} is a link")
             else:
                 found[name], size = item, size + item.nbytes
+                if (listed := _listed(item, raw)) > stored:
+                    raise ValueError(f"{name!r} claims lists of {listed:,} values, in {stored:,} bytes")
         return found
 
-    # Given a name, HDF5 would lock the file, which fails on some network drives.
-    with reading(path, kind), path.open("rb") as raw, h5py.File(raw) as file:
+    with reading(path, kind), _Guarded(io.FileIO(path)) as raw, h5py.File(raw) as file:
+        stored = path.stat().st_size
         tree = walk(file, 0)
         require_size(path, size)
-        if size > MAX_PACKING * (stored := path.stat().st_size):
+        if size > MAX_PACKING * stored:
             raise ValueError(f"it claims to hold {size:,} bytes in {stored:,}")
         yield tree
 
