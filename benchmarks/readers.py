@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import faery
@@ -54,7 +55,7 @@ def tables(folder):
             **{name: RANDOM.choice(["red", "green", "blue"], rows) for name in ("hue", "kind")}
         )
         getattr(frame, "to_excel" if kind == "xlsx" else f"to_{kind}")(path, index=False)
-        read = getattr(pd, "read_excel" if kind == "xlsx" else f"read_{kind}")
+        read = partial(pd.read_excel, engine="calamine") if kind == "xlsx" else getattr(pd, f"read_{kind}")
         yield (
             f"table, .{kind}, {rows:,} x {columns:,}",
             lambda path=path: es.load_dataset(path),

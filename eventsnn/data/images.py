@@ -84,7 +84,7 @@ def _common_shape(paths: Sequence[Path]) -> tuple[Pixels, Counter[tuple[int, int
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     with reading(path, "an image"), warnings.catch_warnings():
         warnings.simplefilter("error", Image.DecompressionBombWarning)
@@ -97,7 +97,7 @@ def _opened(path: Path) -> Iterator[Any]:
                         "Its pixels are real numbers on no known scale. Save it with 8 or 16 bits."
                     )
                 yield image
-        except Image.UnidentifiedImageError as error:
+        except UnidentifiedImageError as error:
             raise ValueError(f"it is none of {', '.join(FORMATS)}") from error
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
             raise DataError(f"It has more than {Image.MAX_IMAGE_PIXELS:,} pixels. Shrink it.") from error
