@@ -17,6 +17,7 @@ from eventsnn.engine.schedule import stages
 from eventsnn.engine.step import Form
 from eventsnn.engine.synapses import Sparse, padded
 from eventsnn.errors import DataError, ModelError, SettingError
+from eventsnn.memory import require_memory
 from eventsnn.model import Conv, IntegerLIF, Network
 from eventsnn.model.integer import INT32_MAX
 
@@ -24,6 +25,8 @@ from eventsnn.model.integer import INT32_MAX
 LARGE = 1024
 _MAX_BLOCK_STEPS = 128
 _BLOCK_BYTES = 2**18
+_INPUT_SHARE = 64
+_BYTES_A_NEURON = 48  # at the least, for its state, its sums and its place in a queue and a log
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -31,6 +34,8 @@ class Plan:
     """`block` is the number of steps that a stage runs before the next, so that its weights stay in cache."""
 
     def __init__(self, network: Network, dtype: np.dtype[Any]) -> None:
+        neurons = sum(population.size for population in network.populations.values())
+        require_memory(f"A network of {neurons:,} neurons", _BYTES_A_NEURON * neurons, "Use fewer.")
         self.dtype, self.arithmetic = dtype, network.arithmetic
         self.projections = network.projections
         self.populations = network.populations
@@ -48,7 +53,14 @@ class Plan:
             name: self._per_lane(name, cell.coefficients) for name, cell in self.cells.items()
         }
         self.biases = {name: self._per_lane(name, cell.biases) for name, cell in self.cells.items()}
-        widest = max((cell.size for cell in self.cells.values()), default=1)
+        # Only the start of an Input's bucket is ever touched.
+        widest = (
+            max(
+                one.size // (_INPUT_SHARE if name in network.inputs else 1)
+                for name, one in self.populations.items()
+            )
+            or 1
+        )
         self.block = min(max(_BLOCK_BYTES // (widest * dtype.itemsize), 1), _MAX_BLOCK_STEPS)
         self.resting = self._resting()
         if self.resting:

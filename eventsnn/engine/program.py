@@ -83,8 +83,8 @@ class Program:
                 graded = sources[name].graded if name in sources else not plan.cells[name].form.binary
                 steps, size = (tape or plan.block) + plan.history[name], plan.populations[name].size
                 steps = held.together(plan) if name in self.held else steps
-                remedy = "Shorten the delays of its projections."
-                require_memory(f"The queue of {name!r}", 8.0 * plan.history[name] * size, remedy)
+                remedy = "Shorten the delays of its projections, or the samples."
+                require_memory(f"The queue of {name!r}", 8.0 * steps * size, remedy)
                 self.queues[name] = Queue.of(steps, size, plan.dtype, graded or name in self.keep)
                 if name in plan.cells:
                     self._allocate(name, min(stage.stride, plan.block), traced)

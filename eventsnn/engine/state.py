@@ -65,6 +65,11 @@ class State(Part):
                 for name, values in getattr(self, part).items()
             }
             self._set(**{part: arrays})
+        for name, part in {**self.variables, **self.in_flight}.items():
+            if (shape := getattr(part, "shape", ()))[:1] != (self.samples,):
+                raise DataError(
+                    f"The state has a batch of {self.samples}, but its {name!r} has shape {shape}."
+                )
 
     def save(self, path: PathLike) -> Path:
         """Write the state to an ``.esnn`` file."""

@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eventsnn.checks import Array
-from eventsnn.errors import DeviceError
+from eventsnn.errors import DeviceError, install_command
 
 try:
     import numba_cuda  # noqa: F401 (it takes the place of Numba's own numba.cuda)
     from numba import config
     from numba import cuda as cuda
 except ImportError as error:
-    raise DeviceError(
-        f"device='cuda' needs numba-cuda ({error}). In eventsnn's folder, run: pip install '.[cuda]'"
-    ) from error
+    raise DeviceError(f"device='cuda' needs numba-cuda ({error}). Run: {install_command('cuda')}") from error
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 BLOCK = 2 if SIMULATED else 256  # The simulator starts a Python thread for each.
@@ -59,9 +57,7 @@ def _cublas() -> Any:
     try:
         return ctypes.CDLL(None, handle=pathfinder.load_nvidia_dynamic_lib("cublas")._handle_uint)
     except pathfinder.DynamicLibNotFoundError as error:
-        raise DeviceError(
-            "Training on the GPU needs cuBLAS. In eventsnn's folder, run: pip install '.[cuda]'"
-        ) from error
+        raise DeviceError(f"Training on the GPU needs cuBLAS. Run: {install_command('cuda')}") from error
 
 
 def _blas(name: str, *arguments: Any) -> None:
