@@ -33,12 +33,16 @@ def lif_layer(currents, recurrent=None, unroll=1, sent=jnp.float32):
     )[1]
 
 
-def leaky_mean(currents, unroll=1):
+def leaky(currents, unroll=1):
     def step(v, current):
         v = DECAY * v + current
         return v, v
 
-    return jax.lax.scan(step, jnp.zeros_like(currents[0]), currents, unroll=unroll)[1].mean(0)
+    return jax.lax.scan(step, jnp.zeros_like(currents[0]), currents, unroll=unroll)[1]
+
+
+def leaky_mean(currents, unroll=1):
+    return leaky(currents, unroll).mean(0)
 
 
 def cross_entropy(forward, parameters, spikes, labels):

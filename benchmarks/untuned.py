@@ -14,7 +14,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax_peer import adam_step, cross_entropy, leaky_mean, lif_layer
+from jax_peer import adam_step, cross_entropy, leaky, leaky_mean, lif_layer
 from timing import machine, print_table, race
 
 import eventsnn as es
@@ -70,15 +70,21 @@ CASES = [
 
 
 def hidden_spikes(case, unroll, parameters, x):
+    layers = []
     for weights, loop, bias in parameters[:-1]:
         currents = x @ weights + bias
-        x = lif_layer(jnp.broadcast_to(currents, (case.steps, *currents.shape[-2:])), loop, unroll)
-    return x
+        layers.append(x := lif_layer(jnp.broadcast_to(currents, (case.steps, *currents.shape[-2:])), loop, unroll))
+    return layers
 
 
 def scores(case, unroll, parameters, x):
     weights, _, bias = parameters[-1]
-    return leaky_mean(hidden_spikes(case, unroll, parameters, x) @ weights + bias, unroll)
+    return leaky_mean(hidden_spikes(case, unroll, parameters, x)[-1] @ weights + bias, unroll)
+
+
+def recording(case, unroll, parameters, x):
+    layers, (weights, _, bias) = hidden_spikes(case, unroll, parameters, x), parameters[-1]
+    return layers, leaky(layers[-1] @ weights + bias, unroll)
 
 
 def parameters_of(network):
@@ -115,13 +121,16 @@ def contests(case):
 
     def predict(forward):
         for samples, _ in batches:
-            forward(parameters, samples).block_until_ready()
+            jax.block_until_ready(forward(parameters, samples))
 
     # With a batch of 1, each sample is a call of its own, as when they come one by one.
     parts = np.split(data.x, len(data) if case.batch == 1 else 1)
     training = {"eventsnn": partial(es.train, network, data, epochs=1, batch_size=case.batch, progress=False)}
     inference = {"eventsnn": lambda: [es.predict(network, part) for part in parts]}
+    inputs = np.split(es.encode(network, data.x).to_dense() if case.held else data.x, case.batches)
+    simulation = {"eventsnn": lambda: [es.simulate(network, batch) and None for batch in inputs]}
     for unroll in (1, 4):
+        simulation[str(unroll)] = partial(predict, jax.jit(partial(recording, case, unroll)))
         forward = partial(scores, case, unroll)
         step = partial(adam_step, partial(cross_entropy, forward))
         training |= {
@@ -129,7 +138,7 @@ def contests(case):
             f"at once, {unroll}": at_once(step),
         }
         inference[str(unroll)] = partial(predict, jax.jit(forward))
-    return {"training": training, "inference": inference}
+    return {"training": training, "inference": inference, "simulation": simulation}
 
 
 def main(words):

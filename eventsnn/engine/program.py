@@ -21,7 +21,6 @@ from eventsnn.engine.sources import Source
 from eventsnn.engine.synapses import Dense, Sparse
 from eventsnn.memory import require_memory
 from eventsnn.model import Network
-from eventsnn.model.timing import MAX_DELAY_STEPS
 
 # From so many bytes a variable on, a population's state has outgrown the second cache.
 _TURNS_FROM = 2**17
@@ -219,7 +218,7 @@ class Program:
             sends=not late,
             commits=late or name not in stage.late,
             turns=len(own) * self.plan.dtype.itemsize >= _TURNS_FROM,
-            seldom=stage.stride < MAX_DELAY_STEPS and self.plan.cells[name].size >= LARGE,
+            seldom=stage.cyclic and self.plan.cells[name].size >= LARGE,
         )
         calls = [*self._deliveries(stage, name, late, self.sums[name].__getitem__), sweep]
         if deferral := self.deferrals.get(name):

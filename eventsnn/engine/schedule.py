@@ -20,6 +20,7 @@ class Stage:
     populations: tuple[str, ...]
     stride: int
     late: frozenset[str]
+    cyclic: bool
 
 
 def stages(network: Network) -> list[Stage]:
@@ -49,5 +50,5 @@ def stages(network: Network) -> list[Stage]:
         ]
         stride = max(min((delay for _, delay in backward), default=MAX_DELAY_STEPS), 1)
         late = frozenset(target for target, delay in backward if not delay)
-        found.append(Stage(tuple(sorted(members, key=place.__getitem__)), stride, late))
+        found.append(Stage(tuple(sorted(members, key=place.__getitem__)), stride, late, bool(backward)))
     return found

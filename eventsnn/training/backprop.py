@@ -20,6 +20,7 @@ from eventsnn.training.projections import Dense
 from eventsnn.training.relay import Job, Phase, Relay, split
 from eventsnn.training.rounding import Rounding
 from eventsnn.training.settings import Settings
+from eventsnn.training.surrogates import surrogate_shapes
 from eventsnn.training.transfer import Transfer, holder
 from eventsnn.training.worker import Batch, Bench, Worker
 
@@ -91,6 +92,7 @@ class Backprop:
             plan,
             self.layouts,
             self.shards,
+            surrogate_shapes(network, plan.stages, settings),
             keys=np.zeros(samples, np.uint32),
             scores=np.zeros((samples, outputs)),
             targets=np.zeros((samples, outputs)),

@@ -15,12 +15,11 @@ from eventsnn.engine.program import Program
 from eventsnn.engine.randomness import PROBABILITY_BITS
 from eventsnn.engine.sources import Source
 from eventsnn.model import Network
-from eventsnn.model.gain import voltage_span
 from eventsnn.training.backward import BackwardPass, Shards, backward_calls
 from eventsnn.training.kernels import losses, neurons, relay
 from eventsnn.training.layouts import Backward
 from eventsnn.training.rounding import Rounding
-from eventsnn.training.settings import STEEPNESS, Settings
+from eventsnn.training.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,7 @@ class Bench:
     plan: Plan
     layouts: list[Backward]
     shards: Shards
+    surrogates: dict[str, dict[str, float]]
     keys: Array
     scores: Array
     targets: Array
@@ -60,11 +60,6 @@ class Bench:
     clock: Array
     batch_size: int
     rounding: Rounding | None
-
-
-def steepness_of(network: Network, name: str, settings: Settings) -> float:
-    span = voltage_span(network.populations[name]) if settings.normalize else 1
-    return (settings.steepness or STEEPNESS[settings.surrogate]) / span
 
 
 class Worker:
@@ -102,7 +97,7 @@ class Worker:
         retreats = {
             name: {
                 "surrogate": settings.surrogate,
-                "steepness": dtype.type(steepness_of(network, name, settings)),
+                **{key: dtype.type(value) for key, value in bench.surrogates[name].items()},
                 **(rounding.in_floats(name, plan) if rounding else {"form": cell.form, "units": None}),
             }
             for name, cell in plan.cells.items()

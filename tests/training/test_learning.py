@@ -75,3 +75,12 @@ def test_neurons_far_from_threshold_keep_everything_finite(digits, surrogate):
 def test_a_wrong_setting_is_named(digits, settings, message):
     with pytest.raises(es.SettingError, match=message):
         es.train(es.feedforward([64, 10], encoder=es.Poisson()), digits, **settings)
+
+
+def test_a_recurrent_layer_stays_stable_on_long_sequences(digits):
+    pixel_by_pixel = np.repeat(digits.train.x.reshape(-1, 64, 1), 3, axis=1).astype(np.float32)
+    network, data = es.feedforward([1, 128, 10], recurrent=True), es.Dataset(pixel_by_pixel, digits.train.y)
+    fit = es.train(network, data, batches=400, batch_size=16, record_every=50)
+    assert not fit.problems
+    assert max(record.gradient_norms["hidden1->hidden1.weights"] for record in fit.history) < 100
+    assert fit.history[-1].loss < fit.history[0].loss

@@ -15,7 +15,7 @@ from eventsnn.engine.step import step
 from eventsnn.engine.trace import Value, equal, maximum, where
 from eventsnn.training.kernels.derivatives import step_backward
 from eventsnn.training.settings import Settings
-from eventsnn.training.worker import steepness_of
+from eventsnn.training.surrogates import surrogate_shapes
 
 _THREADS_WANTED = 2**20
 
@@ -170,7 +170,8 @@ class Backward:
 
     def _neuron_back(self, script: Script, name: str, neuron: Neuron, carried: dict[str, Any]) -> None:
         machine, cells, cell, dtype = self.machine, neuron.cells, neuron.cell, self.machine.dtype
-        steepness = script.lift(steepness_of(machine.network, name, self.settings), dtype)
+        shapes = surrogate_shapes(machine.network, machine.stages, self.settings)
+        shape = {key: script.lift(value, dtype) for key, value in shapes[name].items()}
         later = script.stop < script.number(machine.steps)
         # The lanes share one sum, since all samples' sums are added in the end.
         held = (carried, cell), (self.sums[name], script.lanes(cell)[0])
@@ -200,7 +201,7 @@ class Backward:
                 by_sent = where(t < neuron.length, by_sent + direct(t), 0)
                 operands = neuron.coefficients, state, x
                 by_coefficients, after, by_x = step_backward(
-                    cells.form, operands, by_sent, after, self.settings.surrogate, steepness
+                    cells.form, operands, by_sent, after, self.settings.surrogate, **shape
                 )
                 for key, activity in self.by_inputs[name].items():
                     script.array(activity.array)[neuron.at(activity, t)] = by_x[key]

@@ -18,7 +18,7 @@ def _sigmoid(z: Value) -> Value:
     return small / ((1 + small) * (1 + small))
 
 
-# Each takes z = steepness * (v - threshold), and has an area of 1. The surrogate derivative is steepness times that.
+# Each takes z = steepness * (v - threshold), and has an area of 1.
 SURROGATES: dict[str, Callable[[Value], Value]] = {
     "sigmoid": _sigmoid,
     "fast-sigmoid": lambda z: 0.5 / ((1 + abs(z)) * (1 + abs(z))),
@@ -91,12 +91,13 @@ def step_backward(
     by_state: Mapping[str, Value],
     surrogate: str,
     steepness: Value,
+    height: Value,
 ) -> tuple[dict[str, Value], ...]:
     """Return the loss's gradients by a step's coefficients, state and inputs, given those by its results.
 
     What the loss does not depend on gets zero.
     """
-    tape = _Tape(by_sent.tracer, lambda distance: steepness * SURROGATES[surrogate](steepness * distance))
+    tape = _Tape(by_sent.tracer, lambda distance: height * SURROGATES[surrogate](steepness * distance))
     sent, state = step(
         form, *({name: Value(tape, x, x.dtype) for name, x in group.items()} for group in operands)
     )
