@@ -89,7 +89,9 @@ class Model:
 
 MODELS = {
     "cuba": Model("CUBA, 4,000 neurons, 2% connected", "cuba", 4000, 5, 5),
+    "cuba-small": Model("CUBA, 333 neurons, 80 synapses each", "cuba", 333, 20, 20),
     "cuba-large": Model("CUBA, 100,000 neurons, 80 synapses each", "cuba", 100_000, 0.5, 0.5),
     "brunel": Model("Brunel, 12,500 neurons, 15.6 million synapses", "brunel", 12_500, 0.5, 0.5),
+    "brunel-small": Model("Brunel, 1,111 neurons", "brunel", 1111, 2, 2),
     "quiet": Model("quiet, 10^6 neurons, 10^8 synapses", "quiet", 10**6, 5, 0.2),
 }

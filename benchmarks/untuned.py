@@ -4,7 +4,8 @@
 
 JAX gets the same weights, and ready-made float32 input in its own layout. It runs at the best of a scan with and
 without unrolling and, in training, of one call a batch and one call for all of them. eventsnn is timed through
-es.train, es.predict and es.simulate, with their checks and set-up.
+es.train, es.predict and es.simulate, with their checks and set-up. In simulation both return every layer's
+spikes and the output; simulate takes input that is already encoded, so it has no held case.
 """
 
 import sys
@@ -73,7 +74,9 @@ def hidden_spikes(case, unroll, parameters, x):
     layers = []
     for weights, loop, bias in parameters[:-1]:
         currents = x @ weights + bias
-        layers.append(x := lif_layer(jnp.broadcast_to(currents, (case.steps, *currents.shape[-2:])), loop, unroll))
+        layers.append(
+            x := lif_layer(jnp.broadcast_to(currents, (case.steps, *currents.shape[-2:])), loop, unroll)
+        )
     return layers
 
 
@@ -97,7 +100,7 @@ def parameters_of(network):
 
 
 def contests(case):
-    """For each kind of work, its contenders. All but "eventsnn" are JAX."""
+    """The contenders in training, inference and simulation. All but "eventsnn" are JAX."""
     network, data = case.network(), case.data()
     parameters, x = parameters_of(network), data.x.reshape(case.batches, case.batch, *data.x.shape[1:])
     x, y = (
@@ -127,8 +130,7 @@ def contests(case):
     parts = np.split(data.x, len(data) if case.batch == 1 else 1)
     training = {"eventsnn": partial(es.train, network, data, epochs=1, batch_size=case.batch, progress=False)}
     inference = {"eventsnn": lambda: [es.predict(network, part) for part in parts]}
-    inputs = np.split(es.encode(network, data.x).to_dense() if case.held else data.x, case.batches)
-    simulation = {"eventsnn": lambda: [es.simulate(network, batch) and None for batch in inputs]}
+    simulation = {"eventsnn": lambda: [es.simulate(network, part, progress=False) and None for part in parts]}
     for unroll in (1, 4):
         simulation[str(unroll)] = partial(predict, jax.jit(partial(recording, case, unroll)))
         forward = partial(scores, case, unroll)
@@ -138,28 +140,27 @@ def contests(case):
             f"at once, {unroll}": at_once(step),
         }
         inference[str(unroll)] = partial(predict, jax.jit(forward))
-    return {"training": training, "inference": inference, "simulation": simulation}
+    return training, inference, None if case.held else simulation
+
+
+def cell(case, contenders):
+    if contenders is None:
+        return ""
+    times = {name: seconds / case.batch / case.batches * 1e6 for name, seconds in race(contenders, 2).items()}
+    ours, peer = times.pop("eventsnn"), min(times.values())
+    return f"{ours:,.{int(ours < 100)}f} ({peer / ours:.1f})"
 
 
 def main(words):
     rows = []
     for case in CASES:
         if not words or any(word in case.title for word in words):
-            sizes = "-".join(
-                map(str, case.sizes if len(case.sizes) < 6 else [case.sizes[0], "...", case.sizes[-1]])
-            )
-            rows.append([case.title, f"{sizes}, {case.steps:,} steps, batch {case.batch}"])
-            for contenders in contests(case).values():
-                times = {
-                    k: s / case.batch / case.batches * 1e6 for k, s in race(contenders, rounds=2).items()
-                }
-                ours, peer = times.pop("eventsnn"), min(times.values())
-                rows[-1] += [f"{ours:,.3g}" if ours < 1000 else f"{ours:,.0f}", f"{peer / ours:.1f}"]
+            sizes = case.sizes if len(case.sizes) < 6 else [*case.sizes[:2], "...", case.sizes[-1]]
+            shape = f"{'-'.join(map(str, sizes))}, {case.steps:,} steps, batch {case.batch}"
+            rows.append([case.title, shape, *(cell(case, work) for work in contests(case))])
             print(*rows[-1], file=sys.stderr)
-    print(f"{machine()}, JAX {jax.__version__}\n")
-    print_table(
-        ["case", "network", "training, µs a sample", "times JAX", "inference, µs a sample", "times JAX"], rows
-    )
+    print(f"{machine()}, JAX {jax.__version__}. µs a sample, and (times as fast as JAX):\n")
+    print_table(["case", "network", "`train`", "`predict`", "`simulate`"], rows)
 
 
 if __name__ == "__main__":

@@ -122,39 +122,36 @@ class Program:
             if not self.tape and np.any(bias):
                 rows.matrix[:] = bias
 
-    def start_from(self, variables: Mapping[str, Array] | None, in_flight: Mapping[str, Source]) -> None:
-        """Begin each sample with ``[batch, neurons]`` variables, or the initial ones, and events in flight."""
+    def start_from(
+        self, variables: Mapping[str, Array] | None, in_flight: Mapping[str, Source]
+    ) -> dict[str, Call]:
+        """Begin each sample with ``[batch, neurons]`` variables, or the initial ones, and events in flight.
+
+        Returns the calls that read what was given, by its names.
+        """
+        readers = {name: source.call(self.queues[name], self.cursor) for name, source in in_flight.items()}
         for name, steps in self.plan.history.items():
-            if name in in_flight:
-                refill = Table([in_flight[name].call(self.queues[name], self.cursor)])
-                self.begin.append(Call(control.run_before, body=refill, steps=steps))
+            if name in readers:
+                self.begin.append(Call(control.run_before, body=Table([readers[name]]), steps=steps))
             elif steps:
                 self.begin.append(Call(neurons.empty_past, queue=self.queues[name], steps=steps))
-        restores = []
+        restores = {}
         for name, cell in self.plan.cells.items():
             for key, rows in self.state[name].items() if self.leads else ():
-                values = (
-                    self.plan.pad(name, cell.initial[key])
-                    if variables is None
-                    else variables[f"{name}.{key}"]
-                )
-                size = rows.stride if variables is None else cell.size
-                stride = 0 if variables is None else size
-                restores.append(
-                    Call(
-                        neurons.restore,
-                        rows=rows,
-                        values=values,
-                        size=size,
-                        stride=stride,
-                        cursor=self.cursor,
-                    )
-                )
-        self.begin += (
-            [Call(control.once, body=Table(restores)), self.seat.meeting(self.cursor)]
-            if self.seat
-            else restores
-        )
+                if variables is None:
+                    given = {
+                        "values": self.plan.pad(name, cell.initial[key]),
+                        "size": rows.stride,
+                        "stride": 0,
+                    }
+                else:
+                    given = {"values": variables[f"{name}.{key}"], "size": cell.size, "stride": cell.size}
+                restores[f"{name}.{key}"] = Call(neurons.restore, rows=rows, cursor=self.cursor, **given)
+        if self.seat:
+            self.begin += [Call(control.once, body=Table(restores.values())), self.seat.meeting(self.cursor)]
+        else:
+            self.begin += restores.values()
+        return readers if variables is None else readers | restores
 
     def incoming(self, stage: Stage, name: str, late: bool) -> list[int]:
         """The numbers of the projections into `name` that are delivered before it fires, or `late`."""

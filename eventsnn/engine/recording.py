@@ -85,14 +85,15 @@ class EventLog:
         self._events = 0
 
     def attach(self, program: Program) -> None:
+        queue = program.queues[self.name]
         capacity = _LOG_EVENTS + (self.tail or program.plan.block) * self.size + 1
-        columns = {name: aligned(capacity, np.int32) for name in ("samples", "steps", "neurons")}
-        columns["values"], used = aligned(capacity, self.dtype), aligned(1, np.int64)
+        columns = {name: aligned(capacity, np.int32) for name in ("samples", "steps", "sizes", "neurons")}
+        columns["values"], used = aligned(capacity * queue.graded, self.dtype), aligned(2, np.int64)
         self._buffers.append((used, columns))
         (program.end if self.tail else program.body).append(
             Call(
                 observers.log_events,
-                queue=program.queues[self.name],
+                queue=queue,
                 cursor=program.cursor,
                 **columns,
                 used=used,
@@ -106,26 +107,29 @@ class EventLog:
     def drain(self, thread: int, position: int) -> None:
         used, columns = self._buffers[thread]
         if used[0]:
-            self._parts.append((position, [column[: used[0]].copy() for column in columns.values()]))
-            self._events += int(used[0])
-            used[0] = 0
+            (events, steps), used[:] = used.tolist(), 0
+            lengths = [steps] * 3 + [events] * 2
+            copies = [
+                column[:length].copy() for column, length in zip(columns.values(), lengths, strict=True)
+            ]
+            self._parts.append((position, copies))
+            self._events += events
             remedy = "Record fewer neurons or steps, or use run.counts with record=[]."
-            require_memory(f"The recording of {self.name!r}", 48 * self._events, remedy)
+            require_memory(f"The recording of {self.name!r}", 32 * self._events, remedy)
 
     def spikes(self, leading: tuple[int, ...], lengths: Array | None = None) -> Spikes:
-        lengths = lengths if lengths is not None and (lengths != leading[-1]).any() else None
+        lengths = lengths.astype(np.int32) if lengths is not None and (lengths != leading[-1]).any() else None
         parts = [columns for _, columns in sorted(self._parts, key=lambda part: part[0])]
-        self._parts.clear()
-        empty = [np.zeros(0, column.dtype) for column in self._buffers[0][1].values()]
-        sample, step, neuron, count = columns = [
-            np.concatenate(pieces) for pieces in zip(empty, *parts, strict=True)
-        ]
-        del parts
-        for column in columns:
-            column.flags.writeable = False
-        return Spikes(
-            sample=sample, step=step, neuron=neuron, count=count, shape=(*leading, self.size), lengths=lengths
-        )
+        self._parts, self._events = [], 0
+        if len(parts) != 1:
+            empty = [np.zeros(0, column.dtype) for column in self._buffers[0][1].values()]
+            parts = [[np.concatenate(pieces) for pieces in zip(empty, *parts, strict=True)]]
+        samples, steps, sizes, neuron, count = parts.pop()
+        sample, step = samples.repeat(sizes), steps.repeat(sizes)
+        shape, count = (*leading, self.size), count if count.size else np.ones(neuron.size, self.dtype)
+        if self.dtype.kind == "i" or (count.all() and np.isfinite(count).all()):
+            return Spikes.of_sorted(shape, (sample, step, neuron, count), lengths)
+        return Spikes(sample=sample, step=step, neuron=neuron, count=count, shape=shape, lengths=lengths)
 
 
 class Trace:
@@ -142,7 +146,17 @@ class Trace:
         )
         self.values = np.zeros(shape, dtype)
 
-    def attach(self, program: Program) -> None:
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those of the kernel that fills it."""
+        return {
+            "trace": self.values,
+            "moments": self.values.shape[1],
+            "every": self.probe.every,
+            "phase": self.phase,
+        }
+
+    def attach(self, program: Program) -> Call:
         if deferral := program.deferrals.get(self.probe.population):
             program.body += deferral.exposure(self.chosen, self.probe.every, self.phase)
         program.body.append(
@@ -150,11 +164,9 @@ class Trace:
                 observers.trace_variable,
                 rows=program.state[self.probe.population][self.probe.variable],
                 cursor=program.cursor,
-                trace=self.values,
-                moments=self.values.shape[1],
                 count=self.chosen.size,
                 chosen=self.chosen,
-                every=self.probe.every,
-                phase=self.phase,
+                **self.arguments,
             )
         )
+        return program.body[-1]

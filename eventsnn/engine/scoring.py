@@ -68,7 +68,8 @@ def score(samples: Samples, plan: Plan, threads: int | None, number: int) -> tup
         thread_count(threads, samples.count, nanoseconds * samples.count),
         _spare.setdefault(network, {}),
     )
-    parts, used = iter(list(_parts(samples, nanoseconds, size))), []
+    parts = iter(list(_parts(samples, nanoseconds, size)))
+    used: list[tuple[Any, _Scorer]] = []
 
     def job(thread: int) -> None:
         scorer = None

@@ -123,7 +123,7 @@ class Spikes(Part):
         self._set(sample=frozen(sample), step=frozen(step), neuron=frozen(neuron), count=frozen(count))
 
     @classmethod
-    def _of_sorted(
+    def of_sorted(
         cls, shape: tuple[int, ...], columns: Iterable[Array], lengths: Array | None = None
     ) -> Self:
         """Adopt new arrays of sample, step, neuron and count that are as the constructor would leave them."""
@@ -142,7 +142,7 @@ class Spikes(Part):
             raise DataError(f"The dense input has shape {counts.shape}. It must be [batch, steps, neurons].")
         places = np.flatnonzero(counts != 0)
         columns = *_coordinates(counts.shape, places), _widened(counts.ravel()[places])
-        return cls._of_sorted(_checked_shape(counts.shape), columns)
+        return cls.of_sorted(_checked_shape(counts.shape), columns)
 
     @classmethod
     def stack(cls, samples: Sequence[Any]) -> Self:
@@ -159,7 +159,7 @@ class Spikes(Part):
         sample = np.repeat(np.arange(len(parts), dtype=np.int32), [part.step.size for part in parts])
         joined = (np.concatenate([getattr(part, name) for part in parts]) for name in _CARRIED)
         shape = _checked_shape((len(parts), lengths.max(), parts[0].neurons))
-        return cls._of_sorted(shape, (sample, *joined), lengths if np.ptp(lengths) else None)
+        return cls.of_sorted(shape, (sample, *joined), lengths if np.ptp(lengths) else None)
 
     @property
     def batch(self) -> int:
@@ -187,7 +187,7 @@ class Spikes(Part):
         else:
             events = np.repeat(first - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
             columns = [column[events] for column in columns]
-        return self._of_sorted(
+        return self.of_sorted(
             _checked_shape((chosen.size, self.steps, self.neurons)),
             (np.repeat(np.arange(chosen.size, dtype=np.int32), sizes), *columns),
             None if self.lengths is None else self.lengths[chosen],
@@ -220,4 +220,4 @@ def counted(places: Array, steps: int, neurons: int) -> Spikes:
     shape = _checked_shape((steps, neurons))
     places, count = np.unique(places.astype(_index_type(shape), copy=False), return_counts=True)
     assert not places.size or 0 <= places[0] <= places[-1] < steps * neurons
-    return Spikes._of_sorted(shape, (*_coordinates(shape, places), count.astype(np.int32)))
+    return Spikes.of_sorted(shape, (*_coordinates(shape, places), count.astype(np.int32)))

@@ -12,7 +12,9 @@ from eventsnn.training.settings import STEEPNESS, Settings
 _NARROWER_ON_A_CYCLE = 3
 
 
-def surrogate_shapes(network: Network, stages: Iterable[Stage], settings: Settings) -> dict[str, dict[str, float]]:
+def surrogate_shapes(
+    network: Network, stages: Iterable[Stage], settings: Settings
+) -> dict[str, dict[str, float]]:
     """For each population, the ``steepness`` and ``height`` of ``height * surrogate(steepness * distance)``."""
     shapes = {}
     for stage in stages:

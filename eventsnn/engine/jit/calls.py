@@ -16,6 +16,7 @@ from eventsnn.engine.jit.traced import Arguments, Layout, traced
 from eventsnn.engine.trace import Value
 
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_NUMBERS = np.number, float
 
 
 class Fixed(int):
@@ -33,12 +34,12 @@ def _pack(arguments: Mapping[str, Any], words: list[int]) -> Layout:
         elif type(value) is int:
             kind, detail = "scalar", "<i8"
             words.append(value)
-        elif isinstance(value, np.number | float):
+        elif isinstance(value, dict) or hasattr(value, "_asdict"):
+            kind, detail = "record", _pack(value if isinstance(value, dict) else value._asdict(), words)
+        elif isinstance(value, _NUMBERS):
             number = np.asarray(value)
             kind, detail = "scalar", number.dtype.str
             words.append(int.from_bytes(number.tobytes().ljust(8, b"\0"), "little", signed=True))
-        elif isinstance(value, Mapping) or hasattr(value, "_asdict"):
-            kind, detail = "record", _pack(value if isinstance(value, Mapping) else value._asdict(), words)
         else:
             kind, detail = "constant", int(value) if isinstance(value, Fixed) else value
         layout.append((name, kind, detail, word))
@@ -48,7 +49,7 @@ def _pack(arguments: Mapping[str, Any], words: list[int]) -> Layout:
 class Call:
     """``kernel(a, start, stop)`` with its arguments ``a``, ready to run without the GIL.
 
-    Arrays and numbers are passed at run time, and mappings and named tuples as nested records. Anything else
+    Arrays and numbers are passed at run time, and dictionaries and named tuples as nested records. Anything else
     (booleans, strings, `Fixed`, frozen dataclasses) is compiled in.
     """
 
@@ -64,27 +65,27 @@ class Call:
     def rebind(self, **changes: Any) -> None:
         """Replace arguments by others of the same types. The tables that hold this call see the change."""
         for name, value in changes.items():
-            old, first = self.arguments[name], self._places[name][3]
-            alike = type(value) is type(old)
+            _, kind, detail, first = self._places[name]
             if (
-                alike
-                and isinstance(value, np.ndarray)
-                and value.dtype == old.dtype
+                type(value) is np.ndarray
+                and kind == "array"
+                and value.dtype == detail
                 and value.flags.c_contiguous
             ):
-                self._words[first : first + 2] = [value.ctypes.data, value.size]
-            elif not (alike and isinstance(value, int | np.number) and value == old):
+                self._words[first], self._words[first + 1] = value.ctypes.data, value.size
+            elif type(value) is int and (kind, detail) == ("scalar", "<i8"):
+                self._words[first] = value
+            elif kind != "constant" or value != detail:
                 words: list[int] = []
-                if _pack({name: value}, words)[0][:3] != self._places[name][:3]:
+                if _pack({name: value}, words)[0][1:3] != (kind, detail):
                     raise TypeError(f"The argument {name} of {self.kernel.__name__} changed its type.")
                 self._words[first : first + len(words)] = words
             self.arguments[name] = value
 
     def forget(self, *names: str) -> None:
-        """Let go of any arrays among these arguments. They must be bound anew before the next call."""
+        """Let go of these arguments. They must be bound anew before the next call."""
         for name in names:
-            if isinstance(old := self.arguments.get(name), np.ndarray):
-                self.arguments[name] = np.empty(0, old.dtype)
+            self.arguments.pop(name, None)
 
     def __call__(self, start: int = 0, stop: int = 0) -> None:
         self._function(self.entry[1], start, stop)

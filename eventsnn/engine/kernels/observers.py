@@ -5,18 +5,22 @@ from eventsnn.engine.kernels.buffers import FULL, LENGTH, SAMPLE, bucket, row, v
 
 
 def log_events(a: Arguments, start: int, stop: int) -> None:
-    """Append events to a log, which counts as full past `limit`. With a `tail`, only that many last steps."""
-    queue, used = a.queue, a.used[0]
+    """Append events to a log, which counts as full past `limit`. With a `tail`, only that many last steps.
+
+    Each step that has any is noted once, with their number.
+    """
+    queue, used, noted = a.queue, a.used[0], a.used[1]
     origin = stop - a.tail if a.tail else 0
     for t in range(origin if a.tail else start, stop):
-        first, last = bucket(queue, t)
+        (first, last), before = bucket(queue, t), used
         for event in range(first, last):
-            a.samples[used] = a.cursor[SAMPLE]
-            a.steps[used] = t - origin
             a.neurons[used] = queue.neurons[event]
-            a.values[used] = value_of(queue, event)
+            if queue.graded:
+                a.values[used] = queue.values[event]
             used += a.chosen[queue.neurons[event]] if a.filters else 1
-    a.used[0] = used
+        a.samples[noted], a.steps[noted], a.sizes[noted] = a.cursor[SAMPLE], t - origin, used - before
+        noted += used > before
+    a.used[0], a.used[1] = used, noted
     if used > a.limit:
         a.cursor[FULL] = 1
 
