@@ -65,8 +65,8 @@ class State(Part):
                 for name, values in getattr(self, part).items()
             }
             self._set(**{part: arrays})
-        for name, part in {**self.variables, **self.in_flight}.items():
-            if (shape := getattr(part, "shape", ()))[:1] != (self.samples,):
+        for name, held in {**self.variables, **self.in_flight}.items():
+            if (shape := getattr(held, "shape", ()))[:1] != (self.samples,):
                 raise DataError(
                     f"The state has a batch of {self.samples}, but its {name!r} has shape {shape}."
                 )

@@ -131,7 +131,7 @@ def test_an_exploding_gradient_stays_finite_and_is_reported():
     network = es.feedforward([20, 100, 2], recurrent=True, weight_std=0.6)
     data = es.Dataset(np.random.default_rng(0).random((32, 400, 20)) < 0.3, np.arange(32) % 2)
     with pytest.warns(es.TrainingWarning, match="'hidden1' is unstable"):
-        fit = es.train(network, data, batches=1, batch_size=32)
+        fit = es.train(network, data, batches=1, batch_size=32, steepness=np.pi)
     assert np.isfinite(weights(fit.network)).all()
 
 
