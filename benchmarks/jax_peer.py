@@ -45,6 +45,12 @@ def leaky_mean(currents, unroll=1):
     return leaky(currents, unroll).mean(0)
 
 
+def readout(spikes, weights, bias):
+    """`leaky_mean` of a dense layer. It is linear, so time is summed out before the product."""
+    shares = (1 - DECAY ** jnp.arange(len(spikes), 0, -1)) / (1 - DECAY) / len(spikes)
+    return jnp.tensordot(shares, spikes, 1) @ weights + shares.sum() * bias
+
+
 def cross_entropy(forward, parameters, spikes, labels):
     return -jnp.take_along_axis(jax.nn.log_softmax(forward(parameters, spikes)), labels[:, None], 1).mean()
 

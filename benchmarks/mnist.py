@@ -18,7 +18,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax_peer import adam_step, cross_entropy, leaky_mean, lif_layer
+from jax_peer import adam_step, cross_entropy, lif_layer, readout
 from timing import machine, print_table, race
 
 import eventsnn as es
@@ -35,7 +35,7 @@ print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM"
 
 def scores(unroll, parameters, spikes):
     w1, b1, w2, b2 = parameters
-    return leaky_mean(lif_layer(spikes @ w1 + b1, unroll=unroll) @ w2 + b2, unroll)
+    return readout(lif_layer(spikes @ w1 + b1, unroll=unroll), w2, b2)
 
 
 def pytorch_contenders(libraries, network, data, batches):

@@ -13,7 +13,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax_peer import adam_step, cross_entropy, leaky_mean, lif_layer
+from jax_peer import adam_step, cross_entropy, lif_layer, readout
 from scipy import sparse
 from timing import machine, print_table, race
 
@@ -33,7 +33,7 @@ print(fit.seconds, next(line for line in open("/proc/self/status") if line.start
 def scores(masks, unroll, parameters, spikes):
     *weights, b1, b2 = parameters
     w1, loop, w2 = weights if masks is None else map(jnp.multiply, weights, masks)
-    return leaky_mean(lif_layer(spikes @ w1 + b1, loop, unroll) @ w2 + b2, unroll)
+    return readout(lif_layer(spikes @ w1 + b1, loop, unroll), w2, b2)
 
 
 def contest(density, inputs, labels):

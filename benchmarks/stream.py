@@ -14,8 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
-from stream_peer import peers
+from stream_peer import onnxruntime, peers
 from timing import machine, print_table
 
 import eventsnn as es

@@ -1,10 +1,10 @@
 """One-step ONNX graphs of a two-layer network, and the quickest way to call them."""
 
 import numpy as np
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from eventsnn.engine.lowering import lower
+from eventsnn.export.onnx.checking import onnxruntime  # with its telemetry turned off
 from eventsnn.export.onnx.files import render
 
 

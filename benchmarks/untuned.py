@@ -15,7 +15,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax_peer import adam_step, cross_entropy, leaky, leaky_mean, lif_layer
+from jax_peer import adam_step, cross_entropy, leaky, lif_layer, readout
 from timing import machine, print_table, race
 
 import eventsnn as es
@@ -82,7 +82,7 @@ def hidden_spikes(case, unroll, parameters, x):
 
 def scores(case, unroll, parameters, x):
     weights, _, bias = parameters[-1]
-    return leaky_mean(hidden_spikes(case, unroll, parameters, x)[-1] @ weights + bias, unroll)
+    return readout(hidden_spikes(case, unroll, parameters, x)[-1], weights, bias)
 
 
 def recording(case, unroll, parameters, x):

@@ -1,5 +1,6 @@
 """Checks of users' values, shared by everything that takes them."""
 
+import sys
 from collections.abc import Collection
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -31,7 +32,11 @@ def real_number(
     above: bool = False,
 ) -> float:
     """Return a finite number in [low, high], or in (low, high] with `above`."""
-    if not isinstance(value, bool) and isinstance(value, Real):
+    if (
+        not isinstance(value, bool)
+        and isinstance(value, Real)
+        and not (isinstance(value, int) and abs(value) > sys.float_info.max)
+    ):
         number = float(value)
         if np.isfinite(number) and low <= number <= high and not (above and number == low):
             return number

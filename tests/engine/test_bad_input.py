@@ -99,3 +99,19 @@ def test_a_queue_that_cannot_fit_is_refused():
     loop = es.Projection("a", "a", sparse.csr_array((10**6, 10**6)), delay=100_000)
     with pytest.raises(es.Error, match=r"queue of 'a' needs .* GB"):
         es.simulate(es.Network({"a": es.LIF(10**6)}, [loop]), steps=1)
+
+
+@pytest.mark.parametrize("device", ["gpu", "GPU"])
+def test_gpu_is_not_taken_for_a_misspelt_cpu(device):
+    with pytest.raises(es.SettingError, match="for an NVIDIA GPU, 'cuda'"):
+        es.simulate(NETWORK, INPUTS, device=device)
+
+
+def test_sizes_beyond_memory_and_beyond_floats_are_refused_before_any_work(monkeypatch):
+    monkeypatch.setattr("eventsnn.memory._room", lambda: 2**32)
+    with pytest.raises(es.SettingError, match="1,073,741,824 neurons needs"):
+        es.simulate(es.Network({"a": es.Input(2**30)}), steps=2)
+    with pytest.raises(es.DataError, match="batch of 2147483647"):
+        es.simulate(NETWORK, INPUTS).state.replace(batch=2**31 - 1)
+    with pytest.raises(es.ModelError, match="finite number"):
+        NETWORK.replace(dt=10**400)

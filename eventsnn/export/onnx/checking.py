@@ -57,7 +57,7 @@ class _Session:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.network, self.outputs = network, [value.name for value in model.graph.output]
         self.session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
+            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
         )
         self.inputs = {value.name: value.type.tensor_type for value in model.graph.input}
 
@@ -120,13 +120,13 @@ class _File(Runner):
         """All that decides what a step gives."""
 
         def bare(names: Any) -> list[str]:
-            return [name.removeprefix(self.prefix) for name in names]
+            return [str(name).removeprefix(self.prefix) for name in names]  # A damaged name comes as bytes.
 
         nodes = [
             (one.op_type, one.domain, bare(one.input), bare(one.output), one.attribute)
             for one in self.graph.node
         ]
-        types = {value.name.removeprefix(self.prefix): value.type for value in self.graph.input}
+        types = {bare([value.name])[0]: value.type for value in self.graph.input}
         return self.model.opset_import, nodes, types, self.graph.initializer
 
     def begin(self, batch: Batch) -> None:
