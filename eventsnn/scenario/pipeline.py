@@ -3,7 +3,7 @@
 import dataclasses
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,6 @@ import eventsnn as es
 from eventsnn.files import PathLike, as_path, temporary_folder, write_atomically
 from eventsnn.model import file
 from eventsnn.report.result import INTEGER_MODEL, MATERIAL, MODEL, PAGE, PREDICTIONS, SCENARIO, SUMMARY
-from eventsnn.scenario.background import meanwhile
 from eventsnn.scenario.building import build, load_data, training_keywords
 from eventsnn.scenario.figures import choose_samples, with_snapshots
 from eventsnn.scenario.folder import Result, publish, require_room
@@ -67,17 +66,13 @@ def run(
         with _keeping(files, summary, folder):
             write_atomically(scratch / MODEL, files[MODEL])
             proof = Proof(scenario, data, fit.master, chip, summary, scratch, device, threads, progress)
-            proof.try_out()
-            # Evaluating is all kernels, and the checks are much Python, so together they fill the cores.
-            overlap = not train_only and threads != 1 and device == "cpu"
-            with (meanwhile if overlap else nullcontext)(proof.float_evaluations) as evaluations:
+            with proof.evaluating(beside_checks=not train_only):
                 if not train_only:
                     proof.validate()
                     proof.quantize()
                     proof.export()
                 elif chip:
                     proof.quantize()
-                proof.evaluate(evaluations, predict=chip is None)
             if not train_only:
                 if "tradeoff" in options.figures:
                     proof.trade_off(lambda penalty: train(rate_penalty=penalty, checkpoint=None).master)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import eventsnn as es
@@ -11,6 +12,7 @@ from eventsnn.analysis.operations import SAMPLES_TO_COUNT
 from eventsnn.data import Dataset, Splits
 from eventsnn.data.predictions import class_names, write_columns
 from eventsnn.data.splitting import spread
+from eventsnn.engine.threads import cores
 from eventsnn.export import FORMATS
 from eventsnn.model import Network, file
 from eventsnn.report import write_report
@@ -18,11 +20,13 @@ from eventsnn.report.material import Material
 from eventsnn.report.result import INTEGER_MODEL, MATERIAL, PREDICTIONS
 from eventsnn.report.structure import structure
 from eventsnn.report.text import to_json
+from eventsnn.scenario.background import meanwhile
 from eventsnn.scenario.building import lack_of_integer_form
 from eventsnn.scenario.schema import Scenario
 from eventsnn.scenario.summary import Summary
 
 TRADEOFF_SAMPLES = 2000
+_CHECKS_SECONDS = 3  # at the least. An evaluation that is shorter leaves them a core of their own.
 
 
 @dataclasses.dataclass
@@ -39,26 +43,36 @@ class Proof:
     threads: int | None
     progress: bool | None
 
-    def try_out(self) -> None:
-        """This also loads all that `float_evaluations` needs."""
+    @contextmanager
+    def evaluating(self, beside_checks: bool) -> Iterator[None]:
+        """Evaluate the float network, after the block or during it.
+
+        Evaluating is all kernels, and the checks are mostly Python, so together they fill two cores.
+        """
+        data, trained_in_integers, threads = self.data, self.chip is not None, self.threads
+        named = {"train": data.train, "validation": data.validation, "float": data.test}
+        parts = {name: part for name, part in named.items() if part}
+        # This also loads all that the other thread needs, and shows how long that will take.
         with self.summary.stage("evaluate"):
-            self._require_answers("float", self.network)
+            tried = self._require_answers("float", self.network)
+        seconds = self.summary["seconds"]["evaluate"] * sum(map(len, parts.values())) / tried
+        overlap = beside_checks and self.device == "cpu" and (threads or cores()) > 1
+        if overlap and seconds < _CHECKS_SECONDS:
+            threads = (threads or cores()) - 1
 
-    def float_evaluations(self) -> dict[str, Evaluation]:
-        """This changes nothing, so another thread may do it."""
-        parts = {"train": self.data.train, "validation": self.data.validation, "float": self.data.test}
-        return {
-            name: es.evaluate(self.network, part, device=self.device, threads=self.threads)
-            for name, part in parts.items()
-            if part
-        }
+        def evaluate() -> dict[str, Evaluation]:
+            return {
+                name: es.evaluate(self.network, part, device=self.device, threads=threads)
+                for name, part in parts.items()
+            }
 
-    def evaluate(self, evaluations: Callable[[], Mapping[str, Evaluation]], predict: bool) -> None:
-        with self.summary.stage("evaluate", "Evaluating"):
-            for name, found in evaluations().items():
-                self.summary.add_evaluation(name, found)
-                if name == "float" and predict:
-                    self._write_predictions(found)
+        with (meanwhile if overlap else nullcontext)(evaluate) as evaluations:
+            yield
+            with self.summary.stage("evaluate", "Evaluating"):
+                for name, found in evaluations().items():
+                    self.summary.add_evaluation(name, found)
+                    if name == "float" and not trained_in_integers:
+                        self._write_predictions(found)
 
     def validate(self) -> None:
         summary, settings = self.summary, self.scenario.validation
@@ -160,8 +174,8 @@ class Proof:
             **test.origin,
         )
 
-    def _require_answers(self, kind: str, network: Network) -> None:
-        """Files that agree with a network that says nothing are of no use, however exact."""
+    def _require_answers(self, kind: str, network: Network) -> int:
+        """Files that agree with a network that says nothing are of no use. Return how many samples were tried."""
         found = es.evaluate(
             network, spread(self.data.train, self.scenario.export.samples), threads=self.threads
         )
@@ -171,6 +185,7 @@ class Proof:
                 f"{found.silent:,} silent. Give it more encoder.steps, train.epochs or quantize.bits, or a lower "
                 "network.v_threshold."
             )
+        return found.samples
 
     def _export(
         self, network: Network, place: str, samples: Dataset, formats: list[str], suffix: str
