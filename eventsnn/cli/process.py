@@ -28,6 +28,8 @@ def take_over() -> None:
     # once more at the end, would take most of a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # A thread that runs kernels needs the GIL between them, and would wait 5 ms each time that another has it.
+    sys.setswitchinterval(0.0003)
 
 
 def _repeat_lost_signal(lost: Any) -> None:
