@@ -1,6 +1,7 @@
-"""Forks. A child has none of its parent's other threads, so it would wait for ever for a lock that one held.
+"""What keeps threads and forks safe, although we put off imports and compiling until a first call.
 
-A fork therefore waits for our locks, and for the imports that we put off until a first call.
+A child has none of its parent's other threads, so it would wait for ever for a lock that one held. A fork therefore
+waits for our locks and our imports.
 """
 
 import _imp
@@ -13,28 +14,48 @@ import os
 import sys
 import threading
 import time
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from types import FrameType
-from typing import Any
 
-# An import may itself be waiting for the thread that forks.
-_PATIENCE_SECONDS = 20
+# An import may itself be waiting for the thread that waits for it.
+_PATIENCE_SECONDS = 60
+_POLL_SECONDS = 0.01
 
-_locks: list[AbstractContextManager[Any]] = []
-_forks: list[
-    tuple[ExitStack, bool]
-] = []  # what the fork under way holds, and whether there are other threads
-
-
-def hold_during_forks(lock: AbstractContextManager[Any]) -> None:
-    """Make a fork wait for `lock`. No thread may take one such lock while it holds another."""
-    _locks.append(lock)
+_importing = threading.RLock()
+_locks: list["threading.RLock"] = []
+_forks: list[tuple[ExitStack, bool]] = []  # what a fork holds, and whether there are other threads
 
 
-def fork_safe_lock() -> "threading.RLock":
-    """A lock for the life of the process."""
-    hold_during_forks(lock := threading.RLock())
+@contextmanager
+def one_import_at_a_time() -> Iterator[None]:
+    """Python raises an error if one thread imports a package while another begins with one of its modules."""
+    with ExitStack() as held:
+        _take(_importing, _PATIENCE_SECONDS, held)
+        yield
+
+
+def fork_safe_lock(existing: "threading.RLock | None" = None) -> "threading.RLock":
+    """A lock for the life of the process, which a fork waits for."""
+    _locks.append(lock := existing or threading.RLock())
     return lock
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _take(lock: "threading.RLock", seconds: float, held: ExitStack) -> bool:
+    if taken := lock.acquire(timeout=seconds):
+        held.callback(lock.release)
+    return taken
 
 
 def _imports_for_us(frame: FrameType | None) -> bool:
@@ -43,7 +64,7 @@ def _imports_for_us(frame: FrameType | None) -> bool:
     while frame:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         importing |= package in ("importlib", "_frozen_importlib") or frame.f_code.co_name == "<module>"
-        if importing and package in ("eventsnn", "lazy_loader"):
+        if importing and package == "eventsnn":
             return True
         frame = frame.f_back
     return False
@@ -52,22 +73,31 @@ def _imports_for_us(frame: FrameType | None) -> bool:
 def _before_fork() -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
+        # All or none, because the thread that holds one lock may be waiting for another.
         with ExitStack() as held:
-            taken = [held.enter_context(lock) for lock in _locks]
+            taken = sum(_take(lock, _POLL_SECONDS, held) for lock in _locks)
             _imp.acquire_lock()  # No import can start now.
             held.callback(_imp.release_lock)
-            others = [top for thread, top in sys._current_frames().items() if thread != threading.get_ident()]
-            quiet = len(taken) == len(_locks) and not any(map(_imports_for_us, others))
-            if quiet or time.monotonic() > deadline:
-                _forks.append((held.pop_all(), bool(others)))
-                return
-        time.sleep(0.01)
+            if taken == len(_locks):
+                with collector_paused():  # Python 3.11 can hang if it collects during this call.
+                    tops = sys._current_frames()
+                del tops[threading.get_ident()]
+                if not any(map(_imports_for_us, tops.values())) or time.monotonic() > deadline:
+                    _forks.append((held.pop_all(), bool(tops)))
+                    return
+        time.sleep(_POLL_SECONDS)
 
 
-def _after_fork(in_child: bool) -> None:
+def _after_fork_in_parent() -> None:
+    _forks.pop()[0].close()
+
+
+def _after_fork_in_child() -> None:
+    global _importing
+    _importing = threading.RLock()
     held, crowded = _forks.pop()
     held.close()
-    if in_child and crowded and sys.version_info < (3, 12):
+    if crowded and sys.version_info < (3, 12):
         # Until then, each cached property has one lock for all instances. NetworkX's are on every path.
         for found in gc.get_referrers(functools.cached_property):
             if type(found) is functools.cached_property:
@@ -76,7 +106,5 @@ def _after_fork(in_child: bool) -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=functools.partial(_after_fork, False),
-        after_in_child=functools.partial(_after_fork, True),
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
     )

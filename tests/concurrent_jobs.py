@@ -160,6 +160,27 @@ def forks_during_work():
     return [child() for child in children]
 
 
+def forks_between_two_locks():
+    """A thread holds one lock and asks for the next only once the fork waits, as `validate` does to compile."""
+    from eventsnn.locks import fork_safe_lock
+
+    def nest(outer, inner):
+        with outer:
+            inside.release()
+            time.sleep(0.1)
+            with inner:
+                return True
+
+    locks, inside, found = [fork_safe_lock(), fork_safe_lock()], threading.Semaphore(0), []
+    faulthandler.dump_traceback_later(120, exit=True)
+    with ThreadPoolExecutor(1) as pool:
+        for order in (locks, locks[::-1]):
+            nested = pool.submit(nest, *order)
+            inside.acquire()
+            found += [fork(lambda: all(lock.acquire(blocking=False) for lock in locks))(), nested.result()]
+    return found
+
+
 if __name__ == "__main__":
     sys.setswitchinterval(1e-4)
     print(json.dumps(globals()[sys.argv[1]]()))

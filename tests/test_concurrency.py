@@ -9,6 +9,8 @@ import concurrent_jobs
 import pytest
 from concurrent_jobs import JOBS, at_once, digest, new_network
 
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+
 
 @pytest.fixture(scope="module")
 def expected():
@@ -17,7 +19,7 @@ def expected():
 
 def in_a_new_process(scene, **environment):
     command = [sys.executable, concurrent_jobs.__file__, scene]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=600)
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=400)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -30,12 +32,17 @@ def test_the_first_calls_of_a_process_may_come_at_once_and_all_compile(expected,
     assert in_a_new_process("first_calls", NUMBA_CACHE_DIR=str(tmp_path)) == [*expected.values()]
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 def test_a_child_may_be_forked_while_a_thread_imports_or_compiles(expected, tmp_path):
     found = in_a_new_process("forks_in_a_first_call", NUMBA_CACHE_DIR=str(tmp_path))
     assert found == [expected["simulate"]] * 4
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 def test_a_child_may_be_forked_while_threads_are_at_work(expected):
     assert in_a_new_process("forks_during_work") == [[*expected.values()]] * 5
+
+
+@needs_fork
+def test_a_fork_waits_for_locks_in_whatever_order_a_thread_takes_them():
+    assert in_a_new_process("forks_between_two_locks") == [True] * 4

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from eventsnn.export.comparison import Runner
+from eventsnn.locks import one_import_at_a_time
 from eventsnn.model import Network
 
 
@@ -36,14 +37,17 @@ class Format:
     def render(self, network: Network, inputs: Any = None, **options: Any) -> Mapping[str, bytes | str]:
         """Return each file's content by its name, or raise `UnsupportedError`."""
         own = self._own(options) | ({"inputs": inputs} if self.takes_input else {})
-        files: Mapping[str, bytes | str] = import_module(self.module, __package__).render(network, **own)
+        files: Mapping[str, bytes | str] = self._code().render(network, **own)
         return files
 
     def runners(self, network: Network, folder: Path, **options: Any) -> list[Runner]:
         """Read the files from disk, or raise `FileError` or `Skipped`."""
-        module = import_module(self.module, __package__)
-        found: list[Runner] = module.runners(network, folder, **self._own(options))
+        found: list[Runner] = self._code().runners(network, folder, **self._own(options))
         return found
+
+    def _code(self) -> Any:
+        with one_import_at_a_time():
+            return import_module(self.module, __package__)
 
     def _own(self, options: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in options.items() if name in self.options}
