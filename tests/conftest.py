@@ -6,6 +6,8 @@ import pytest
 
 # Numba reads this once, when it is first imported.
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "0" if shutil.which("nvidia-smi") else "1")
+# Otherwise onnxruntime reports to its makers from every process that imports it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 @pytest.fixture(scope="session")
