@@ -97,8 +97,15 @@ def _after_fork_in_child() -> None:
     _importing = threading.RLock()
     held, crowded = _forks.pop()
     held.close()
-    if crowded and sys.version_info < (3, 12):
-        # Until then, each cached property has one lock for all instances. NetworkX's are on every path.
+    if crowded:
+        _renew_locks_of_libraries()
+
+
+def _renew_locks_of_libraries() -> None:
+    """Every new network passes through these, in NetworkX."""
+    if decorators := sys.modules.get("networkx.utils.decorators"):
+        decorators.argmap._compile_lock = threading.Lock()
+    if sys.version_info < (3, 12):  # Until then, a cached property has one lock for all instances.
         for found in gc.get_referrers(functools.cached_property):
             if type(found) is functools.cached_property:
                 vars(found)["lock"] = threading.RLock()

@@ -102,9 +102,10 @@ def first_calls():
 
 
 def forks_in_a_first_call():
-    """Fork as a thread imports the engine, as it imports what the compiler needs, and as it traces a kernel."""
+    """Fork as a thread imports the engine, first uses NetworkX, imports the compiler, and traces a kernel."""
     reached, children = threading.Semaphore(0), []
     moments = {("traced.py", "<module>"), ("mathimpl.py", "<module>"), ("step.py", "step")}
+    moments.add(("decorators.py", "compile"))
 
     def watch(frame, event, argument):
         moment = os.path.basename(frame.f_code.co_filename), frame.f_code.co_name  # noqa: PTH119 (for speed)
@@ -116,7 +117,7 @@ def forks_in_a_first_call():
     threading.settrace(watch)
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(digest, simulate)
-        for _ in range(3):
+        for _ in range(4):
             assert reached.acquire(timeout=120), moments
             children.append(fork(lambda: digest(simulate)))
         return [first.result(), *(child() for child in children)]

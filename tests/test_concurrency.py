@@ -35,7 +35,7 @@ def test_the_first_calls_of_a_process_may_come_at_once_and_all_compile(expected,
 @needs_fork
 def test_a_child_may_be_forked_while_a_thread_imports_or_compiles(expected, tmp_path):
     found = in_a_new_process("forks_in_a_first_call", NUMBA_CACHE_DIR=str(tmp_path))
-    assert found == [expected["simulate"]] * 4
+    assert found == [expected["simulate"]] * 5
 
 
 @needs_fork
