@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array, finite, require
+from eventsnn.checks import Array, finite, numbers, require
 from eventsnn.data import Dataset
 from eventsnn.engine import audio, sources
 from eventsnn.engine.randomness import mix
@@ -18,9 +18,12 @@ from eventsnn.model import Constant, Delta, FilterBank, Latency, Network, Poisso
 
 
 class Samples:
-    """Raw samples that were checked against a network. Several Inputs take their columns in turn."""
+    """Raw samples that were checked against a network. Several Inputs take their columns in turn.
 
-    def __init__(self, network: Network, samples: Any, dtype: np.dtype[Any]) -> None:
+    If they are read only `once`, `raw` checks the values of each part, while it is in the cache anyway.
+    """
+
+    def __init__(self, network: Network, samples: Any, dtype: np.dtype[Any], once: bool = False) -> None:
         if not network.inputs:
             raise ModelError("The network has no Input, so it takes no samples. Use simulate with steps=.")
         if isinstance(samples, Dataset):
@@ -38,6 +41,20 @@ class Samples:
                 self._signals(_over_time(samples)) if timed else self._features(samples, self.features)
             )
         self.count = self.data.batch if isinstance(self.data, Spikes) else len(self.data)
+        self._checks_parts = once and not isinstance(network.encoder, FilterBank)
+        if not self._checks_parts:
+            self._check_values(self.data)
+
+    def _check_values(self, part: Spikes | Array) -> None:
+        encoder, data = self.network.encoder, self.data
+        bounded = encoder is not None and not encoder.timed and self.network.scaling is None
+        if isinstance(part, Spikes) or not part.size or (part.dtype.kind != "f" and not bounded):
+            return
+        low, high = part.min(), part.max()
+        if not (0 <= low <= high <= 1 if bounded else -np.inf < low <= high < np.inf):
+            finite("The samples", data, DataError)
+            rule = "The encoder takes values in 0..1. Scale the samples, or give the network an es.Scaling."
+            require("The samples", data, (data >= 0) & (data <= 1), rule, DataError)
 
     def _signals(self, data: Spikes | Array) -> Spikes | Array:
         if len(data.shape) != 3 or data.shape[-1] != self.features:
@@ -74,22 +91,20 @@ class Samples:
     def _features(self, samples: Any, features: int) -> Array:
         if isinstance(samples, Spikes):
             raise DataError("The samples are already spikes, but the network has an encoder. Use simulate.")
-        data = finite("The samples", samples, DataError)
+        data = numbers("The samples", samples, DataError)
         if data.shape == (features,):
             data = data[None]
         if data.ndim < 2 or math.prod(data.shape[1:]) != features:
             raise DataError(f"The samples have shape {data.shape}. They must be [samples, {features}].")
-        data = data.reshape(len(data), features)
-        if self.network.scaling is None and data.size and not 0 <= data.min() <= data.max() <= 1:
-            rule = "The encoder takes values in 0..1. Scale the samples, or give the network an es.Scaling."
-            require("The samples", data, (data >= 0) & (data <= 1), rule, DataError)
-        return data
+        return data.reshape(len(data), features)
 
     def raw(self, chosen: Array | slice) -> Any:
         """The chosen samples, scaled but not encoded. Signals come as their events, so that a shift adds no edge."""
         encoder, scaling, lengths = self.network.encoder, self.network.scaling, None
         data = self._heard if isinstance(encoder, FilterBank) else self.data
         batch: Any = data.take(chosen) if isinstance(data, Spikes) else data[chosen]
+        if self._checks_parts:
+            self._check_values(batch)
         if isinstance(encoder, Delta) and isinstance(batch, Spikes):
             batch, lengths = batch.to_dense(), batch.lengths
         batch = batch if scaling is None else scaling(batch)
@@ -206,7 +221,7 @@ def _over_time(samples: Any) -> Spikes | Array:
     listed = isinstance(samples, list | tuple) and len(samples) > 0
     if listed and all(isinstance(one, Spikes) or getattr(one, "ndim", 0) == 2 for one in samples):
         return Spikes.stack(samples)
-    return samples if isinstance(samples, Spikes) else finite("The samples", samples, DataError)
+    return samples if isinstance(samples, Spikes) else numbers("The samples", samples, DataError)
 
 
 def tuned(features: Array, code: PopulationCode) -> Array:

@@ -38,7 +38,7 @@ def infer(
 ) -> Inference:
     """`first` is the first sample's number, from which background input is drawn."""
     plan = plan_for(network, dtype)
-    checked = Samples(network, samples, plan.dtype)
+    checked = Samples(network, samples, plan.dtype, once=client is None)
     if client is not None and checked.count:
         return _infer_on_cluster(client, checked, dtype, threads, device)
     if on_gpu(device):

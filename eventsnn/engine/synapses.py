@@ -97,7 +97,7 @@ class Dense:
             if short
             else {
                 "band": -(-sources // -(-self.packed[0].nbytes // _BAND_BYTES)),
-                "pairs": 2 * width <= register_lines() * lanes_of(sums.data.dtype),
+                "pairs": queue.graded and 2 * width <= register_lines() * lanes_of(sums.data.dtype),
                 **{name: aligned(sums.mask + 1, np.int64) for name in ("firsts", "lasts")},
             }
         )

@@ -151,3 +151,11 @@ def test_a_call_leaves_nothing_behind_for_the_next():
     assert watched[0]() is None
     del network
     assert watched[1]() is None
+
+
+@pytest.mark.parametrize(("value", "words"), [(np.nan, "finite"), (1.5, "values in 0..1")])
+def test_a_bad_value_in_a_late_part_is_named_by_its_place_among_all(value, words):
+    samples = np.zeros((700, 2**12), np.float32)
+    samples[650, 3] = value
+    with pytest.raises(es.DataError, match=rf"\[650, 3\] is .*{words}"):
+        es.predict(es.feedforward([2**12, 2], encoder=es.Poisson(2)), samples, threads=2)

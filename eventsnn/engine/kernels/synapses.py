@@ -10,7 +10,7 @@ from eventsnn.engine.kernels.buffers import bucket, load, row, store
 from eventsnn.engine.kernels.inputs import add_input, expect, scattered
 
 BATCH = 16
-_BUSY = 5  # sources are, if more than one in so many sends in a step
+_BUSY = 4  # sources are, if more than one in so many sends in a step
 _AHEAD = 1024  # synapses of a line, after which the processor's own prefetcher has caught on
 
 
@@ -21,19 +21,12 @@ def weighted(queue: Arguments, event: Any, weights: Any, offset: Any, count: int
     return loaded * queue.values[event] if queue.graded else loaded
 
 
-@traced
-def _row_of(a: Arguments, origin: Any, event: Any) -> Any:
-    return weighted(
-        a.queue, event, a.weights, origin + a.queue.neurons[event].astype(np.int64) * a.width, a.width
-    )
-
-
 def deliver_dense(a: Arguments, start: int, stop: int) -> None:
     """Add the rows of the neurons that fired, from weights laid out ``[tile, source, width]``.
 
     A tile's sum stays in registers through a step, and its rows stay in the first cache across steps. Where so many
-    sources are busy that they would not, a `band` of them takes all steps before the next. Steps go in `pairs` if
-    the registers allow, because an addition must wait for the one before.
+    sources are busy that they would not, a `band` of them takes all steps before the next. With `pairs`, two steps
+    in which every source sends, as real values do, share each load of weights.
     """
     queue, sums, steps, events = a.queue, a.sums, stop - start, 0
     for k in range(steps):
@@ -41,41 +34,41 @@ def deliver_dense(a: Arguments, start: int, stop: int) -> None:
         a.lasts[k] = first
         events += last - first
     band = a.band if steps > 2 and _BUSY * events > steps * a.sources else a.sources
-    low = 0
-    while low < a.sources:
-        low += band
+    high = 0
+    while high < a.sources:
+        low, high = high, min(high + band, a.sources)
         for k in range(steps):
             first, last = a.lasts[k], bucket(queue, start + k - a.delay)[1]
             a.firsts[k] = first
-            while low < a.sources and first < last:
+            while high < a.sources and first < last:
                 middle = (first + last) >> 1
-                first, last = (middle + 1, last) if queue.neurons[middle] < low else (first, middle)
+                first, last = (middle + 1, last) if queue.neurons[middle] < high else (first, middle)
             a.lasts[k] = last
         for tile in range(a.first_tile, a.tiles):
-            origin, paired = tile * a.sources * a.width, steps & -2 if a.pairs else 0
-            for k in range(0, paired, 2):
-                place, beside = (
-                    row(sums, start + k) + tile * a.width,
-                    row(sums, start + k + 1) + tile * a.width,
-                )
-                total, other = load(sums.data, place, a.width), load(sums.data, beside, a.width)
-                first, second = a.firsts[k], a.firsts[k + 1]
-                both = min(a.lasts[k] - first, a.lasts[k + 1] - second)
-                for event in range(both):
-                    total += _row_of(a, origin, first + event)
-                    other += _row_of(a, origin, second + event)
-                for event in range(first + both, a.lasts[k]):
-                    total += _row_of(a, origin, event)
-                for event in range(second + both, a.lasts[k + 1]):
-                    other += _row_of(a, origin, event)
-                store(sums.data, place, total)
-                store(sums.data, beside, other)
-            for k in range(paired, steps):
-                place = row(sums, start + k) + tile * a.width
+            origin, k = tile * a.sources * a.width, 0
+            while k < steps:
+                place, first = row(sums, start + k) + tile * a.width, a.firsts[k]
                 total = load(sums.data, place, a.width)
-                for event in range(a.firsts[k], a.lasts[k]):
-                    total += _row_of(a, origin, event)
+                if (
+                    a.pairs
+                    and k + 1 < steps
+                    and a.lasts[k] - first == a.lasts[k + 1] - a.firsts[k + 1] == high - low
+                ):
+                    k += 1
+                    beside, second = row(sums, start + k) + tile * a.width, a.firsts[k]
+                    other = load(sums.data, beside, a.width)
+                    for event in range(high - low):
+                        offset = origin + (low + event) * a.width
+                        total += weighted(queue, first + event, a.weights, offset, a.width)
+                        other += weighted(queue, second + event, a.weights, offset, a.width)
+                    store(sums.data, beside, other)
+                else:
+                    for event in range(first, a.lasts[k]):
+                        total += weighted(
+                            queue, event, a.weights, origin + queue.neurons[event] * a.width, a.width
+                        )
                 store(sums.data, place, total)
+                k += 1
 
 
 @traced
