@@ -41,14 +41,17 @@ class Relay:
     """
 
     def __init__(self, crew: Crew, phases: Sequence[Phase], clock: Array, nanoseconds: float) -> None:
-        self.crew, self.nanoseconds, self._board = crew, nanoseconds, aligned(16, np.int64)
+        self.crew, self.nanoseconds = crew, nanoseconds
         jobs, sizes = [job for phase in phases for job in phase], [len(phase) for phase in phases]
-        self._jobs = len(jobs)
+        self._finished, self._claims = aligned(1, np.int64), aligned(len(jobs), np.int64)
         shared = {
             "starts": np.array([job.start for job in jobs], np.int64),
             "stops": np.array([job.stop for job in jobs], np.int64),
-            "waits": np.repeat(np.cumsum(sizes) - sizes, sizes),
-            "board": self._board,
+            "firsts": np.repeat(np.cumsum(sizes) - sizes, sizes),
+            "sizes": np.repeat(sizes, sizes),
+            "finished": self._finished,
+            "claims": self._claims,
+            "threads": crew.size,
             "clock": clock,
             "yields": yield_address(),
         }
@@ -56,18 +59,19 @@ class Relay:
             Call(
                 kernels.take_jobs,
                 jobs=Table(job.call if isinstance(job.call, Call) else job.call[thread] for job in jobs),
+                thread=thread,
                 **shared,
             )
             for thread in range(crew.size)
         ]
 
     def run(self, rounds: int = 1) -> None:
-        total, self._board[:] = rounds * self._jobs, 0
+        total, self._finished[0], self._claims[:] = rounds * self._claims.size, 0, 0
         # Python sees Ctrl-C only between calls.
-        most = self._jobs * int(_NANOSECONDS_UNINTERRUPTED / max(self.nanoseconds, 1000)) or 1
+        most = self._claims.size * int(_NANOSECONDS_UNINTERRUPTED / max(self.nanoseconds, 1000)) or 1
 
         def take(thread: int) -> None:
-            while self._board[kernels.TAKEN] < total and not self.crew.stopping:
+            while self._finished[0] < total and not self.crew.stopping:
                 self._takers[thread](most, total)
 
         if rounds * self.nanoseconds < _NANOSECONDS_WORTH_WAKING:

@@ -49,6 +49,15 @@ def count_up(span: Any, offset: Any) -> Any:
     )
 
 
+@traced
+def raise_to(span: Any, offset: Any, least: Any) -> Any:
+    """Raise a word that other threads raise too, and return what it held."""
+    held = span.tracer.builder.atomic_rmw(
+        "max", span.address(offset), span.tracer.index(least).ref, "acq_rel"
+    )
+    return Value(span.tracer, held, np.int64)
+
+
 @cache
 def yield_address() -> int:
     """The address of the system's function that offers this thread's core to another."""

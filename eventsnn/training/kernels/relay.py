@@ -2,29 +2,41 @@
 
 from eventsnn.engine.jit import Arguments, invoke
 from eventsnn.engine.jit.calls import invoke_one
-from eventsnn.engine.jit.machine import count_up, give_way, observe
+from eventsnn.engine.jit.machine import count_up, give_way, observe, raise_to
 
-# The places in a relay's board, a cache line apart.
-TAKEN, FINISHED = 0, 8
 # The places in a learner's clock, which counts within the batches that were loaded together.
 BATCH, SAMPLES, HALTED = range(3)
 _SPINS = 2000
 
 
 def take_jobs(a: Arguments, most: int, total: int) -> None:
-    """Take up to `most` of the `total` jobs, which go round and round the list. Each waits for the phases before."""
-    for _ in range(most):
-        ticket = count_up(a.board, TAKEN)
-        if ticket >= total:
+    """Take up to `most` of the `total` jobs, which go round and round the list. `claims` counts each one's rounds.
+
+    In each phase a thread begins with its own share, whose data is still in its cache, and then helps the others
+    from the far end of theirs.
+    """
+    while True:
+        finished = observe(a.finished, 0)
+        if finished >= total:
             return
-        job, spins = ticket % a.jobs.size, 0
-        while observe(a.board, FINISHED) < ticket - job + a.waits[job]:
+        lap = finished // a.jobs.size
+        first, size = a.firsts[finished - lap * a.jobs.size], a.sizes[finished - lap * a.jobs.size]
+        low, high = a.thread * size // a.threads, (a.thread + 1) * size // a.threads
+        for k in range(size):
+            place = low + k if low + k < high else high - 1 - k
+            job = first + place + size * (place < 0)
+            if observe(a.claims, job) <= lap and raise_to(a.claims, job, lap + 1) <= lap:
+                if not a.clock[HALTED]:
+                    invoke_one(a.jobs, job, a.starts[job], a.stops[job])
+                count_up(a.finished, 0)
+                most -= 1
+                if most == 0:
+                    return
+        spins = 0
+        while observe(a.finished, 0) < lap * a.jobs.size + first + size:
             spins += 1
             if spins > _SPINS:
                 give_way(a.yields)
-        if not a.clock[HALTED]:
-            invoke_one(a.jobs, job, a.starts[job], a.stops[job])
-        count_up(a.board, FINISHED)
 
 
 def walk_shard(a: Arguments, shard: int, stop: int) -> None:
