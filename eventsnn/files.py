@@ -34,10 +34,23 @@ def as_path(path: PathLike, what: str = "The path") -> Path:
 
 def write_atomically(path: PathLike, content: bytes | str) -> Path:
     """Replace `path` with `content` in one step, making its folder if need be. Text is written as UTF-8."""
-    path = as_path(path)
-    with writing(path), _claimed(path.parent / f".eventsnn-{_short(path.name)}.partial") as scratch:
-        _write(scratch / uuid.uuid4().hex, content).replace(path)
+    with replacing(path := as_path(path)) as new:
+        new.write_bytes(_encoded(content))
     return path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield an empty file to fill or to replace, which then takes the place of `path` in one step."""
+    with writing(path), _claimed(path.parent / f".eventsnn-{_short(path.name)}.partial") as scratch:
+        (new := scratch / uuid.uuid4().hex).touch()
+        usual = new.stat().st_mode
+        yield new
+        if new.stat().st_mode != usual:
+            new.chmod(usual)
+        with new.open("ab") as file:
+            os.fsync(file.fileno())
+        new.replace(path)
 
 
 def write_together(folder: PathLike, contents: Contents, remove: Sequence[str] = ()) -> tuple[Path, ...]:
@@ -112,16 +125,20 @@ def _prune(folder: Path, names: Sequence[str]) -> None:
                     (folder / parent).rmdir()
 
 
+def _encoded(content: bytes | str) -> bytes:
+    return content.encode() if isinstance(content, str) else content
+
+
 def _write(path: Path, content: bytes | str) -> Path:
     with path.open("xb") as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+        file.write(_encoded(content))
         file.flush()
         os.fsync(file.fileno())
     return path
 
 
 def _exchange(scratch: Path, contents: Contents, remove: Sequence[str]) -> None:
-    folder, moves = scratch.parent, list[tuple[str, str]]()
+    folder, moves, checksums = scratch.parent, list[tuple[str, str]](), dict[str, int]()
     for name in dict.fromkeys([*reversed(list(contents)), *remove]):
         if (folder / name).is_dir():
             raise FileError(f"Cannot write {folder / name}: it is a folder. Choose another place.")
@@ -129,7 +146,8 @@ def _exchange(scratch: Path, contents: Contents, remove: Sequence[str]) -> None:
             moves.append((name, f"{scratch.name}/earlier-{len(moves)}"))
     for name, content in contents.items():
         moves.append((f"{scratch.name}/{_write(scratch / f'new-{len(moves)}', content).name}", name))
-    _write(scratch / "plan", json.dumps(moves)).replace(scratch / _MOVES)
+        checksums[name] = zlib.crc32(_encoded(content))
+    _write(scratch / "plan", json.dumps({"moves": moves, "checksums": checksums})).replace(scratch / _MOVES)
     for source, target in moves:
         (folder / target).parent.mkdir(parents=True, exist_ok=True)
         (folder / source).replace(folder / target)
@@ -138,20 +156,29 @@ def _exchange(scratch: Path, contents: Contents, remove: Sequence[str]) -> None:
 
 
 def _undo(scratch: Path) -> None:
-    """Take back the moves of an exchange that did not end. This too may be cut short, and done again."""
+    """Take back the moves of an exchange that did not end. This too may be cut short, and done again.
+
+    A file that someone has written or changed since then stays.
+    """
     if not (scratch / _MOVES).exists():
         return
     folder = scratch.parent
     try:
-        moves = [(folder / a, folder / b) for a, b in json.loads((scratch / _MOVES).read_bytes())]
+        plan = json.loads((scratch / _MOVES).read_bytes())
+        moves = [(folder / a, folder / b) for a, b in plan["moves"]]
+        checksums = {folder / name: checksum for name, checksum in dict(plan["checksums"]).items()}
         names = [str(target.relative_to(folder)) for _, target in moves]
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise FileError(
             f"{scratch / _MOVES} is damaged. Take what you need from there, and remove it."
         ) from error
     for source, target in reversed(moves):
         inside = lies_inside(folder, source.parent) and lies_inside(folder, target.parent)
-        if inside and os.path.lexists(target) and not os.path.lexists(source):
+        if not inside or not os.path.lexists(target) or os.path.lexists(source):
+            continue
+        if target.parent == scratch or (
+            target.is_file() and zlib.crc32(target.read_bytes()) == checksums.get(target)
+        ):
             target.replace(source)
     (scratch / _MOVES).unlink()
     _prune(folder, [name for name in names if not name.startswith(scratch.name)])

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,22 @@ def read_summary(folder: Path) -> dict[str, Any]:
         raise FileError(f"{folder / SUMMARY} has format version {summary['version']}. Upgrade eventsnn.")
     if "exports" not in summary:
         raise FileError(f"{folder} holds a network that was only trained, and has no report. {REMEDY}")
-    for name, digest in dict(summary.get("sha256", {})).items():
-        path = folder / name
-        if name != PREDICTIONS and path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() != digest:
+    for name in summary["files"]:
+        if name != PREDICTIONS and has_changed(folder, name, summary):
             raise FileError(
-                f"{path} has changed since the run, so the run's checks say nothing of it. Put it back, or run again."
+                f"{folder / name} has changed since the run, so the run's checks say nothing of it. "
+                "Put it back, or run again."
             )
     return summary
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def has_changed(folder: Path, name: str, summary: Mapping[str, Any]) -> bool:
+    """Whether a result's file is there, with other content than its summary records."""
+    digests, path = summary.get("sha256"), folder / name
+    if not isinstance(digests, dict) or name not in digests or not path.is_file():
+        return False
+    return bool(digest(path.read_bytes()) != digests[name])

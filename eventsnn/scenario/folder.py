@@ -4,12 +4,11 @@ A result is made elsewhere and moved in only when it is whole. Its ``summary.jso
 how the next run tells them from the user's own.
 """
 
-import hashlib
 import itertools
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ from typing import Any
 
 from eventsnn.errors import FileError
 from eventsnn.files import changing, lies_inside, recover, writing
-from eventsnn.report.result import PAGE, SUMMARY
+from eventsnn.report.result import PAGE, SUMMARY, digest, has_changed
 from eventsnn.report.text import to_json
 
 FAILED = "failed"
@@ -25,10 +24,14 @@ FAILED = "failed"
 
 @dataclass(frozen=True)
 class Result:
-    """Where a run's files lie, and what its ``summary.json`` holds."""
+    """Where a run's files lie, and what its ``summary.json`` holds.
+
+    `edited` is where the earlier result's files now lie that someone had changed.
+    """
 
     folder: Path
     summary: dict[str, Any]
+    edited: tuple[Path, ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -52,23 +55,38 @@ def publish(
     """Write a result to `folder`, with a summary that lists its `files`.
 
     One that is put `aside`, or that failed a check where an earlier one passed, goes to the subfolder ``failed``.
-    One that finds a user's file in its way goes to ``result-2``, so that neither is lost.
+    One that finds a user's file in its way goes to ``result-2``, so that neither is lost. An earlier file that
+    someone has changed moves to ``edited-1``.
     """
     # The page can be drawn again, so it has no digest.
-    digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items() if name != PAGE}
+    digests = {name: digest(content) for name, content in files.items() if name != PAGE}
     text = to_json({**summary, "files": [*sorted(files), SUMMARY], "sha256": digests}) + "\n"
     files, full = {**files, SUMMARY: text.encode()}, "exports" in summary
     with changing(folder) as write:
         aside = aside or (not summary["passed"] and bool(_summary(folder).get("passed")))
-        others = (folder / f"result-{number}" for number in itertools.count(2))
-        places = itertools.chain([folder / FAILED if aside else folder], others)
+        places = itertools.chain([folder / FAILED if aside else folder], _unused(folder, "result", 2))
         place = next(place for place in places if not _obstacle(place, files, full))
-        earlier = _listed(place) + (_listed(place / FAILED) if full or not _is_full(place / FAILED) else [])
+        replaced = [place, place / FAILED] if full or not _is_full(place / FAILED) else [place]
+        earlier = {
+            path: result for result in replaced for path in _listed(result) if lies_inside(folder, path)
+        }
+        refuge = next(_unused(folder, "edited", 1))
+        edited = {
+            refuge / path.relative_to(folder): path.read_bytes()
+            for path, result in earlier.items()
+            if has_changed(result, path.relative_to(result).as_posix(), _summary(result))
+        }
+        arriving = edited | {place / name: content for name, content in files.items()}
         write(
-            {(place / name).relative_to(folder).as_posix(): content for name, content in files.items()},
-            [path.relative_to(folder).as_posix() for path in earlier if lies_inside(folder, path)],
+            {path.relative_to(folder).as_posix(): content for path, content in arriving.items()},
+            [path.relative_to(folder).as_posix() for path in earlier],
         )
-    return Result(place, json.loads(text))
+    return Result(place, json.loads(text), tuple(edited))
+
+
+def _unused(folder: Path, stem: str, first: int) -> Iterator[Path]:
+    numbered = (folder / f"{stem}-{number}" for number in itertools.count(first))
+    return itertools.filterfalse(os.path.lexists, numbered)
 
 
 def _obstacle(folder: Path, names: Iterable[str], full: bool) -> str | None:

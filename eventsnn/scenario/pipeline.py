@@ -79,6 +79,8 @@ def run(
                 last = fit.history[-1].batch if fit.history else 0
                 proof.report(with_snapshots(material, options, fit.snapshots, last))
             result = publish(_contents(scratch), summary, folder)
+    for path in result.edited:
+        announce(f"A file of the earlier result had been changed. It is kept as {path}.")
     if checkpoint := keywords["checkpoint"]:
         Path(checkpoint).unlink(missing_ok=True)
     return result

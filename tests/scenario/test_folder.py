@@ -50,6 +50,25 @@ def test_a_result_that_finds_a_users_file_in_its_way_goes_beside_it(out):
     assert contents(out) == before | {"result-2/model": "new", "result-2/export/mine.c": "new"}
 
 
+def test_a_result_that_goes_aside_replaces_no_other_that_lies_there(out):
+    result(out / "result-2", "other", "model")
+
+    assert result(out, "new", "model", "export/mine.c") == out / "result-3"
+    assert (out / "result-2/model").read_text() == "other"
+
+
+def test_files_that_were_changed_since_the_run_are_kept(out):
+    write_together(out, {"model": "tuned", "export/a": "patched"})
+    result(out, "new", "model")
+    write_together(out, {"model": "tuned again"})
+
+    found = publish({"model": b"newer"}, {"eventsnn": "0", "passed": True}, out)
+
+    assert found.edited == (out / "edited-2/model",)
+    kept = {"edited-1/model": "tuned", "edited-1/export/a": "patched", "edited-2/model": "tuned again"}
+    assert contents(out) == {"model": "newer"} | kept | MINE
+
+
 def test_an_edited_list_of_files_reaches_nothing_outside(tmp_path):
     listed = ["../outside/keep", str(tmp_path / "outside/keep"), "link/keep", ".", 3, "\0", "summary.json"]
     summary = json.dumps({"eventsnn": "0", "files": listed})
