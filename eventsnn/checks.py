@@ -121,13 +121,26 @@ def indices(what: str, chosen: Any, size: int, error: type[Error] = ModelError) 
     return places.astype(np.int64) % max(size, 1)
 
 
+class _Unshared:
+    """Keeps an array's memory, and offers it only for reading."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, True)}
+
+
+def adopted(array: Array) -> Array:
+    """Freeze, without a copy, an array whose buffer nothing else holds."""
+    return np.asarray(_Unshared(array))
+
+
 def frozen(array: Array) -> Array:
     """Return a read-only C-ordered array, copied unless nothing can write to it already."""
     owner: Any = array
     while isinstance(owner, np.ndarray) and not owner.flags.writeable:
         owner = owner.base
     # A buffer or a mapped file can change under a read-only array.
-    if not isinstance(owner, bytes | None) or not array.flags.c_contiguous:
+    if not isinstance(owner, bytes | _Unshared | None) or not array.flags.c_contiguous:
         array = array.copy(order="C")
         array.flags.writeable = False
     return array

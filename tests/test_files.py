@@ -1,11 +1,15 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+from scipy import sparse
 
 import eventsnn as es
 from eventsnn.files import recover, temporary_folder, write_atomically, write_together
@@ -57,6 +61,32 @@ def test_the_temporary_folder_of_a_killed_process_is_removed_and_that_of_a_livin
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("renames", range(1, 7))
+@pytest.mark.parametrize("name", ["a", "b", "new"])
+def test_undoing_a_killed_change_keeps_what_was_written_since(tmp_path, monkeypatch, renames, name):
+    live, killed, rename, done = tmp_path / "live", tmp_path / "killed", os.replace, []
+    write_together(live, {"a": "old", "b": "old"})
+
+    def copying(source, target):
+        rename(source, target)
+        done.append(target)
+        if len(done) == renames:
+            shutil.copytree(live, killed)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", copying)
+        write_together(live, dict.fromkeys(["new", "a", "b"], "new"))
+    write_atomically(killed / name, "mine")
+
+    recover(killed)
+
+    assert {path.name: path.read_text() for path in killed.iterdir()} == {
+        "a": "old",
+        "b": "old",
+        name: "mine",
+    }
+
+
 def test_an_edited_record_of_moves_reaches_nothing_outside(tmp_path):
     write_together(tmp_path, {"outside/keep": "mine", "out/.eventsnn.partial/planted": "theirs"})
     (tmp_path / "out/link").symlink_to(tmp_path / "outside")
@@ -64,20 +94,50 @@ def test_an_edited_record_of_moves_reaches_nothing_outside(tmp_path):
     names = ["../outside/keep", "link/keep", "link/empty/file"]
     moves = [[f".eventsnn.partial/{k}", name] for k, name in enumerate(names)]
     moves += [["../outside/new", ".eventsnn.partial/planted"]]
-    (tmp_path / "out/.eventsnn.partial/moves.json").write_text(json.dumps(moves))
+    plan = {"moves": moves, "checksums": dict.fromkeys(names, zlib.crc32(b"mine"))}
+    (tmp_path / "out/.eventsnn.partial/moves.json").write_text(json.dumps(plan))
 
     recover(tmp_path / "out")
 
     assert {path.name for path in (tmp_path / "outside").iterdir()} == {"keep", "empty"}
 
 
-def test_a_write_that_the_system_cuts_short_leaves_the_earlier_file(tmp_path):
+def test_a_model_s_file_has_the_usual_permissions_and_is_not_held_once_it_is_loaded(tmp_path):
+    network = es.feedforward([300, 200])
+    path = network.save(tmp_path / "a.esnn")
+    weights = es.load(path).projections[0].weights
+
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    (tmp_path / "plain").touch()
+
+    assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
+    assert np.array_equal(weights, network.projections[0].weights)
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        weights.flags.writeable = True
+
+
+def test_sparse_weights_and_delays_of_extended_precision_are_saved(tmp_path):
+    wide = sparse.csr_array(np.eye(3, dtype=np.longdouble))
+    network = es.Network(
+        {"in": es.Input(3), "out": es.LIF(3)}, [es.Projection("in", "out", wide, delay=wide)]
+    )
+
+    (loaded,) = es.load(network.save(tmp_path / "a.esnn")).projections
+
+    assert loaded.values.tolist() == loaded.delays.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("write", ["write_atomically(path, bytes(100_000))", "network.save(path)"])
+def test_a_write_that_the_system_cuts_short_leaves_the_earlier_file(tmp_path, write):
     write_atomically(tmp_path / "file", "old")
-    script = """
+    script = f"""
 import resource, sys
 from eventsnn.files import write_atomically
+from eventsnn.model import feedforward
+path, network = sys.argv[1], feedforward([100, 100])
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-write_atomically(sys.argv[1], bytes(100_000))
+{write}
 """
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "file"], capture_output=True, text=True)
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, Field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,9 +12,10 @@ import safetensors
 import safetensors.numpy
 from scipy import sparse
 
-from eventsnn.checks import Array, frozen
+from eventsnn.checks import Array, adopted
 from eventsnn.errors import FileError
-from eventsnn.files import PathLike, as_path, write_atomically
+from eventsnn.files import PathLike, as_path, replacing
+from eventsnn.model.first_fields import FIRST_FIELDS
 from eventsnn.model.part import Part
 
 VERSION = 1
@@ -23,15 +24,26 @@ Stored = TypeVar("Stored", bound=Part)
 
 
 def write(part: Part, path: PathLike) -> Path:
-    return write_atomically(path, to_bytes(part))
+    arrays, metadata = _taken_apart(part)
+    with replacing(path := as_path(path)) as new:
+        try:
+            safetensors.numpy.save_file(arrays, new, metadata)
+        except safetensors.SafetensorError:
+            # It does not tell a full disk from other faults, and Python's own writing does.
+            new.write_bytes(to_bytes(part))
+    return path
 
 
 def to_bytes(part: Part) -> bytes:
+    return safetensors.numpy.save(*_taken_apart(part))
+
+
+def _taken_apart(part: Part) -> tuple[dict[str, Array], dict[str, str]]:
     arrays: dict[str, Array] = {}
 
     def describe(value: Any) -> Any:
         if isinstance(value, Part):
-            described = {field.name: describe(getattr(value, field.name)) for field in fields(value)}
+            described = {name: describe(item) for name, item in stored_fields(value).items()}
             return {"kind": type(value).__name__, "fields": described}
         if sparse.issparse(value):
             return {"csr": describe((value.data, value.indices, value.indptr)), "shape": value.shape}
@@ -47,7 +59,23 @@ def to_bytes(part: Part) -> bytes:
 
     # One metadata entry, because safetensors writes several in no fixed order.
     header = json.dumps({"version": VERSION, "content": describe(part)})
-    return safetensors.numpy.save(arrays, {"eventsnn": header})
+    return arrays, {"eventsnn": header}
+
+
+def stored_fields(part: Part) -> dict[str, Any]:
+    """All the fields but those that were added to its kind later and have their defaults."""
+    first = FIRST_FIELDS.get(type(part).__name__)
+    return {
+        field.name: getattr(part, field.name)
+        for field in fields(part)
+        if first is None or field.name in first or not _is_default(field, getattr(part, field.name))
+    }
+
+
+def _is_default(field: Field[Any], value: Any) -> bool:
+    default: Any = field.default if field.default_factory is MISSING else field.default_factory()
+    # A constructor may have made an array of a number.
+    return value is None if default is None else np.array_equal(value, default)
 
 
 def read(path: PathLike, kind: type[Stored]) -> Stored:
@@ -62,7 +90,7 @@ def read(path: PathLike, kind: type[Stored]) -> Stored:
                     f"{path} has format version {header['version']!r}, and this eventsnn reads up to {VERSION}. "
                     "Upgrade eventsnn."
                 )
-            arrays = {name: frozen(stored.get_tensor(name)) for name in stored.keys()}  # noqa: SIM118
+            arrays = {name: adopted(stored.get_tensor(name)) for name in stored.keys()}  # noqa: SIM118
         part = _build(header["content"], arrays)
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error}.") from error

@@ -1,5 +1,6 @@
 """Files of each format's first version must open for ever. Never write the folder v1 again."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -13,6 +14,9 @@ import eventsnn as es
 from eventsnn.cli import app
 from eventsnn.data.arrays import read_arrays
 from eventsnn.data.tables.loading import read_rows
+from eventsnn.model import file
+from eventsnn.model.first_fields import FIRST_FIELDS
+from eventsnn.model.part import Part
 from eventsnn.scenario import load_scenario
 
 V1 = Path(__file__).parent / "v1"
@@ -41,6 +45,30 @@ def test_a_checkpoint_resumes(tmp_path):
     )
     assert 1 not in batches
     assert_allclose([record.loss for record in fit.history], EXPECTED["run.checkpoint"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("path", sorted(V1.rglob("*.esnn")), ids=lambda path: path.relative_to(V1).as_posix())
+def test_a_model_is_saved_again_with_the_same_bytes(path):
+    assert file.to_bytes(es.load(path)) == path.read_bytes()
+
+
+def test_every_kind_of_part_has_its_first_fields_listed():
+    for name, kind in Part.kinds.items():
+        if all(other.__name__ == name for other in kind.__subclasses__()):
+            assert FIRST_FIELDS[name] <= {field.name for field in dataclasses.fields(kind)}
+
+
+@pytest.mark.parametrize("default", [None, 0.5, "off"])
+def test_a_field_that_is_added_later_is_stored_only_where_it_is_used(default, tmp_path, monkeypatch):
+    before = file.to_bytes(es.Poisson(steps=7))
+    with monkeypatch.context() as patch:
+        patch.setattr(Part, "kinds", {})
+        later = dataclasses.make_dataclass(
+            "Poisson", [("new", object, default)], bases=(es.Poisson,), frozen=True
+        )
+
+        assert file.to_bytes(later(steps=7)) == before
+        assert file.read(file.write(later(new=2), tmp_path / "a"), later).new == 2
 
 
 def test_a_parameter_file_still_matches_its_model():
@@ -97,13 +125,17 @@ def test_a_run_s_result_is_reported_again(tmp_path):
     assert es.export.verify(es.load(folder / "model.int.esnn"), folder / "export").passed
 
 
-def test_a_sweep_s_folder_takes_a_new_sweep_and_loses_no_run(tmp_path):
+def test_a_sweep_resumes_with_its_stored_runs_and_says_whose_they_are(tmp_path):
     folder = shutil.copytree(V1 / "sweep", tmp_path / "sweep")
     earlier = {path: path.read_bytes() for path in folder.glob("*/*")}
     records = [json.loads(content) for path, content in earlier.items() if path.suffix == ".json"]
 
-    result = es.sweep(V1 / "sweep/best.toml", {"quantize.bits": [4, 8]}, folder, workers=1)
+    news = []
 
+    result = es.sweep(V1 / "sweep/best.toml", {"quantize.bits": [4, 8]}, folder, announce=news.append)
+
+    assert result.reused == 2
+    assert "2 are from another release" in news[-1]
     assert {path: path.read_bytes() for path in earlier} == earlier
     assert sorted(es.load(folder / one["model"]).arithmetic.weight_bits for one in records) == [4, 8]
     assert list(result.runs["weight_bytes"]) == [108, 216]

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from eventsnn import __version__
 from eventsnn.data import BUILT_IN, Splits
 from eventsnn.data.events.folders import holds_events
 from eventsnn.errors import SettingError
@@ -22,6 +21,8 @@ from eventsnn.scenario.schema import Scenario
 from eventsnn.scenario.sweep.space import UNUSED_TABLES
 
 MAX_DATA_SETS = 32
+# In every run's name. To change it is to have every stored run done again, which only wrong results call for.
+OLDEST_RELEASE = "0.1.0"
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def plan(
         # A target's file may have been edited since an earlier sweep.
         trained_for = vars(target) if "target" in tables["train"] else None
         for seed in seeds:
-            training = _digest([_text([__version__, device, digest, seed, before, trained_for])])
+            training = _digest([_text([OLDEST_RELEASE, device, digest, seed, before, trained_for])])
             name = _digest([_text([training, tables["quantize"], vars(target)])])
             runs.append(Run(name, training, digest, setting, seed, tables | {"seed": seed}, target))
     return runs, data

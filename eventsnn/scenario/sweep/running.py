@@ -6,6 +6,7 @@ from typing import Any
 
 import tomli_w
 
+from eventsnn import __version__
 from eventsnn.checks import whole_number
 from eventsnn.cluster import Cluster, connected
 from eventsnn.data import Splits
@@ -86,6 +87,11 @@ def sweep(
         for run in {run.name: run for run in runs if run.name not in records}.values():
             groups.setdefault(run.training, []).append(run)
         announce(f"Runs: {len(runs):,}, of which {reused:,} are done already.")
+        if others := sum(record.get("eventsnn") != __version__ for record in records.values()):
+            announce(
+                f"Of those, {others:,} are from another release of eventsnn, which may train to other weights. "
+                "To do them again, choose another folder."
+            )
         if groups:
             pool, threads = (cluster, threads or 1) if cluster else _processes(len(groups), workers, threads)
             if cluster and not cluster.threads:

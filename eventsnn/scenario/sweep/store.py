@@ -9,6 +9,7 @@ from typing import Any
 
 import tomli_w
 
+from eventsnn import __version__
 from eventsnn.errors import FileError
 from eventsnn.files import recover, write_atomically
 from eventsnn.model import Network, file
@@ -66,6 +67,7 @@ class Store:
                 write_atomically(self.folder / model, outcome.chip)
             records[run.name] = {
                 "version": VERSION,
+                "eventsnn": __version__,
                 "error": outcome.error,
                 "model": model if outcome.error is None else None,
                 "figures": outcome.figures,
