@@ -105,6 +105,15 @@ def test_a_bias_beside_a_tiny_weight_keeps_its_sign_or_is_named(target, bias):
         assert (fired.size > 0) == (bias > 0)
 
 
+@pytest.mark.parametrize(("bias", "weight", "cause"), [(1e9, 0.001, "bias"), (0, 1e9, "largest weight")])
+def test_the_number_that_leaves_no_room_for_the_threshold_is_named(bias, weight, cause):
+    cells = {"in": es.Input(1), "cell": es.LIF(1, bias=bias)}
+    network = es.Network(cells, [es.Projection("in", "cell", [[weight]])])
+
+    with pytest.raises(es.UnsupportedError, match=rf"beside its {cause}.* of 1e\+09"):
+        es.quantize(network, np.ones((6, 1), int))
+
+
 def test_training_needs_no_compiler(tmp_path):
     script = """
 import numpy as np, eventsnn as es

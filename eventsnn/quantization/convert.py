@@ -155,9 +155,10 @@ def _widths(
             break
     if spans and min(spans)[0] < COARSE:
         span, name, what = min(spans)
+        size, cause = next(layer for layer in layers if layer.name == name).largest()
         raise UnsupportedError(
             f"Population {name!r}: {what} is {span:.2g} units of a {state_bits}-bit voltage, and would be "
-            "rounded away. Set it to 0, raise it, or lower that population's bias, largest weights or voltages."
+            f"rounded away beside its {cause} of {size:.3g}. Lower that, or raise the smaller number or set it to 0."
         )
     return target.arithmetic(bits, state_bits, _decay_bits(layers, target)), units
 

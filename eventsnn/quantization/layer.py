@@ -25,6 +25,7 @@ HEADROOM = 8  # the state holds at least this many times the largest value that 
 GAIN_LIMIT = 2**21  # a quarter of what a gain may be, so that it can still be rounded up to a power of two
 SUM_SHARE = 1 - 2**-11  # of an accumulator's range
 VOLTAGES = ("threshold", "v_reset", "v_drop", "v_min", "adaptation", "c")
+_LABELS = {"c": "bias (with the pull of v_rest)", "threshold": "v_threshold"}
 _CONVERTED = (*VOLTAGES, "v_init", "b", "rho", "refractory")  # and each receptor's decay and gain
 
 
@@ -178,9 +179,9 @@ class Layer:
 
     def resolutions(self, unit: Array) -> dict[str, float]:
         """How many units the numbers span that decide when a neuron fires, where they are not 0."""
-        p, labels = self.p, {"c": "bias (with the pull of v_rest)", "threshold": "v_threshold"}
+        p = self.p
         found = {
-            labels.get(key, key): float(np.max(abs(p[key]) / unit))
+            _LABELS.get(key, key): float(np.max(abs(p[key]) / unit))
             for key in ("c", "adaptation")
             if key in p and p[key].any()
         }
@@ -190,6 +191,12 @@ class Layer:
         if self.relayed:
             found["the step of what it sends"] = float(np.min(self.base / unit))
         return found
+
+    def largest(self) -> tuple[float, str]:
+        """The largest of the numbers that the voltage must have room for, and its name."""
+        sizes = [(self.p[key], _LABELS.get(key, key)) for key in (*VOLTAGES, "v_init") if key in self.p]
+        sizes += [(receptor.g * receptor.largest, "largest weight") for receptor in self.receptors]
+        return max((float(np.max(abs(values))), name) for values, name in sizes)
 
     def convert(self, unit: Array, arithmetic: Arithmetic) -> tuple[IntegerLIF, dict[int, Projection]]:
         p, projections, gains, bias = self.p, {}, {}, self.p["c"]
