@@ -6,6 +6,7 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
+from scipy import sparse
 
 from eventsnn.checks import Array
 from eventsnn.engine.schedule import stages
@@ -37,6 +38,8 @@ CHOICES: dict[str, dict[str, str]] = {
         "old current": "the voltage driven by the last step's current",
     },
 }
+
+_MANY_SYNAPSES = 20_000
 
 Convention = Mapping[str, str]
 """The entries of `CHOICES` in which a platform departs from what the network itself says."""
@@ -79,6 +82,8 @@ def run(
         for place, delay in enumerate(np.unique(delays)):
             weights = part.shaped(part.values * (delays == delay))
             weights = (weights.to_sparse() if isinstance(weights, Conv) else weights).astype(float)
+            if sparse.issparse(weights):
+                weights.eliminate_zeros()
             bias = 0 if place or part.bias is None else part.bias
             paths[part.target].append((part, weights, bias, int(delay), slow if backward else latent))
     longest = 2 + max((path[3] for group in paths.values() for path in group), default=0)
@@ -93,7 +98,7 @@ def run(
             x = [silence[name]] * (len(one.tau_syn) if isinstance(one, LIF) else 1)
             for part, weights, bias, delay, later in paths[name]:
                 sent = np.where(later, past[part.source][delay + 1], past[part.source][delay])
-                arriving = (sent.reshape(-1, sent.shape[2]) @ weights).reshape(count, -1, one.size)
+                arriving = _delivered(sent.reshape(-1, sent.shape[2]), weights).reshape(count, -1, one.size)
                 x[part.receptor] = (
                     x[part.receptor] + arriving + np.where(bias_waits & (t < delay + later), 0, bias)
                 )
@@ -102,6 +107,15 @@ def run(
             else:
                 past[name][0] = neurons[name].step(x)
         yield np.where(reported, past[population][1], past[population][0])
+
+
+def _delivered(sent: Array, weights: Any) -> Array:
+    """Among many sparse synapses, only those of the sources that sent something are visited."""
+    if sparse.issparse(weights) and weights.nnz > _MANY_SYNAPSES:
+        active = np.flatnonzero(sent.any(0))
+        if active.size < len(sent.T) / 2:
+            sent, weights = sent[:, active], weights[active]
+    return np.asarray(sent @ weights)
 
 
 def _where(conventions: Sequence[Convention], axis: str, value: str, own: str | None = None) -> Array:

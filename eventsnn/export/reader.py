@@ -382,7 +382,7 @@ class Simulation:
 
     def _saturate(self, x: Array) -> Array:
         limit = 2 ** (self.model.state_bits - 1)
-        return np.asarray(np.clip(x, -limit + (self.model.rule == "loihi"), limit - 1))
+        return np.asarray(np.minimum(np.maximum(x, -limit + (self.model.rule == "loihi")), limit - 1))
 
     def _decay(self, x: Array, factor: Array) -> Array:
         bits, rounding = self.model.decay_bits, self.model.rounding

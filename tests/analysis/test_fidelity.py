@@ -120,6 +120,17 @@ def test_a_known_convention_is_found(theirs, changes):
     assert changes in (why.changes, *why.alternatives)
 
 
+def test_a_convention_is_found_among_many_sparse_synapses():
+    ours, theirs = (
+        es.feedforward([300, 400, 2], density=0.2, reset=reset) for reset in ("value", "subtract")
+    )
+    spikes = np.random.default_rng(0).random((30, 300)) < 0.1
+
+    why = es.explain(ours, spikes, es.simulate(theirs, spikes).spikes["hidden1"], population="hidden1")
+
+    assert (why.reproduced, why.changes) == (True, {"reset": "subtract"})
+
+
 def test_another_network_is_not_explained():
     why = es.explain(network(), SPIKES, es.simulate(network(v_threshold=0.5), SPIKES).output)
     assert not why.reproduced
