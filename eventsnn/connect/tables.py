@@ -22,7 +22,8 @@ USUAL_ENDS = (
     ("presynaptic", "postsynaptic"),
 )
 _TITLE_ROWS = 20
-_INDEX = "-?[0-9]{1,18}"
+_DIGITS = 18
+_INDEX = f"-?[0-9]{{1,{_DIGITS}}}"
 
 Edges = tuple[tuple[Array, Array], Any, Any]
 
@@ -118,8 +119,14 @@ def _numbers(field: Field) -> Array:
 def _neurons(source: Field, target: Field) -> tuple[Array, Array]:
     """Return integers if every end is one, and otherwise names. A float would not hold a long identifier."""
     cells = [field.cells.cast("string").fill_null("") for field in (source, target)]
-    if all(pc.all(pc.match_substring_regex(column, f"^{_INDEX}$")).as_py() for column in cells):
+    if all(
+        pc.all(pc.ascii_is_decimal(one)).as_py() and pc.max(pc.binary_length(one)).as_py() <= _DIGITS
+        for one in cells
+    ):
         return cells[0].cast("int64").to_numpy(), cells[1].cast("int64").to_numpy()
+    numbers = np.array([source.parsed[0], target.parsed[0]])
+    if ((abs(numbers) < 2**53) & (numbers == np.floor(numbers))).all():  # Such as 5e0.
+        return numbers[0].astype(np.int64), numbers[1].astype(np.int64)
     texts, whole = [], []
     for field in (source, target):
         codes, names = field.categories

@@ -130,3 +130,9 @@ def test_many_repeated_edges_add_up_as_in_scipy(size):
 def test_an_identifier_is_not_taken_for_an_index():
     with pytest.raises(es.ModelError, match="looks like a label"):
         connect.from_edges(([0, 1], [1, 10**9]))
+
+
+@pytest.mark.parametrize("text", ["0, 1, 5\n1, 2, 6\n2, 0, 7\n", "0e0,1,5\n1E+00,2,6\n2.000,0,7\n"])
+def test_padded_commas_and_other_spellings_of_an_index_change_no_edge(tmp_path, text):
+    (path := tmp_path / "edges.csv").write_text(text)
+    assert_array_equal(connect.from_edges(path).weights.toarray(), [[0, 5, 0], [0, 0, 6], [7, 0, 0]])

@@ -1,6 +1,10 @@
 import gzip
 import io
+import multiprocessing.spawn
 import re
+import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -129,6 +133,32 @@ def test_a_stray_cell_far_out_in_a_workbook_is_refused(load, stray):
 
     with pytest.raises(es.DataError, match="Delete any stray cell"):
         load(stored(book.save), "far.xlsx")
+
+
+def test_a_workbook_needs_no_packages_in_its_interpreter_and_no_quiet_start(load, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(multiprocessing.spawn, "_python_exe", Path(sys.executable).resolve())
+
+    assert_array_equal(load(FORMS["book.xlsx"](), "a.xlsx").train.x, load(CLEAN).train.x)
+
+
+@pytest.mark.parametrize("program", ["no-such-python", shutil.which("false") or "false"])
+def test_a_sound_workbook_is_not_called_damaged_where_python_does_not_start(load, monkeypatch, program):
+    monkeypatch.setattr(multiprocessing.spawn, "_python_exe", program)
+
+    with pytest.raises(es.UnsupportedError, match=r"process that decodes.*set_executable"):
+        load(FORMS["book.xlsx"](), "a.xlsx")
+
+
+@pytest.mark.parametrize("comma", [", ", " ,", " , "])
+def test_padded_commas_between_whole_numbers_are_no_decimal_commas(load, comma):
+    rows = [(k % 7, k % 4, k % 2) for k in range(ROWS)]
+
+    data = load("".join(comma.join(map(str, row)) + "\n" for row in [("a", "b", "c"), *rows]))
+
+    assert (data.schema.names, data.train.classes) == (("a", "b", "c"), ("0", "1"))
+    assert_array_equal(np.column_stack([data.train.x, data.train.y]), rows)
 
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.csv.gz"])

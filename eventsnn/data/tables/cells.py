@@ -2,10 +2,7 @@
 
 import csv
 import gzip
-import json
 import re
-import subprocess
-import sys
 import zipfile
 from collections import Counter
 from dataclasses import dataclass, field
@@ -19,6 +16,7 @@ import pyarrow.compute as pc
 
 from eventsnn.checks import Array, one_of
 from eventsnn.data.reading import reading, require_size
+from eventsnn.data.tables import workbook
 from eventsnn.data.tables.values import is_number
 from eventsnn.errors import DataError, SettingError
 
@@ -95,7 +93,8 @@ def _tidy(cells: Cells) -> Cells:
     for place, column in enumerate(cells.columns):
         if pa.types.is_string(column.type):
             column = cells.columns[place] = pc.utf8_trim_whitespace(column)
-            filled |= np.asarray(pc.binary_length(column)) > 0
+            if not filled.all():
+                filled |= np.asarray(pc.binary_length(column)) > 0
         else:
             filled[:] = True
     if not filled.all():
@@ -124,22 +123,11 @@ def _parquet(path: Path) -> Cells:
 
 def _workbook(path: Path, sheet: str | None) -> Cells:
     size = path.stat().st_size
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            require_size(path, size := sum(member.file_size for member in archive.infolist()))
-    # A cell takes 32 bytes in calamine and 8 in a list, and one that is filled takes its text too.
-    request = json.dumps([str(path), sheet, MAX_SHEET_CELLS, 48 * MAX_SHEET_CELLS + 100 * size])
-    command = [sys.executable, "-P", str(Path(__file__).with_name("workbook.py"))]
-    child = subprocess.run(command, input=request.encode(), capture_output=True, check=False)
-    if child.returncode:
-        complaint = child.stderr.decode(errors="replace").strip()
-        if re.search("memory allocation of|MemoryError|Cell limit", complaint):
-            raise DataError(
-                f"A sheet spans more than {MAX_SHEET_CELLS:,} cells, empty ones included. Delete any stray cell "
-                "far from the table (Ctrl+End finds it), or save the table as CSV."
-            )
-        raise ValueError(complaint.rpartition("\n")[2].rpartition("Error: ")[2])
-    found = json.loads(child.stdout)
+    # Opened here, so that a file that cannot be read is not called damaged.
+    with path.open("rb") as file:
+        if zipfile.is_zipfile(file):
+            require_size(path, size := sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
+    found = workbook.decode(path, sheet, MAX_SHEET_CELLS, size)
     if sheet is not None:
         one_of("sheet", sheet, found["names"], SettingError)
     columns = [pa.chunked_array([column], pa.string()) for column in found["columns"]]
@@ -184,7 +172,7 @@ def _prepared(text: str, separator: str) -> str:
 
 def _split(text: str, separator: str) -> list[list[str]]:
     try:
-        return [list(map(str.strip, row)) for row in csv.reader(text.splitlines(True), delimiter=separator)]
+        return list(csv.reader(text.splitlines(True), delimiter=separator))
     except csv.Error as error:
         raise DataError(f"A cell is too long ({error}). Close its quote, or remove its column.") from error
 
@@ -194,9 +182,8 @@ def _layout(head: str) -> tuple[str, int]:
     lines = (line for found in re.finditer(".+", head) if (line := found[0]).strip() and line[0] != "#")
     head = "\n".join(islice(lines, HEAD_ROWS))
     # Cutting at decimal commas makes numbers too, so where all commas could be those, the numbers only break a tie.
-    decimal = all(
-        is_number(word) for word in re.split(r"[\s;|]", "\n".join(head.split("\n")[-10:])) if "," in word
-    )
+    words = re.split(r"[\s;|]", "\n".join(head.split("\n")[-10:]))
+    decimal = all(word == word.strip(",") and is_number(word) for word in words if "," in word)
     best, layout = 0.0, (";", 1)
     for separator in SEPARATORS:
         if separator not in head.replace("\t", "\t "):
@@ -204,7 +191,7 @@ def _layout(head: str) -> tuple[str, int]:
         rows = _split(_prepared(head, separator), separator)
         widths = Counter(map(len, rows))
         width = max(widths, key=lambda width: (widths[width], width))
-        cells = [cell for row in rows[-10:] for cell in row[:100] if cell]
+        cells = [cell for row in rows[-10:] for cell in map(str.strip, row[:100]) if cell]
         numbers = sum(map(is_number, cells)) / max(len(cells), 1)
         score = widths[width] / len(rows) + numbers * (0.01 if separator == "," and decimal else 0.5)
         if width > 1 and score > best:
@@ -250,7 +237,8 @@ def _delimited(content: bytes, separator: str, width: int) -> Cells:
     if heights[-1] > 1 and content.count(b'"') % 2:
         raise DataError(f"Line {lines[-1]:,} opens a quote that never closes. Close it, or remove it.")
     cells = _tidy(Cells(columns, lines[even], "line", separator))
-    _place(cells, {int(lines[number - 1]): _split(text, separator)[0] for number, text in texts.items()})
+    rows = {int(lines[number - 1]): _split(text, separator)[0] for number, text in texts.items()}
+    _place(cells, {line: list(map(str.strip, row)) for line, row in rows.items()})
     return cells
 
 

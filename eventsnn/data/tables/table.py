@@ -120,7 +120,10 @@ def _evenly(rows: int, count: int) -> Any:
 
 
 def _texts(column: Any) -> list[str]:
-    return list(column.cast(pa.string()).fill_null("").to_pylist())
+    texts: list[str] = (
+        column if pa.types.is_string(column.type) else column.cast(pa.string()).fill_null("")
+    ).to_pylist()
+    return texts
 
 
 def _decimal_mark(fields: Sequence[Field], separator: str) -> str:
@@ -152,7 +155,8 @@ def _top(
     ]
 
     def wordy(row: list[str]) -> bool:
-        return sum(_is_word(row[k]) for k in numeric) > sum(values.is_number(row[k]) for k in numeric)
+        filled = [row[k] for k in numeric if row[k] not in values.NO_NUMBER]
+        return len(filled) > 2 * sum(map(values.is_number, filled))
 
     def is_known(row: list[str]) -> bool:
         names = set(map(loosely, row)) - {""}

@@ -48,6 +48,8 @@ def is_number(text: str) -> bool:
 
 def decimal_mark(texts: Any) -> tuple[str | None, str | None]:
     """Return the mark that most of the telling numbers have, and one such as ``1,234`` that does not tell."""
+    if not _holds(texts, ",") and _plainly(texts.filter(pc.match_substring(texts, "."))) is not None:
+        return ".", None
     point, comma = (np.asarray(pc.match_substring_regex(texts, SPELLINGS[mark])) for mark in ".,")
     points, commas = np.sum(point > comma), np.sum(comma > point)
     unclear = np.flatnonzero(point & comma & np.asarray(pc.match_substring(texts, ",")))
@@ -63,16 +65,23 @@ def parse_numbers(cells: Any, mark: str) -> tuple[Array, Array]:
     if mark == "." and (numbers := _plainly(cells)) is not None:
         return numbers, clean
     cells = pc.if_else(pc.is_in(cells, options=_BLANKS), None, cells)
-    if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
+    if mark == "." or not _holds(cells, "."):
         numbers = _plainly(cells if mark == "." else pc.replace_substring(cells, ",", "."))
         if numbers is not None:
             return numbers, clean
+    # Patterns are slow, and text repeats itself.
+    coded = cells.dictionary_encode(null_encoding="encode").combine_chunks()
+    cells, codes = coded.dictionary, np.asarray(coded.indices)
     spelt = pc.match_substring_regex(cells, SPELLINGS[mark]).fill_null(True)
     plain = pc.replace_substring(pc.if_else(spelt, cells, None), _MINUS, "-")
     plain = pc.replace_substring_regex(plain, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
     plain = pc.replace_substring(pc.replace_substring_regex(plain, f"[^-+0-9eE{mark}]", ""), ",", ".")
     per = np.where(np.asarray(pc.match_substring(cells, "%").fill_null(False)), 100, 1)
-    return np.asarray(plain.cast(pa.float64())) / per, ~np.asarray(spelt)
+    return (np.asarray(plain.cast(pa.float64())) / per).take(codes), ~np.asarray(spelt).take(codes)
+
+
+def _holds(cells: Any, text: str) -> bool:
+    return bool(pc.any(pc.match_substring(cells, text)).as_py())
 
 
 def _plainly(cells: Any) -> Array | None:

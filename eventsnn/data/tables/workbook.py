@@ -1,50 +1,52 @@
-"""Prints a workbook's sheet as JSON. This runs as a process of its own, and imports nothing from eventsnn.
+"""Decoding a workbook in a process of its own.
 
 Calamine allocates a sheet's whole rectangle before it tells its size, and ends the process if that fails. One stray
 cell can make it gigabytes.
 """
 
 import json
-import sys
-from contextlib import suppress
+import re
+import subprocess
+from importlib.util import find_spec
+from multiprocessing.spawn import get_executable
+from pathlib import Path
 from typing import Any
 
-from python_calamine import CalamineWorkbook
+from eventsnn.data.tables.sheet import REFUSED
+from eventsnn.errors import DataError, UnsupportedError
 
 
-def _text(cell: Any) -> str:
-    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+def decode(path: Path, sheet: str | None, max_cells: int, size: int) -> Any:
+    """Return what ``sheet.py`` prints. `size` is that of the workbook, unpacked."""
+    if (calamine := find_spec("python_calamine")) is None:
+        raise UnsupportedError(f"Reading {path} needs calamine. Run: pip install python-calamine")
+    # A cell takes 32 bytes in calamine and 8 in a list, and one that is filled takes its text too.
+    max_bytes = 48 * max_cells + 100 * size
+    request = json.dumps([str(Path(str(calamine.origin)).parents[1]), str(path), sheet, max_cells, max_bytes])
+    # Without site, Python starts sooner and nothing else prints.
+    command = [get_executable(), "-S", "-P", str(Path(__file__).with_name("sheet.py"))]
+    try:
+        child = subprocess.run(command, input=request.encode(), capture_output=True, check=False)
+    except OSError as error:
+        raise _no_child(path, str(error)) from error
+    if not child.returncode:
+        return json.loads(child.stdout)
+    complaint = child.stderr.decode(errors="replace").strip()
+    if re.search("memory allocation of|MemoryError|Cell limit", complaint):
+        raise DataError(
+            f"A sheet spans more than {max_cells:,} cells, empty ones included. Delete any stray cell "
+            "far from the table (Ctrl+End finds it), or save the table as CSV."
+        )
+    last = complaint.rpartition("\n")[2]
+    raise (
+        ValueError(last)
+        if child.returncode == REFUSED
+        else _no_child(path, last or f"status {child.returncode}")
+    )
 
 
-def _read(path: str, wanted: str | None, max_cells: int) -> dict[str, Any]:
-    with CalamineWorkbook.from_path(path) as book:
-        found: dict[str, Any] = {"names": book.sheet_names, "filled": 0, "lines": [], "columns": []}
-        chosen = None
-        for name in book.sheet_names:
-            if wanted in (None, name):
-                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-                found["filled"] += sheet.height > 0
-                if chosen is None or sheet.height * sheet.width > chosen.height * chosen.width:
-                    chosen = sheet
-    if chosen is None or chosen.start is None:
-        return found
-    if chosen.height * chosen.width > max_cells:
-        raise MemoryError
-    numbered = enumerate(chosen.to_python(), chosen.start[0] + 1)
-    rows = {line: row for line, row in numbered if row.count("") < len(row)}
-    columns = [list(map(_text, column)) for column in zip(*rows.values(), strict=True)]
-    return found | {"name": chosen.name, "lines": list(rows), "columns": columns}
-
-
-def main() -> None:
-    path, wanted, max_cells, max_bytes = json.load(sys.stdin)
-    with suppress(ImportError, ValueError, OSError):  # Only some systems have this cap.
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_AS, (max_bytes, max_bytes))
-    sys.stdout.write(json.dumps(_read(path, wanted, max_cells)))
-
-
-if __name__ == "__main__":
-    main()
+def _no_child(path: Path, cause: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"The Python process that decodes {path} failed ({cause}). Save the table as CSV or, where Python is part of "
+        "another program, give multiprocessing.set_executable the path of its interpreter."
+    )
