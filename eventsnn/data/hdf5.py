@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -51,17 +51,20 @@ def _listed(item: Any, raw: io.BufferedReader) -> int:
 
 
 @contextmanager
-def opened(path: Path, kind: str) -> Iterator[dict[str, Any]]:
-    """Yield the groups as nested dictionaries of data sets, which are checked and not yet read."""
+def opened(path: Path, kind: str, only: Collection[str] = ()) -> Iterator[dict[str, Any]]:
+    """Yield the groups as nested dictionaries of data sets, which are checked and not yet read.
+
+    With `only`, a group or data set of any other name is left alone.
+    """
     entries = size = 0
 
     def walk(group: h5py.Group, depth: int) -> dict[str, Any]:
         nonlocal entries, size
-        entries += len(group)
+        entries += len(only or group)
         if depth > MAX_DEPTH or entries > MAX_ENTRIES:
             raise ValueError(f"it has over {MAX_DEPTH} levels or {MAX_ENTRIES:,} entries")
         found: dict[str, Any] = {}
-        for name in group:
+        for name in [name for name in only if group.id.links.exists(name.encode())] if only else group:
             # A file must not make us read another.
             item = group[name] if isinstance(group.get(name, getlink=True), h5py.HardLink) else None
             if isinstance(item, h5py.Group):

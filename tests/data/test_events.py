@@ -170,6 +170,46 @@ def test_heidelbergs_half_precision_seconds_do_not_overflow(tmp_path):
         es.read_heidelberg(path)
 
 
+def heidelberg(path, times, units):
+    with h5py.File(path, "w") as file:
+        for name, values in (("times", times), ("units", units)):
+            file.create_dataset(f"spikes/{name}", (1,), h5py.vlen_dtype(values.dtype))[0] = values
+        file["labels"] = [0]
+    return path
+
+
+@pytest.mark.parametrize("duration", [None, 333.3])
+def test_heidelbergs_times_give_the_same_events_in_any_precision(tmp_path, duration):
+    random = np.random.default_rng(0)
+    times, units = random.random(5000).astype("f2"), random.integers(700, size=5000)
+    kept = times.astype(float) * 1000 < (duration or np.inf)
+    step = np.rint(times[kept].astype(float) * 1e6) // 700
+    for kind in ("f2", "f8"):
+        path = heidelberg(tmp_path / "a.h5", times.astype(kind), units.astype(kind))
+        found = es.read_heidelberg(path, dt=0.7, duration=duration).x
+        assert found == es.Spikes(
+            step=step, neuron=units[kept], shape=(1, int(step.max()) + 1 if not duration else 477, 700)
+        )
+
+
+@pytest.mark.parametrize(
+    ("time", "unit"), [(-0.5, 1), (np.nan, 1), (np.inf, 1), (3000, 1), (1, 700), (1, -1), (1, 0.5)]
+)
+def test_heidelbergs_impossible_events_are_named(tmp_path, time, unit):
+    path = heidelberg(tmp_path / "a.h5", np.array([0, time], "f2"), np.array([0, unit]))
+    with pytest.raises(es.DataError, match=r"Sample 0: (times|units)\[1\]"):
+        es.read_heidelberg(path, dt=0.001)
+
+
+def test_what_else_a_heidelberg_file_holds_is_left_alone(tmp_path):
+    path = heidelberg(tmp_path / "a.h5", np.array([0.5, 0.25], "f2"), np.array([3, 4]))
+    with h5py.File(path, "a") as file:
+        file["y"], file["extra/kind"] = h5py.SoftLink("/labels"), np.dtype("f2")
+        file.create_dataset("audio", (10**5, 10**5), "f4", chunks=(1, 1000))
+
+    assert es.read_heidelberg(path).x.step.tolist() == [250, 500]
+
+
 def test_a_trained_network_bins_new_recordings_as_it_did_its_own(tmp_path):
     for number in range(16):
         events = random_events(300, number, (4, 8), 50_000)
