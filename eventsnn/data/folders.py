@@ -8,10 +8,19 @@ from typing import Any
 from eventsnn.data.dataset import Dataset
 from eventsnn.data.reading import reading
 from eventsnn.errors import DataError
+from eventsnn.memory import require_memory
 
 PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 PARTS |= dict.fromkeys(("val", "valid", "validation"), "validation")
-_HIDDEN = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
+_HIDDEN = (
+    ".",
+    "__MACOSX",
+    "Thumbs.db",
+    "desktop.ini",
+    "lost+found",
+    "System Volume Information",
+    "$RECYCLE.BIN",
+)
 
 Members = dict[str, list[tuple[Path, str]]]  # each part's files, with their labels
 
@@ -31,12 +40,12 @@ def _places(folder: Path) -> Iterator[tuple[str, ...]]:
         # A link may lead back to a folder above it.
         if (real := os.path.realpath(inner)) in through:
             return
-        with os.scandir(inner) as listing:
+        with reading(Path(inner), "a folder of samples"), os.scandir(inner) as listing:
             entries = [entry for entry in listing if not entry.name.startswith(_HIDDEN)]
         for entry in entries:
             if entry.is_file():
                 yield *above, entry.name
-            elif entry.is_dir() and os.access(entry, os.R_OK):
+            elif entry.is_dir():
                 yield from walk(entry.path, (*above, entry.name), through | {real})
 
     with reading(folder, "a folder of samples"):
@@ -75,6 +84,17 @@ def read_parts(folder: Path, members: Members, read: Callable[[list[Path]], Any]
         )
         for name, part in members.items()
     }
+
+
+class Decoded(dict[Path, Any]):
+    """Small samples that were decoded while their size was looked up, which spares opening their files again."""
+
+    size = 0
+
+    def keep(self, path: Path, sample: Any, size: int) -> None:
+        self[path], self.size = sample, self.size + size
+        if not len(self) % 1000:
+            require_memory(f"Reading {len(self):,} samples", 2 * self.size, "Use fewer.")
 
 
 def note_on_others(files: Sequence[Path], used: Sequence[Path], kind: str) -> list[str]:

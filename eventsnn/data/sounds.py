@@ -15,6 +15,7 @@ from eventsnn.checks import Array, finite, real_number, whole_number
 from eventsnn.data.dataset import Splits
 from eventsnn.data.folders import (
     PARTS,
+    Decoded,
     Members,
     by_class,
     files_under,
@@ -35,6 +36,7 @@ USUAL_RATE = 16_000
 WHOLE_SHARE = 0.99  # of the training recordings fit the default duration
 MAX_FILE_RATE = 768_000
 MAX_PEAK = 4  # times full scale. Floats and lossy codecs overshoot a little, and that is clipped
+_SHORT = 2**16  # frames
 _UNKNOWN_SIZE = 0x7FFF0000  # a program that wrote to a pipe leaves at least this in the header
 
 
@@ -89,11 +91,16 @@ def read_sound_folder(folder: Path, options: SoundOptions) -> Splits:
     files = files_under(folder)
     heard = [file for file in files if file.suffix.lower() in SUFFIXES]
     members = _members(folder, heard, options)
-    rates, seconds = Counter[int](), []
+    rates, seconds, decoded = Counter[int](), [], Decoded()
     for path, _ in members["train"]:
         with _opened(path) as file:
             rates[file.samplerate] += 1
             seconds.append(file.frames / file.samplerate)
+            if file.frames <= _SHORT and file.samplerate == (
+                options.rate or min(file.samplerate, USUAL_RATE)
+            ):
+                wave = _wave(path, file, file.samplerate)
+                decoded.keep(path, (file.samplerate, wave), wave.nbytes)
     rate = options.rate or min(rates.most_common(1)[0][0], USUAL_RATE)
     duration = options.duration or 1000 * np.quantile(seconds, WHOLE_SHARE, method="higher")
     sound = Sound(rate, max(round(duration * rate / 1000), 1), options.pattern)
@@ -102,7 +109,7 @@ def read_sound_folder(folder: Path, options: SoundOptions) -> Splits:
 
     def read(paths: list[Path]) -> Array:
         nonlocal cut
-        clips, long = read_sounds(paths, sound)
+        clips, long = read_sounds(paths, sound, decoded)
         cut += long
         return clips
 
@@ -169,37 +176,43 @@ def _members(folder: Path, files: list[Path], options: SoundOptions) -> Members:
     return members
 
 
-def read_sounds(paths: Sequence[Path], sound: Sound) -> tuple[Array, int]:
+def read_sounds(paths: Sequence[Path], sound: Sound, decoded: Decoded | None = None) -> tuple[Array, int]:
     """Return int16 ``[samples, time, 1]``, and how many were too long. Silence follows those that are too short."""
     what = f"Reading {len(paths):,} recordings of {sound.length / sound.rate:,.1f} s"
     require_memory(what, 4 * len(paths) * sound.length, "Give a shorter duration or a lower rate.")
     clips, cut = np.zeros((len(paths), sound.length, 1), np.int16), 0
     for clip, path in zip(clips, paths, strict=True):
-        wave = _wave(path, sound.rate)
+        rate, wave = decoded.pop(path, (0, clip)) if decoded else (0, clip)
+        if rate != sound.rate:
+            with _opened(path) as file:
+                wave = _wave(path, file, sound.rate)
         if len(wave) > sound.length:
             wave, cut = _loudest(wave, sound.length), cut + 1
-        clip[: len(wave), 0] = np.clip(np.rint(wave * 2**15), -(2**15), 2**15 - 1)
+        clip[: len(wave), 0] = wave if wave.dtype == np.int16 else np.clip(np.rint(wave), -(2**15), 2**15 - 1)
     return clips, cut
 
 
-def _wave(path: Path, rate: int) -> Array:
-    with _opened(path) as file:
-        require_size(path, 4 * file.frames * max(file.channels, rate // file.samplerate))
-        channels = finite("The sound", file.read(dtype="float32", always_2d=True), DataError)
-        if (peak := abs(channels).max(initial=0)) > MAX_PEAK:
-            raise DataError(
-                f"Its samples reach {peak:g}, and full scale is 1. Scale them to -1..1, or save them as int16."
-            )
-        wave = channels.mean(axis=1) if file.channels > 1 else channels[:, 0]
-        if file.samplerate == rate:
-            return np.asarray(wave)
-        from scipy.signal import resample_poly
+def _wave(path: Path, file: Any, rate: int) -> Array:
+    """One channel at `rate`, with full scale at 2**15: int16 where the file holds just that, or else floats."""
+    require_size(path, 4 * file.frames * max(file.channels, rate // file.samplerate))
+    if (file.channels, file.samplerate, file.subtype) == (1, rate, "PCM_16"):
+        return np.asarray(file.read(dtype="int16"))
+    channels = finite("The sound", file.read(dtype="float32", always_2d=True), DataError)
+    if (peak := abs(channels).max(initial=0)) > MAX_PEAK:
+        raise DataError(
+            f"Its samples reach {peak:g}, and full scale is 1. Scale them to -1..1, or save them as int16."
+        )
+    wave = 2**15 * (channels.mean(axis=1) if file.channels > 1 else channels[:, 0])
+    if file.samplerate == rate:
+        return np.asarray(wave)
+    from scipy.signal import resample_poly
 
-        return np.asarray(resample_poly(wave, rate, file.samplerate))
+    return np.asarray(resample_poly(wave, rate, file.samplerate))
 
 
 def _loudest(wave: Array, length: int) -> Array:
-    energy = np.concatenate([[0], np.cumsum(np.square(wave - wave.mean(), dtype=float))])
+    floats = wave.astype(np.float32, copy=False)
+    energy = np.concatenate([[0], np.cumsum(np.square(floats - floats.mean(), dtype=float))])
     held = energy[length:] - energy[:-length]
     # Many stretches hold all of a short sound. The middle one leaves room for its quiet onset and its tail.
     starts = np.flatnonzero(held >= 0.99 * held.max())

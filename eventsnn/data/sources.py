@@ -19,10 +19,9 @@ from eventsnn.data.catalogue import (
 )
 from eventsnn.data.dataset import Dataset, Splits, class_indices
 from eventsnn.data.events.folders import EventOptions, holds_events, read_labelled
-from eventsnn.data.folders import files_under
 from eventsnn.data.generators import GENERATORS, generate
 from eventsnn.data.idx import holds_idx, read_idx_folder
-from eventsnn.data.images import is_image, read_image_folder
+from eventsnn.data.images import read_image_folder
 from eventsnn.data.reading import user_path
 from eventsnn.data.sounds import SoundOptions, holds_sound, read_sound_folder
 from eventsnn.data.splitting import hold_out, portion
@@ -119,7 +118,7 @@ def load_dataset(
     if source in BUILT_IN:
         data = divide(read_published(source, None if path is None else user_path(path), progress))
     else:
-        data = divide(_images(file))
+        data = divide(read_idx_folder(file) if holds_idx(file) else read_image_folder(file))
 
     # Pixels stay bytes until they are split, so that the large float array is made only once.
     def finish(part: Dataset) -> Dataset:
@@ -169,17 +168,6 @@ def labelled(samples: Samples, classes: Sequence[str] | None) -> Dataset:
         labels = class_indices("A label", labels, classes)
     dense = samples.encoded and not isinstance(samples.x, Spikes)
     return Dataset(Spikes.from_dense(samples.x) if dense else samples.x, labels, classes)
-
-
-def _images(folder: Path) -> Splits:
-    if holds_idx(folder):
-        return read_idx_folder(folder)
-    if not any(map(is_image, files_under(folder))):
-        raise FileError(
-            f"{folder} has no train-images-idx3-ubyte and no images. "
-            "Give a folder of IDX files, or one with a folder of images for each class."
-        )
-    return read_image_folder(folder)
 
 
 def _arrays(path: Path, test_file: Path | None) -> Splits:

@@ -155,3 +155,14 @@ def test_spoken_digits_holds_out_the_official_test_split(data_folder):
     assert np.bincount(data.test.y).tolist() == [30] * 10
     assert len(data.train) + len(data.validation) == 2700
     assert_array_equal(data.test.x[0, : len(first), 0], first)
+
+
+def test_16_bits_and_floats_give_the_same_samples_and_the_same_loudest_part(tmp_path):
+    wave = np.rint(beep(700) * 2**15).astype(np.int16)
+    save(tmp_path / "a/0.wav", wave)
+    save(tmp_path / "a/1.wav", wave / 2**15, subtype="FLOAT")
+
+    assert_array_equal(whole(tmp_path).train.x[..., 0], [wave, wave])
+    first, second = whole(tmp_path, duration=50).train.x
+    assert_array_equal(first, second)
+    assert first.max() == wave.max()

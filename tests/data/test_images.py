@@ -1,8 +1,11 @@
+import os
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import eventsnn as es
+from eventsnn.data.images import read_images
 
 
 def save(path, pixels):
@@ -47,3 +50,29 @@ def test_linked_folders_are_read_once_and_each_sample_knows_its_file(tmp_path):
     train = es.load_dataset(tmp_path / "set", test=0, validation=0).train
 
     assert train.origin["file"].tolist() == ["train/a/1.png", "train/b/2.png"]
+
+
+def test_a_class_that_cannot_be_read_is_not_left_out(tmp_path, monkeypatch):
+    for name in ("a/1.png", "locked/2.png"):
+        save(tmp_path / name, np.zeros((2, 2), np.uint8))
+
+    def scandir(path, allowed=os.scandir):
+        if str(path).endswith("locked"):  # Permissions would not stop root.
+            raise PermissionError(13, "Permission denied")
+        return allowed(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(es.FileError, match="locked: Permission denied"):
+        es.load_dataset(tmp_path)
+
+
+def test_images_of_mixed_forms_are_trained_on_as_new_ones_are_read(tmp_path):
+    random = np.random.default_rng(0)
+    for k, shape in enumerate([(4, 6), (4, 6), (6, 4), (6, 4, 3), (6, 4), (6, 4, 4), (6, 4), (90, 70)]):
+        save(tmp_path / f"a/{k}.png", random.integers(256, size=shape, dtype=np.uint8))
+
+    data = es.load_dataset(tmp_path, test=0, validation=0)
+
+    assert data.schema.shape == (6, 4, 3)
+    new = read_images(sorted(tmp_path.glob("a/*")), data.schema)
+    np.testing.assert_array_equal(np.rint(255 * data.train.x), new)
