@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array, finite, numbers, require
+from eventsnn.checks import Array, finite
 from eventsnn.data import Dataset
 from eventsnn.engine import audio, sources
 from eventsnn.engine.randomness import mix
+from eventsnn.engine.sample_checks import check_values, shaped, values_of
 from eventsnn.engine.sources import Source
 from eventsnn.errors import DataError, ModelError
 from eventsnn.model import Constant, Delta, FilterBank, Latency, Network, Poisson, PopulationCode, Spikes
@@ -31,40 +32,16 @@ class Samples:
         self.network, self.dtype = network, dtype
         self.size = sum(network.populations[name].size for name in network.inputs)
         self.features = network.encoder.features(self.size) if network.encoder else self.size
-        self.data: Any
+        self.data: Any = shaped(network, samples, self.size, self.features)
+        self.count = self.data.batch if isinstance(self.data, Spikes) else len(self.data)
+        # One answer for all batches, because it decides which kernels are compiled.
         if network.encoder is None:
-            self.data = self._sequences(_over_time(samples))
+            self.graded = network.scaling is not None or not _binary(values_of(self.data))
         else:
             self.graded = not network.encoder.spiking or network.encoder.most > 1
-            timed = network.encoder.timed
-            self.data = (
-                self._signals(_over_time(samples)) if timed else self._features(samples, self.features)
-            )
-        self.count = self.data.batch if isinstance(self.data, Spikes) else len(self.data)
         self._checks_parts = once and not isinstance(network.encoder, FilterBank)
         if not self._checks_parts:
-            self._check_values(self.data)
-
-    def _check_values(self, part: Spikes | Array) -> None:
-        encoder, data = self.network.encoder, self.data
-        bounded = encoder is not None and not encoder.timed and self.network.scaling is None
-        if isinstance(part, Spikes) or not part.size or (part.dtype.kind != "f" and not bounded):
-            return
-        low, high = part.min(), part.max()
-        if not (0 <= low <= high <= 1 if bounded else -np.inf < low <= high < np.inf):
-            finite("The samples", data, DataError)
-            rule = "The encoder takes values in 0..1. Scale the samples, or give the network an es.Scaling."
-            require("The samples", data, (data >= 0) & (data <= 1), rule, DataError)
-
-    def _signals(self, data: Spikes | Array) -> Spikes | Array:
-        if len(data.shape) != 3 or data.shape[-1] != self.features:
-            raise DataError(
-                f"The samples have shape {data.shape}. For {self.network.encoder!r} and {self.size} inputs they "
-                f"must be signals, [samples, time, {self.features}], or a list of [time, {self.features}]."
-            )
-        if isinstance(self.network.encoder, FilterBank):
-            _check_sound(data, self.network.encoder)
-        return data
+            check_values(network, self.data, self.data)
 
     @cached_property
     def _heard(self) -> Any:
@@ -76,35 +53,13 @@ class Samples:
         lengths = None if data.lengths is None else data.lengths // encoder.hop
         return Spikes.from_dense(audio.heard(encoder, data.to_dense(), lengths)).replace(lengths=lengths)
 
-    def _sequences(self, data: Spikes | Array) -> Spikes | Array:
-        sources.check_size("For a network without an encoder, the input", data.shape, self.size)
-        if isinstance(data, Spikes) and self.network.scaling is not None:
-            raise DataError(
-                "The network scales its samples, which needs dense arrays of one length, not events. "
-                "Give a [samples, steps, inputs] array, or remove the scaling."
-            )
-        values = data.count if isinstance(data, Spikes) else data
-        # One answer for all batches, because it decides which kernels are compiled.
-        self.graded = self.network.scaling is not None or not _binary(values)
-        return data if isinstance(data, Spikes) or data.ndim == 3 else data[None]
-
-    def _features(self, samples: Any, features: int) -> Array:
-        if isinstance(samples, Spikes):
-            raise DataError("The samples are already spikes, but the network has an encoder. Use simulate.")
-        data = numbers("The samples", samples, DataError)
-        if data.shape == (features,):
-            data = data[None]
-        if data.ndim < 2 or math.prod(data.shape[1:]) != features:
-            raise DataError(f"The samples have shape {data.shape}. They must be [samples, {features}].")
-        return data.reshape(len(data), features)
-
     def raw(self, chosen: Array | slice) -> Any:
         """The chosen samples, scaled but not encoded. Signals come as their events, so that a shift adds no edge."""
         encoder, scaling, lengths = self.network.encoder, self.network.scaling, None
         data = self._heard if isinstance(encoder, FilterBank) else self.data
         batch: Any = data.take(chosen) if isinstance(data, Spikes) else data[chosen]
         if self._checks_parts:
-            self._check_values(batch)
+            check_values(self.network, batch, self.data)
         if isinstance(encoder, Delta) and isinstance(batch, Spikes):
             batch, lengths = batch.to_dense(), batch.lengths
         batch = batch if scaling is None else scaling(batch)
@@ -154,9 +109,7 @@ class Samples:
                 values = values.astype(self.dtype)
             else:
                 values /= np.float32(encoder.levels)
-            return replace(
-                sources.from_frames("The samples", values, self.dtype, encoder.steps, True), held=True
-            )
+            return sources.from_frames("The samples", values, self.dtype, held_for=encoder.steps, graded=True)
         if isinstance(batch, Spikes):
             return replace(sources.from_events("The samples", batch, self.dtype), graded=self.graded)
         return sources.from_frames("The samples", batch, self.dtype, graded=self.graded)
@@ -174,13 +127,13 @@ class Samples:
         """Whether `raw` gives spike counts, and not real values."""
         if not self.graded or isinstance(self.network.encoder, FilterBank):
             return True
-        values = self.data.count if isinstance(self.data, Spikes) else self.data
-        return self.network.scaling is None and not any((part % 1).any() for part in _chunks(values))
+        parts = _chunks(values_of(self.data))
+        return self.network.scaling is None and not any((part % 1).any() for part in parts)
 
     @property
     def chunk(self) -> int:
         """How many samples to prepare at once, so that they stay in the cache."""
-        values = self.data.count.size if isinstance(self.data, Spikes) else self.data.size
+        values = values_of(self.data).size
         if encoder := self.network.encoder:
             values = encoder.inputs(math.prod(self.data.shape)) // getattr(encoder, "hop", 1)
         return max(int(2**20 * self.count // max(values, 1)), 1)
@@ -201,27 +154,6 @@ def refuse_raw_samples(network: Network, inputs: Any) -> None:
                     f"Otherwise give {'whole spike counts' if network.encoder.spiking else 'the currents'} as "
                     "[batch, steps, inputs]."
                 )
-
-
-def _check_sound(data: Spikes | Array, encoder: FilterBank) -> None:
-    values = data.count if isinstance(data, Spikes) else data
-    if values.dtype != np.int16:
-        rule = "FilterBank takes 16-bit whole numbers. From sound in -1..1, make np.rint(32767 * sound)."
-        require(
-            "The sound", values, (values == np.floor(values)) & (abs(values + 0.5) < 2**15), rule, DataError
-        )
-    lengths = getattr(data, "lengths", None)
-    if (shortest := data.shape[1] if lengths is None else lengths.min(initial=data.shape[1])) < encoder.hop:
-        raise DataError(
-            f"A sound has {shortest} samples, and one step takes {encoder.hop}. Give a longer one."
-        )
-
-
-def _over_time(samples: Any) -> Spikes | Array:
-    listed = isinstance(samples, list | tuple) and len(samples) > 0
-    if listed and all(isinstance(one, Spikes) or getattr(one, "ndim", 0) == 2 for one in samples):
-        return Spikes.stack(samples)
-    return samples if isinstance(samples, Spikes) else numbers("The samples", samples, DataError)
 
 
 def tuned(features: Array, code: PopulationCode) -> Array:

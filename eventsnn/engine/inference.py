@@ -10,6 +10,7 @@ from eventsnn.checks import Array
 from eventsnn.cluster import connected
 from eventsnn.engine.devices import on_gpu
 from eventsnn.engine.encoding import Samples
+from eventsnn.engine.outline import Outline
 from eventsnn.engine.plan import Plan, plan_for, resolve_dtype
 from eventsnn.engine.program import Program
 from eventsnn.engine.recording import EventLog
@@ -37,28 +38,25 @@ def infer(
     first: int = 0,
 ) -> Inference:
     """`first` is the first sample's number, from which background input is drawn."""
-    plan = plan_for(network, dtype)
-    checked = Samples(network, samples, plan.dtype, once=client is None)
+    dtype = resolve_dtype(network, dtype)
+    checked = Samples(network, samples, dtype, once=client is None)
     if client is not None and checked.count:
-        return _infer_on_cluster(client, checked, dtype, threads, device)
+        return _infer_on_cluster(client, checked, threads, device)
     if on_gpu(device):
         from eventsnn.engine.cuda import running
 
-        found = Inference(*running.infer(network, checked, checked_feeds(checked, plan, slice(None))))
+        feeds = checked_feeds(checked, Outline(network, dtype), slice(None))
+        found = Inference(*running.infer(network, checked, feeds))
     else:
-        found = Inference(*score(checked, plan, threads, first))
+        found = Inference(*score(checked, plan_for(network, dtype), threads, first))
     if not np.isfinite(found.scores).all():
-        raise DataError(f"The output overflowed {plan.dtype}. Lower the weights or the input.")
+        raise DataError(f"The output overflowed {dtype}. Lower the weights or the input.")
     return found
 
 
-def _infer_on_cluster(
-    client: Any, checked: Samples, dtype: Any, threads: int | None, device: str
-) -> Inference:
-    data, alone = (
-        checked.data,
-        partial(_infer_part, dtype=dtype, threads=1 if threads is None else threads, device=device),
-    )
+def _infer_on_cluster(client: Any, checked: Samples, threads: int | None, device: str) -> Inference:
+    data, threads = checked.data, 1 if threads is None else threads
+    alone = partial(_infer_part, dtype=checked.dtype, threads=threads, device=device)
     with connected(client) as cluster:
         parts = cluster.parts(checked.count, 16 * checked.chunk)
         found = cluster.map(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from eventsnn.checks import Array
-from eventsnn.engine.plan import Plan
+from eventsnn.engine.outline import Outline
 from eventsnn.engine.recording import Probe, Trace
 from eventsnn.engine.sources import Source
 from eventsnn.engine.state import State
@@ -20,7 +20,7 @@ class Job:
     """
 
     network: Network
-    plan: Plan
+    outline: Outline
     feeds: Mapping[str, Source]
     lengths: Array
     leading: tuple[int, ...]

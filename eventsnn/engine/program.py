@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,20 +9,15 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.engine import held
 from eventsnn.engine.jit import Call, Fixed, Table, aligned, lanes_of
-from eventsnn.engine.kernels import control, neurons, observers
+from eventsnn.engine.kernels import control, neurons
 from eventsnn.engine.kernels.buffers import ORIGIN, Queue, Rows
-from eventsnn.engine.plan import LARGE, Plan
+from eventsnn.engine.plan import Plan
 from eventsnn.engine.quiet import Deferral
-from eventsnn.engine.saturating import Saturating
 from eventsnn.engine.schedule import Stage
 from eventsnn.engine.seats import Seat
 from eventsnn.engine.sources import Source
-from eventsnn.engine.synapses import Dense, Sparse
+from eventsnn.engine.staging import stage_calls
 from eventsnn.memory import require_memory
-from eventsnn.model import Network
-
-# From so many bytes a variable on, a population's state has outgrown the second cache.
-_TURNS_FROM = 2**17
 
 Buffer = TypeVar("Buffer")
 
@@ -94,7 +88,7 @@ class Program:
         }
         self.begin += [call for name in sources if name in self.held for call in held.holding(self, name)]
         self.body = [feed for name, feed in self.feeds.items() if name not in self.held]
-        self.body += [call for stage in plan.stages for call in self._stage(stage)]
+        self.body += [call for stage in plan.stages for call in stage_calls(self, stage)]
         self._walk: Call | None = None
 
     def _as_fed(self, name: str, source: Source) -> Source:
@@ -175,99 +169,6 @@ class Program:
             "inputs": self.sums[name],
             "keep": self.keep.get(name),
         }
-
-    def _deliveries(self, stage: Stage, name: str, late: bool, sums: Callable[[str], Any]) -> list[Call]:
-        calls = [
-            noise.delivery(sums(noise.key), self.neurons(name), **self.keying)
-            for noise in self.plan.noises
-            if noise.target == name and not late
-        ]
-        early = self._early(stage, name)
-        return calls + [self._delivery(n, sums) for n in self.incoming(stage, name, late) if n not in early]
-
-    def _delivery(self, number: int, sums: Callable[[str], Any]) -> Call:
-        synapses, edge = self.plan.synapses[number], self.plan.projections[number]
-        if isinstance(synapses, Saturating):
-            return synapses.ordered_delivery(self.queues[edge.source], sums, self.neurons(edge.target))
-        share = [self.neurons(edge.target)] if isinstance(synapses, Dense | Sparse) else []
-        return synapses.delivery(self.queues[edge.source], sums(f"x{edge.receptor}"), *share)
-
-    def _early(self, stage: Stage, name: str) -> list[int]:
-        """A tape has room for a whole block's input, so what is first in order and from outside a cycle goes ahead."""
-        if not self.tape or self.plan.noises or self.plan.dtype.kind == "i":
-            return []
-        edges = self.plan.projections
-        return list(
-            takewhile(lambda n: edges[n].source not in stage.populations, self.incoming(stage, name, False))
-        )
-
-    def _update(self, stage: Stage, name: str, late: bool) -> list[Call]:
-        """Deliver to a population and step it: up to its spikes or, if `late`, from there on."""
-        queue, own = self.queues[name], self.neurons(name)
-        outbox = self.seat.board.outboxes(name, queue.graded)[self.seat.member] if self.seat else queue
-        sweep = Call(
-            neurons.sweep,
-            **self.operands(name) | {"form": self.plan.swept_form(name)},
-            low=own.start,
-            high=own.stop,
-            queue=outbox,
-            refills={} if self.tape else self.biases[name],
-            sends=not late,
-            commits=late or name not in stage.late,
-            turns=len(own) * self.plan.dtype.itemsize >= _TURNS_FROM,
-            seldom=stage.cyclic and self.plan.cells[name].size >= LARGE,
-        )
-        calls = [*self._deliveries(stage, name, late, self.sums[name].__getitem__), sweep]
-        if deferral := self.deferrals.get(name):
-            calls = deferral.choice(calls, self._deliveries(stage, name, late, deferral.sums), outbox)
-        return calls + (self.seat.exchange(name, queue, self.cursor) if self.seat and not late else [])
-
-    def _stage(self, stage: Stage) -> list[Call]:
-        names = [name for name in stage.populations if name in self.plan.cells]
-        fills = [
-            Call(neurons.fill, rows=self.sums[name][key], value=bias, lanes=self.lanes)
-            for name in names
-            for key, bias in self.biases[name].items()
-            if self.tape
-        ]
-        early = [
-            self._delivery(n, self.sums[name].__getitem__) for name in names for n in self._early(stage, name)
-        ]
-        calls: list[Call] = []
-        for name in names:
-            calls += self._update(stage, name, False)
-            cell = self.plan.cells[name]
-            if cell.form.activation == "softmax":
-                scratch = aligned(cell.size, np.float64)
-                calls.append(Call(neurons.softmax, queue=self.queues[name], size=cell.size, scratch=scratch))
-        for name in names:
-            if name in stage.late:
-                calls += self._update(stage, name, True)
-        if stage.stride < self.plan.block:
-            calls = [Call(control.repeat, body=Table(calls), stride=stage.stride)]
-        return fills + early + calls
-
-    def count_events(self, name: str, total: Array) -> None:
-        """Add all that the population sends to ``total[0]``."""
-        weighs = self.queues[name].graded and name not in self.keep and self.plan.populations[name].spiking
-        self.body.append(Call(observers.count_events, queue=self.queues[name], total=total, weighs=weighs))
-
-    def read_out(self, network: Network, scores: Array) -> Call:
-        """Write each sample's scores to its row of a float64 array."""
-        size, kinds = scores.shape[1], {kind: network.readout == kind for kind in ("mean", "peak", "final")}
-        queue, moments = self.queues[network.output], aligned(size, np.int64)
-        self.body.append(
-            Call(
-                observers.read_out,
-                queue=queue,
-                cursor=self.cursor,
-                scores=scores,
-                size=size,
-                moments=moments,
-                **kinds,
-            )
-        )
-        return self.body[-1]
 
     def load(self, sources: Mapping[str, Source], lengths: Array, steps: int) -> Call:
         """Take a batch of input, and return the call that `run` makes. From now on the calls are fixed."""

@@ -1,6 +1,6 @@
 """Running a population by sweeping it while it is busy, and by its events alone while it is quiet."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from eventsnn.engine.jit.records import LANES, record_width
 from eventsnn.engine.kernels import quiet as kernels
 from eventsnn.engine.kernels import replay
 from eventsnn.engine.kernels.buffers import Queue
+from eventsnn.engine.lowering import Lowered
 
 if TYPE_CHECKING:
     from eventsnn.engine.program import Program
@@ -17,6 +18,31 @@ if TYPE_CHECKING:
 # In events for each neuron and step. The gap keeps a population from changing back and forth.
 _QUIET_BELOW, _BUSY_FROM = 0.015, 0.03
 _REPLAY_COST = 5  # times that of a leap, for each event
+
+
+class Deferred(NamedTuple):
+    """Where a run leaves a population: its ``[batch, 2]`` paces and, if it is quiet, its records.
+
+    Those are ``[batch, neurons, 1 + variables]``: the steps idle, and the state before them.
+    """
+
+    paces: Array
+    records: Array
+
+    @classmethod
+    def of(cls, cell: Lowered, samples: int) -> "Deferred":
+        return cls(np.zeros((samples, 2)), np.zeros((samples, *cls.shape_of(cell))))
+
+    @staticmethod
+    def shape_of(cell: Lowered) -> tuple[int, int]:
+        """That of one sample's records."""
+        return cell.size, 1 + len(cell.initial)
+
+    def entries(self, name: str) -> dict[str, Array]:
+        """For the `deferred` of a `State`, which takes them without a copy."""
+        self.records.flags.writeable = False
+        quiet = self.paces[:, kernels.QUIET].any()
+        return {f"{name}.paces": self.paces} | ({f"{name}.records": self.records} if quiet else {})
 
 
 class Deferral:
@@ -138,7 +164,7 @@ class Deferral:
             to_quiet=Table([] if saved is None else [self._defer(saved)]),
         )
 
-    def finish(self, paces: Array, saved: Array) -> list[Call]:
-        """Bring all rows up to date. Keep ``[batch, neurons, 1 + variables]``: steps idle, and state before them."""
-        keep = Call(kernels.keep_pace, cursor=self.program.cursor, pace=self.pace, paces=paces)
-        return [*self._expose(0, self.size, saved=saved), keep]
+    def finish(self, kept: Deferred) -> list[Call]:
+        """Bring all rows up to date, and keep what `start` needs to go on."""
+        keep = Call(kernels.keep_pace, cursor=self.program.cursor, pace=self.pace, paces=kept.paces)
+        return [*self._expose(0, self.size, saved=kept.records), keep]

@@ -9,11 +9,11 @@ import numpy as np
 from eventsnn.checks import Array, indices, one_of, whole_number
 from eventsnn.engine.jit import Call, aligned
 from eventsnn.engine.kernels import observers
-from eventsnn.engine.plan import Plan
+from eventsnn.engine.outline import Outline
 from eventsnn.engine.program import Program
 from eventsnn.errors import SettingError
 from eventsnn.memory import require_memory
-from eventsnn.model import Spikes
+from eventsnn.model import Network, Spikes
 
 _LOG_EVENTS = 2**16
 
@@ -45,11 +45,11 @@ class Probe:
         return self.name.partition(".")[2]
 
 
-def resolve_probes(record: Any, plan: Plan) -> list[Probe]:
+def resolve_probes(record: Any, outline: Outline) -> list[Probe]:
     """Return checked probes, whose `neurons` are an array of indices or ``None``."""
     names = [
-        *plan.populations,
-        *(f"{name}.{key}" for name, cell in plan.cells.items() for key in cell.initial),
+        *outline.populations,
+        *(f"{name}.{key}" for name, cell in outline.cells.items() for key in cell.initial),
     ]
     probes: dict[str, Probe] = {}
     for given in record if isinstance(record, Iterable) and not isinstance(record, str) else [record]:
@@ -62,7 +62,7 @@ def resolve_probes(record: Any, plan: Plan) -> list[Probe]:
             )
         if chosen is not None:
             chosen = indices(
-                f"{what}: neurons", chosen, plan.populations[probe.population].size, SettingError
+                f"{what}: neurons", chosen, outline.populations[probe.population].size, SettingError
             )
         earlier = probes.setdefault(probe.name, Probe(probe.name, chosen, every))
         if earlier.every != every or not np.array_equal(earlier.neurons, chosen):
@@ -74,15 +74,20 @@ class EventLog:
     """Collects a population's events from every thread. With a `tail`, only those of so many last steps."""
 
     def __init__(
-        self, plan: Plan, name: str, neurons: Array | None = None, tail: int = 0, whole: bool = False
+        self, outline: Outline, name: str, neurons: Array | None = None, tail: int = 0, whole: bool = False
     ) -> None:
-        self.name, self.tail, self.size = name, tail, plan.populations[name].size
-        self.dtype = np.dtype(np.int32) if whole or plan.populations[name].spiking else plan.dtype
+        self.name, self.tail, self.size = name, tail, outline.populations[name].size
+        self.dtype = np.dtype(np.int32) if whole or outline.populations[name].spiking else outline.dtype
         self.chosen = np.zeros(0 if neurons is None else self.size, np.uint8)
         self.chosen[[] if neurons is None else neurons] = 1
         self._buffers: list[tuple[Array, dict[str, Array]]] = []
         self._parts: list[tuple[int, list[Array]]] = []
         self._events = 0
+
+    @classmethod
+    def tails(cls, outline: Outline) -> dict[str, "EventLog"]:
+        """The logs of what is in flight at the end."""
+        return {name: cls(outline, name, tail=tail) for name, tail in outline.history.items() if tail}
 
     def attach(self, program: Program) -> None:
         queue = program.queues[self.name]
@@ -135,8 +140,8 @@ class EventLog:
 class Trace:
     """A variable over time, ``[batch, kept steps, chosen neurons]``."""
 
-    def __init__(self, plan: Plan, probe: Probe, batch: int, steps: int, origin: int) -> None:
-        cell, self.probe, self.phase = plan.cells[probe.population], probe, -origin % probe.every
+    def __init__(self, outline: Outline, probe: Probe, batch: int, steps: int, origin: int) -> None:
+        cell, self.probe, self.phase = outline.cells[probe.population], probe, -origin % probe.every
         self.chosen = np.arange(cell.size) if probe.neurons is None else probe.neurons
         shape = batch, len(range(self.phase, steps, probe.every)), self.chosen.size
         dtype = cell.initial[probe.variable].dtype
@@ -170,3 +175,25 @@ class Trace:
             )
         )
         return program.body[-1]
+
+
+def attach_counter(program: Program, name: str, total: Array) -> None:
+    """Add all that the population sends to ``total[0]``."""
+    queue = program.queues[name]
+    weighs = queue.graded and name not in program.keep and program.plan.populations[name].spiking
+    program.body.append(Call(observers.count_events, queue=queue, total=total, weighs=weighs))
+
+
+def attach_readout(program: Program, network: Network, scores: Array) -> Call:
+    """Write each sample's scores to its row of a float64 array."""
+    call = Call(
+        observers.read_out,
+        queue=program.queues[network.output],
+        cursor=program.cursor,
+        scores=scores,
+        size=scores.shape[1],
+        moments=aligned(scores.shape[1], np.int64),
+        **{kind: network.readout == kind for kind in ("mean", "peak", "final")},
+    )
+    program.body.append(call)
+    return call

@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from eventsnn.engine.jit import Call
 from eventsnn.engine.job import Job
 from eventsnn.engine.kernels import observers
 from eventsnn.engine.kernels.buffers import ORIGIN
-from eventsnn.engine.kernels.quiet import QUIET
+from eventsnn.engine.plan import Plan, plan_for
 from eventsnn.engine.program import Program
+from eventsnn.engine.quiet import Deferred
 from eventsnn.engine.recording import EventLog
 from eventsnn.engine.seats import Board, Seat
 from eventsnn.engine.team import Team, team_size
@@ -23,12 +22,12 @@ from eventsnn.progress import progress_bar
 _NANOSECONDS_WORTH_A_BAR = 1e9
 
 
-def _kind(job: Job, threads: int) -> tuple[Any, ...]:
+def _kind(job: Job, plan: Plan, threads: int) -> tuple[Any, ...]:
     """What jobs must share to run on the same programs."""
     return (
-        job.plan.dtype,
+        plan.dtype,
         threads,
-        job.seed if job.plan.noises else None,
+        job.seed if plan.noises else None,
         job.variables is None,
         *([(name, source.kind) for name, source in sources.items()] for sources in (job.feeds, job.flying)),
         [(probe.name, None if probe.neurons is None else probe.neurons.tobytes()) for probe in job.probes],
@@ -38,19 +37,13 @@ def _kind(job: Job, threads: int) -> tuple[Any, ...]:
 class _Simulator:
     """A program for each of the `seats`, or each thread that has none, with all that records for a kind of job."""
 
-    def __init__(self, job: Job, seats: list[Seat] | list[None]) -> None:
-        plan, self.kind = job.plan, _kind(job, len(seats))
+    def __init__(self, job: Job, plan: Plan, seats: list[Seat] | list[None]) -> None:
+        self.plan, self.kind = plan, _kind(job, plan, len(seats))
         self.logs = {
             one.name: EventLog(plan, one.name, one.neurons) for one in job.probes if not one.variable
         }
-        self.tails = {name: EventLog(plan, name, tail=tail) for name, tail in plan.history.items() if tail}
-        self.deferred = {
-            name: (
-                np.zeros((job.samples, 2)),
-                np.zeros((job.samples, plan.cells[name].size, 1 + len(plan.cells[name].initial))),
-            )
-            for name in plan.resting
-        }
+        self.tails = EventLog.tails(plan)
+        self.deferred = {name: Deferred.of(plan.cells[name], job.samples) for name in plan.resting}
         # The calls with arguments that belong to one job, each with the function that finds those.
         self._bound: list[tuple[Call, Callable[[Job], Mapping[str, Any]]]] = []
         self.programs = [self._program(job, seat) for seat in seats]
@@ -58,13 +51,13 @@ class _Simulator:
     def _program(self, job: Job, seat: Seat | None) -> Program:
         traced = [(probe.population, probe.variable) for probe in job.probes]
         program = Program(
-            job.plan, job.feeds, traced=traced, seed=job.seed, origin=job.origin, seat=seat, defers=True
+            self.plan, job.feeds, traced=traced, seed=job.seed, origin=job.origin, seat=seat, defers=True
         )
         self._bound += [(call, partial(_feed, name)) for name, call in program.feeds.items()]
         for name, call in program.start_from(job.variables, job.flying).items():
             self._bound.append((call, partial(_start, name)))
         for name, deferral in program.deferrals.items():
-            resumed = job.state.deferred_of(name, self.deferred[name][1].shape) if job.state else (None, None)
+            resumed = job.state.deferred_of(name, self.plan.cells[name]) if job.state else (None, None)
             program.begin.append(deferral.start(*resumed))
         if seat:
             # The leader reads what the others write, before the first step and after each.
@@ -76,7 +69,7 @@ class _Simulator:
 
     def _observe(self, job: Job, program: Program) -> None:
         for name, deferral in program.deferrals.items():
-            program.end += deferral.finish(*self.deferred[name])
+            program.end += deferral.finish(self.deferred[name])
         for log in (*self.logs.values(), *self.tails.values()):
             log.attach(program)
         for name, trace in job.traces.items():
@@ -132,22 +125,20 @@ _spare: WeakKeyDictionary[Network, _Simulator] = WeakKeyDictionary()
 
 
 def simulate(job: Job, threads: int | None, progress: bool | None) -> None:
-    plan, samples, steps = job.plan, job.samples, job.steps
+    plan, samples, steps = plan_for(job.network, job.outline.dtype), job.samples, job.steps
     work = plan.work * samples * steps
     members = team_size(plan, thread_count(threads, 1024, work)) if samples == 1 else 1
-    size, spare = (
-        members if members > 1 else thread_count(threads, samples, work),
-        _spare.pop(job.network, None),
-    )
+    size = members if members > 1 else thread_count(threads, samples, work)
+    spare = _spare.pop(job.network, None)
     if members > 1:
         board = Board(plan, members)
-        simulator = _Simulator(job, board.seats)
+        simulator = _Simulator(job, plan, board.seats)
         walk = Team(board, simulator.programs, job.lengths, steps).walk
     else:
-        if spare is not None and spare.kind == _kind(job, size):
+        if spare is not None and spare.kind == _kind(job, plan, size):
             (simulator := spare).turn_to(job)
         else:
-            simulator = _Simulator(job, [None] * size)
+            simulator = _Simulator(job, plan, [None] * size)
         for program in simulator.programs:
             program.load({}, job.lengths, steps)
 
@@ -169,11 +160,8 @@ def simulate(job: Job, threads: int | None, progress: bool | None) -> None:
 
         walk(crew, collect)
 
-    for name, (paces, records) in simulator.deferred.items():
-        records.flags.writeable = False
-        job.deferred.update(
-            {f"{name}.paces": paces} | ({f"{name}.records": records} if paces[:, QUIET].any() else {})
-        )
+    for name, kept in simulator.deferred.items():
+        job.deferred.update(kept.entries(name))
     job.spikes.update({name: log.spikes(job.leading, job.lengths) for name, log in simulator.logs.items()})
     job.in_flight.update({name: log.spikes((samples, log.tail)) for name, log in simulator.tails.items()})
     if short and members == 1 and not plan.resting:

@@ -10,8 +10,10 @@ from eventsnn.checks import Array
 from eventsnn.engine.encoding import Samples
 from eventsnn.engine.jit import aligned
 from eventsnn.engine.kernels.buffers import FIRST
+from eventsnn.engine.outline import Outline
 from eventsnn.engine.plan import Plan
 from eventsnn.engine.program import Program
+from eventsnn.engine.recording import attach_counter, attach_readout
 from eventsnn.engine.sources import Source
 from eventsnn.engine.threads import Crew, thread_count
 from eventsnn.model import Network
@@ -19,10 +21,9 @@ from eventsnn.model import Network
 _NANOSECONDS_WORTH_A_PART = 300_000
 
 
-def checked_feeds(samples: Samples, plan: Plan, chosen: slice) -> dict[str, Source]:
+def checked_feeds(samples: Samples, outline: Outline, chosen: slice) -> dict[str, Source]:
     feeds = samples.feeds(samples.raw(chosen))
-    if plan.arithmetic is not None:
-        plan.check_sums({name: feed.peak for name, feed in feeds.items()}, plan.arithmetic.state_bits)
+    outline.check_sums({name: feed.peak for name, feed in feeds.items()})
     return feeds
 
 
@@ -31,11 +32,12 @@ class _Scorer:
 
     def __init__(self, network: Network, plan: Plan, feeds: Mapping[str, Source]) -> None:
         program = self.program = Program(plan, feeds)
-        self.readout = program.read_out(network, np.zeros((0, network.populations[network.output].size)))
-        self.spiking = [name for name, population in network.populations.items() if population.spiking]
-        self.spikes = aligned(len(self.spiking), np.int64)
-        for k, name in enumerate(self.spiking):
-            program.count_events(name, self.spikes[k:])
+        self.readout = attach_readout(
+            program, network, np.zeros((0, network.populations[network.output].size))
+        )
+        self.spikes = aligned(len(plan.spiking), np.int64)
+        for k, name in enumerate(plan.spiking):
+            attach_counter(program, name, self.spikes[k:])
         program.start_from(None, {})
 
     def run(self, crew: Crew, feeds: Mapping[str, Source], scores: Array, number: int) -> None:
@@ -64,11 +66,11 @@ def score(samples: Samples, plan: Plan, threads: int | None, number: int) -> tup
     """Return the scores, and each spiking population's number of spikes. `number` is that of the first sample."""
     network, nanoseconds = samples.network, plan.work * samples.steps
     scores = np.zeros((samples.count, network.populations[network.output].size))
-    size, spare = (
-        thread_count(threads, samples.count, nanoseconds * samples.count),
-        _spare.setdefault(network, {}),
-    )
-    parts = iter(list(_parts(samples, nanoseconds, size)))
+    size = thread_count(threads, samples.count, nanoseconds * samples.count)
+    parts = iter(
+        list(_parts(samples, nanoseconds, size))
+    )  # Threads can share a list's iterator, but no generator.
+    spare = _spare.setdefault(network, {})
     used: list[tuple[Any, _Scorer]] = []
 
     def job(thread: int) -> None:
@@ -85,9 +87,9 @@ def score(samples: Samples, plan: Plan, threads: int | None, number: int) -> tup
 
     with Crew(size) as crew:
         crew.each(job)
-    spikes = {name: 0 for name, population in network.populations.items() if population.spiking}
+    spikes = dict.fromkeys(plan.spiking, 0)
     for kind, scorer in used:
-        for name, count in zip(scorer.spiking, scorer.spikes.tolist(), strict=True):
+        for name, count in zip(plan.spiking, scorer.spikes.tolist(), strict=True):
             spikes[name] += count
         spare[kind] = scorer
     return scores, spikes

@@ -11,7 +11,8 @@ from eventsnn.checks import Array, numbers, one_of, whole_number
 from eventsnn.engine import running, sources
 from eventsnn.engine.devices import on_gpu
 from eventsnn.engine.job import Job
-from eventsnn.engine.plan import Plan, plan_for
+from eventsnn.engine.outline import Outline
+from eventsnn.engine.plan import plan_for, resolve_dtype
 from eventsnn.engine.recording import Probe, Trace, resolve_probes
 from eventsnn.engine.sources import Source
 from eventsnn.engine.state import State
@@ -122,45 +123,53 @@ def simulate(
         and state.dtype != "int32"
     ):
         dtype = state.dtype
-    plan = plan_for(network, dtype)
+    gpu = on_gpu(device)
+    outline = Outline(network, resolve_dtype(network, dtype)) if gpu else plan_for(network, dtype)
     if seed is None:
         seed = state.seed if state else 0
     seed = whole_number("seed", seed, 0, 2**32 - 1, SettingError)
-    feeds, batch, steps, lengths = gather(network, plan, inputs, steps, state)
+    feeds, batch, steps, lengths = gather(network, outline.dtype, inputs, steps, state)
     samples, origin = len(lengths), state.step if state else 0
 
-    variables = state.fitted_to(plan) if state else None
-    flying = {
-        name: sources.from_events("The state", spikes, plan.dtype, spikes.steps)
-        for name, spikes in (state.in_flight.items() if state else ())
-    }
+    variables = state.fitted_to(outline) if state else None
+    flying = state.flying(outline.dtype) if state else {}
     for name in feeds.keys() & flying.keys():
         now, past = feeds[name], flying[name]
         feeds[name] = replace(now, graded=now.graded or past.graded, peak=max(now.peak, past.peak))
-    if network.arithmetic is not None:
-        plan.check_sums({name: feed.peak for name, feed in feeds.items()}, network.arithmetic.state_bits)
+    outline.check_sums({name: feed.peak for name, feed in feeds.items()})
 
-    spiking = [name for name, population in network.populations.items() if population.spiking]
-    probes = resolve_probes([*spiking, network.output] if record is None else record, plan)
+    probes = resolve_probes([*outline.spiking, network.output] if record is None else record, outline)
     if probes and all(probe.name != network.output for probe in probes):
-        probes += resolve_probes(network.output, plan)
-    sizes = sum(cell.size * (len(cell.initial) + 1) for cell in plan.cells.values())
+        probes += resolve_probes(network.output, outline)
+    sizes = sum(cell.size * (len(cell.initial) + 1) for cell in outline.cells.values())
     require_memory(
         f"The state of {samples:,} samples", 8 * samples * sizes, "Run fewer at a time, or use predict."
     )
-    traces = {probe.name: Trace(plan, probe, samples, steps, origin) for probe in probes if probe.variable}
-    counts = {name: np.zeros((samples, plan.cells[name].size), np.int64) for name in spiking}
+    traces = {probe.name: Trace(outline, probe, samples, steps, origin) for probe in probes if probe.variable}
+    counts = {name: np.zeros((samples, outline.cells[name].size), np.int64) for name in outline.spiking}
     finals = {
         (name, key): np.zeros((samples, cell.size), initial.dtype)
-        for name, cell in plan.cells.items()
+        for name, cell in outline.cells.items()
         for key, initial in cell.initial.items()
     }
 
     leading, axis = ((steps,), 0) if batch is None else ((batch, steps), slice(None))
     job = Job(
-        network, plan, feeds, lengths, leading, seed, state, variables, flying, probes, traces, counts, finals
+        network,
+        outline,
+        feeds,
+        lengths,
+        leading,
+        seed,
+        state,
+        variables,
+        flying,
+        probes,
+        traces,
+        counts,
+        finals,
     )
-    if on_gpu(device):
+    if gpu:
         from eventsnn.engine.cuda.running import simulate as simulate_on_gpu
 
         simulate_on_gpu(job)
@@ -170,7 +179,7 @@ def simulate(
     for (name, key), values in finals.items():
         values.flags.writeable = False
         if not np.isfinite(values).all():
-            raise DataError(f"{name}.{key} overflowed {plan.dtype}. Lower the weights or the input.")
+            raise DataError(f"{name}.{key} overflowed {outline.dtype}. Lower the weights or the input.")
     ends = {f"{name}.{key}": values for (name, key), values in finals.items()}
     return Run(
         network,
@@ -178,14 +187,14 @@ def simulate(
         Recorded(job.spikes),
         Recorded({name: trace.values[axis] for name, trace in traces.items()}),
         {name: totals[axis] for name, totals in counts.items()},
-        State(origin + steps, batch, plan.dtype.name, ends, job.in_flight, job.deferred, seed),
+        State(origin + steps, batch, outline.dtype.name, ends, job.in_flight, job.deferred, seed),
         lengths[axis],
         {probe.name: probe for probe in probes},
     )
 
 
 def gather(
-    network: Network, plan: Plan, inputs: Any, steps: int | None, state: State | None
+    network: Network, dtype: np.dtype[Any], inputs: Any, steps: int | None, state: State | None
 ) -> tuple[dict[str, Source], int | None, int, Array]:
     """Return a source for every Input, the batch size (None without that axis), the steps, and the lengths."""
     if inputs is not None and not isinstance(inputs, Mapping):
@@ -202,9 +211,9 @@ def gather(
         sources.check_size(what, given.shape, network.populations[name].size)
         shapes[name] = given.shape[:-1]
         if isinstance(given, Spikes):
-            feeds[name] = sources.from_events(what, given, plan.dtype)
+            feeds[name] = sources.from_events(what, given, dtype)
         else:
-            feeds[name] = sources.from_frames(what, given if given.ndim == 3 else given[None], plan.dtype)
+            feeds[name] = sources.from_frames(what, given if given.ndim == 3 else given[None], dtype)
 
     if steps is not None:
         steps = whole_number("steps", steps, 0, error=SettingError)
@@ -225,5 +234,5 @@ def gather(
         )
     for name in network.inputs:
         if name not in feeds:
-            feeds[name] = sources.silence(network.populations[name].size, len(lengths), steps, plan.dtype)
+            feeds[name] = sources.silence(network.populations[name].size, len(lengths), steps, dtype)
     return feeds, batch, steps, lengths

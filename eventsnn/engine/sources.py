@@ -98,9 +98,9 @@ def from_events(what: str, spikes: Spikes, dtype: np.dtype[Any], shift: int = 0)
 
 
 def from_frames(
-    what: str, frames: Array, dtype: np.dtype[Any], hold: int | None = None, graded: bool | None = None
+    what: str, frames: Array, dtype: np.dtype[Any], held_for: int = 0, graded: bool | None = None
 ) -> Source:
-    """Take ``[batch, steps, neurons]``, or with `hold`, one frame a sample that lasts that many steps.
+    """Take ``[batch, steps, neurons]``, or one frame a sample that is `held_for` so many steps.
 
     Whoever says whether they are `graded` has also checked that they are finite.
     """
@@ -116,10 +116,13 @@ def from_frames(
         "size": size,
         "rows": np.arange(batch),
         "sample_stride": steps * size,
-        "step_stride": 0 if hold else size,
+        "step_stride": 0 if held_for else size,
         "lanes": Fixed(lanes_of(dtype)),
     }
-    return Source(kernels.scan_frames, arguments, np.full(batch, hold or steps), hold or steps, graded, peak)
+    steps = held_for or steps
+    return Source(
+        kernels.scan_frames, arguments, np.full(batch, steps), steps, graded, peak, held=held_for > 0
+    )
 
 
 def from_probabilities(values: Array, peak: float, steps: int, keys: Array) -> Source:

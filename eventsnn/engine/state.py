@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from eventsnn.checks import Array, finite, frozen, numbers, one_of, require, whole_number
 from eventsnn.engine.kernels.quiet import NOW
-from eventsnn.engine.lowering import fitted
+from eventsnn.engine.lowering import Lowered, fitted
+from eventsnn.engine.outline import Outline
+from eventsnn.engine.quiet import Deferred
+from eventsnn.engine.sources import Source, from_events
 from eventsnn.errors import DataError
 from eventsnn.files import PathLike
 from eventsnn.model import Spikes, file
 from eventsnn.model.part import Part
-
-if TYPE_CHECKING:
-    from eventsnn.engine.plan import Plan
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,29 +85,35 @@ class State(Part):
         """The size of the batch, or 1 without one."""
         return 1 if self.batch is None else self.batch
 
-    def fitted_to(self, plan: "Plan") -> dict[str, Array]:
-        """Return the variables in the plan's dtypes, having checked that this state belongs to its network."""
-        starts = {f"{name}.{key}": (cell, key) for name, cell in plan.cells.items() for key in cell.initial}
+    def fitted_to(self, outline: Outline) -> dict[str, Array]:
+        """Return the variables in the outline's dtypes, having checked that this state belongs to its network."""
+        starts = {
+            f"{name}.{key}": (cell, key) for name, cell in outline.cells.items() for key in cell.initial
+        }
         needed: dict[str, Any] = {name: (self.samples, cell.size) for name, (cell, _) in starts.items()}
         needed |= {
-            name: (self.samples, steps, plan.populations[name].size)
-            for name, steps in plan.history.items()
+            name: (self.samples, steps, outline.populations[name].size)
+            for name, steps in outline.history.items()
             if steps
         }
         held = {
             name: getattr(part, "shape", None) for name, part in {**self.variables, **self.in_flight}.items()
         }
         for name in sorted(needed | held):
-            if needed.get(name) != held.get(name) or (name in plan.history) != isinstance(
+            if needed.get(name) != held.get(name) or (name in outline.history) != isinstance(
                 self.in_flight.get(name), Spikes
             ):
                 raise DataError(
                     f"The state belongs to another network: for {name!r} it holds {held.get(name, 'nothing')}, "
                     f"and this one needs {needed.get(name, 'nothing')}. Give a state from a run of this network."
                 )
-        if (self.dtype == "int32") != (plan.dtype.kind == "i"):
-            raise DataError(f"The state is in {self.dtype}, and this network runs in {plan.dtype}.")
+        if (self.dtype == "int32") != (outline.dtype.kind == "i"):
+            raise DataError(f"The state is in {self.dtype}, and this network runs in {outline.dtype}.")
         return {name: self._cast(name, cell.initial[key].dtype) for name, (cell, key) in starts.items()}
+
+    def flying(self, dtype: np.dtype[Any]) -> dict[str, Source]:
+        """The events in flight, as input for the steps just before the first."""
+        return {name: from_events("The state", one, dtype, one.steps) for name, one in self.in_flight.items()}
 
     def _cast(self, name: str, dtype: np.dtype[Any]) -> Array:
         what = f"The state's {name}"
@@ -116,12 +122,12 @@ class State(Part):
             require(what, values, values == np.floor(values), "It must be a whole number.", DataError)
         return fitted(what, values, dtype, DataError)
 
-    def deferred_of(self, name: str, shape: tuple[int, ...]) -> tuple[Array | None, Array | None]:
-        """Return a population's paces and its records, of this `shape`. Where they do not fit, it starts anew."""
+    def deferred_of(self, name: str, cell: Lowered) -> tuple[Array | None, Array | None]:
+        """Return a population's paces and its records. Where they do not fit, it starts anew."""
         paces, records = (self.deferred.get(f"{name}.{part}") for part in ("paces", "records"))
         if paces is None or paces.shape != (self.samples, 2):
             return None, None
-        if records is None or records.shape != shape:
+        if records is None or records.shape != (self.samples, *Deferred.shape_of(cell)):
             return (None if paces[:, 0].any() else paces.astype(float)), None
         what, idle = f"The state's deferred {name}", records[..., 0]
         require(what, idle, (idle >= 0) & (idle < NOW / 2), "That is no number of steps.", DataError)

@@ -81,7 +81,7 @@ class Team:
     def walk(self, crew: Crew, after_slice: Callable[[int, int, int], None]) -> None:
         """Run in slices short enough for Ctrl-C and a progress bar."""
         leader, position, steps = self.programs[0], 0, max(self.steps, 1)
-        reach, patience, alone_until = max(int(1e6 / leader.plan.work), 1), 1, 0.0
+        reach, patience, alone_until = leader.reach, 1, 0.0
         try:
             while position < steps:
                 began, stop = time.perf_counter(), min(position + reach, steps)

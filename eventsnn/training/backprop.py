@@ -162,9 +162,7 @@ class Backprop:
     def take(self, batches: Batch) -> None:
         """Set the clock to the start of these samples."""
         bench, count, y = self.bench, len(batches.numbers), self.objective.y[batches.numbers]
-        if self.rounding:
-            peaks = {name: feed.peak for name, feed in batches.feeds.items()}
-            self.plan.check_sums(peaks, self.rounding.arithmetic.state_bits)
+        self.plan.check_sums({name: feed.peak for name, feed in batches.feeds.items()})
         bench.clock[BATCH], bench.clock[SAMPLES], bench.clock[HALTED] = 0, count, 0
         bench.keys[:count], bench.losses[:count] = batches.keys, 0
         scale = 1.0

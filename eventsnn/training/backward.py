@@ -13,7 +13,6 @@ from eventsnn.engine.program import Program
 from eventsnn.engine.schedule import Stage
 from eventsnn.training.kernels import neurons, synapses
 from eventsnn.training.layouts import Backward
-from eventsnn.training.projections import Dense
 
 
 @dataclass(frozen=True)
@@ -148,10 +147,7 @@ def _passes(samples: Sequence[BackwardPass], numbers: list[int]) -> list[Call]:
             for sample in samples
             if source in sample.by_sent
         ]
-        if ends and isinstance(layout, Dense):
-            calls.append(layout.pass_back_abreast(ends))
-        else:
-            calls += [layout.pass_back(*pair) for pair in ends]
+        calls += layout.pass_back(ends) if ends else []
     return calls
 
 

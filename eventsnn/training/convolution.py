@@ -1,5 +1,6 @@
 """The backward pass of a convolution."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,10 @@ class Convolution:
             **self.synapses.arguments(),
         )
 
-    def pass_back(self, by_input: Rows, by_sent: Rows) -> Call:
+    def pass_back(self, samples: Sequence[tuple[Rows, Rows]]) -> list[Call]:
+        return [self._back(*sample) for sample in samples]
+
+    def _back(self, by_input: Rows, by_sent: Rows) -> Call:
         conv, synapses = self.conv, self.synapses
         common = {"by_input": by_input, "by_sent": by_sent, "delay": synapses.longest_delay}
         if conv.kernel.shape[2:] != (1, conv.groups):

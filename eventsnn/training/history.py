@@ -10,6 +10,8 @@ from eventsnn.checks import Array
 from eventsnn.model import Network
 from eventsnn.model.part import Part
 
+Arrays = Mapping[str, Array]
+
 
 @dataclass(frozen=True)
 class Record(Part):
@@ -93,6 +95,3 @@ class Fit:
         if last and last.validation_accuracy is not None:
             reached += f", validation accuracy {last.validation_accuracy:.2%}"
         return f"Fit({reached}, {self.seconds:.1f} s, {self.stopped})"
-
-
-Arrays = Mapping[str, Array]

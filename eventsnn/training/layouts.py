@@ -1,7 +1,8 @@
 """The backward pass that goes with each of the engine's layouts.
 
-Each has calls that `pass_back` a gradient and `accumulate` that of its weights, which takes `size` numbers. Its
-jobs for `loading` values must be asked for after those calls, and those for `gathering` give the model's shape.
+Each has calls that `pass_back` a gradient, for the ``(by_input, by_sent)`` of one sample or of several abreast, and
+that `accumulate` the gradient of its weights, which takes `size` numbers. Its jobs for `loading` values must be
+asked for after those calls, and those for `gathering` give the model's shape.
 """
 
 from typing import Any
@@ -25,4 +26,4 @@ def backward_of(forward: layouts.Synapses, dtype: np.dtype[Any]) -> Backward:
     own_weights(forward)
     if isinstance(forward, convolution.Convolution):
         return Convolution(forward, dtype)
-    return Dense(forward, dtype) if isinstance(forward, synapses.Dense) else Sparse(forward, dtype)
+    return Dense(forward, dtype) if isinstance(forward, synapses.Dense) else Sparse(forward)

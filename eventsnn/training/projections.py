@@ -78,11 +78,7 @@ class Dense:
             gradient, np.arange(gradient.size), raw, np.ravel_multi_index(places, matrix.shape)
         )
 
-    def pass_back(self, by_input: Rows, by_sent: Rows) -> Call:
-        return self.pass_back_abreast([(by_input, by_sent)])
-
-    def pass_back_abreast(self, samples: Sequence[tuple[Rows, Rows]]) -> Call:
-        """For the ``(by_input, by_sent)`` of one sample, or of `ROWS` samples."""
+    def pass_back(self, samples: Sequence[tuple[Rows, Rows]]) -> list[Call]:
         streams = {
             str(k): {"by_input": by_input, "by_sent": by_sent}
             for k, (by_input, by_sent) in enumerate(samples)
@@ -91,13 +87,12 @@ class Dense:
         common = {"streams": streams, "abreast": len(samples) > 1, "sources": sources, "delay": delay}
         if self.shuffled:
             slots = {name: getattr(self.shuffled, name) for name in ("starts", "weights", "picks")}
-            return Call(
-                back.shuffled_back, **common, **slots, targets=self.stride, width=Fixed(lanes_of(self.dtype))
-            )
+            lanes = Fixed(lanes_of(self.dtype))
+            return [Call(back.shuffled_back, **common, **slots, targets=self.stride, width=lanes)]
         targets, width = self.synapses.shape[1], _widest(sources, register_lines() // back.ROWS, self.dtype)
         if self.transposed is None:
             self.transposed = aligned(sources * targets, self.dtype).reshape(-1, targets, width)
-        return Call(back.dense_back, **common, weights=self.transposed, targets=targets, width=Fixed(width))
+        return [Call(back.dense_back, **common, weights=self.transposed, targets=targets, width=Fixed(width))]
 
     def accumulate(self, queue: Queue, by_input: Rows, **shards: Any) -> Call:
         delay = self.synapses.longest_delay
@@ -130,7 +125,7 @@ class Dense:
 class Sparse:
     """Its gradient has one element a synapse."""
 
-    def __init__(self, synapses: forward.Sparse, dtype: np.dtype[Any]) -> None:
+    def __init__(self, synapses: forward.Sparse) -> None:
         self.synapses, self.size = synapses, synapses.targets.size
 
     def loading(self, values: Array) -> Phase:
@@ -144,9 +139,12 @@ class Sparse:
             return moves.copying(gradient.ravel(), raw)
         return moves.picking(gradient, self.synapses.order, raw, np.arange(raw.size))
 
-    def pass_back(self, by_input: Rows, by_sent: Rows) -> Call:
+    def pass_back(self, samples: Sequence[tuple[Rows, Rows]]) -> list[Call]:
         arguments = self.synapses.arguments() | {"sources": self.synapses.shape[0]}
-        return Call(back.sparse_back, by_input=by_input, by_sent=by_sent, **arguments)
+        return [
+            Call(back.sparse_back, by_input=by_input, by_sent=by_sent, **arguments)
+            for by_input, by_sent in samples
+        ]
 
     def accumulate(self, queue: Queue, by_input: Rows, **shards: Any) -> Call:
         return Call(

@@ -13,6 +13,7 @@ from eventsnn.engine.kernels.buffers import Rows
 from eventsnn.engine.plan import Plan
 from eventsnn.engine.program import Program
 from eventsnn.engine.randomness import PROBABILITY_BITS
+from eventsnn.engine.recording import attach_counter, attach_readout
 from eventsnn.engine.sources import Source
 from eventsnn.model import Network
 from eventsnn.training.backward import BackwardPass, Shards, backward_calls
@@ -67,9 +68,8 @@ class Worker:
 
     def __init__(self, bench: Bench, example: Batch, tapes: int) -> None:
         self.bench, self._shard = bench, aligned(1, np.int64)
-        self.events = aligned(
-            len(bench.plan.cells), np.int64
-        )  # what each population sent since the last load
+        # What each population sent since the last load.
+        self.events = aligned(len(bench.plan.cells), np.int64)
         passes = [self._tape(example, alone=tapes == 1) for _ in range(tapes)]
         self.programs = [one.program for one in passes]
         steps = self.programs[0].tape
@@ -113,9 +113,9 @@ class Worker:
         program = Program(plan, example.feeds, tape=max(example.source.steps, 1), keep=keep, keys=bench.keys)
         program.start_from(None, {})
         program.begin += [self._dropout(program, name, stream) for stream, name in enumerate(keep)]
-        readout = program.read_out(network, bench.scores)
+        readout = attach_readout(program, network, bench.scores)
         for k, name in enumerate(plan.cells):
-            program.count_events(name, self.events[k:])
+            attach_counter(program, name, self.events[k:])
 
         backward = BackwardPass(program, bench.layouts, bench.shards, pulls, retreats, self._shard)
         rest = [self._penalty(program, name, pull) for name, pull in pulls.items()]

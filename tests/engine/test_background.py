@@ -6,6 +6,7 @@ from scipy import stats
 import eventsnn as es
 from eventsnn.engine.plan import plan_for
 from eventsnn.engine.program import Program
+from eventsnn.engine.recording import attach_readout
 from eventsnn.engine.sources import silence
 
 
@@ -52,7 +53,7 @@ def test_draws_follow_the_seed_the_sample_and_the_step_alone(mean):
 def scores_of(network, **options):
     plan = plan_for(network, None)
     program, scores = Program(plan, {"in": silence(1, 2, 20, plan.dtype)}, **options), np.zeros((2, 30))
-    program.read_out(network, scores)
+    attach_readout(program, network, scores)
     program.load({}, np.full(2, 20), 20)(0, 40)
     return scores.tolist()
 

@@ -77,14 +77,14 @@ def infer(network: Network, samples: Samples, sources: Mapping[str, Source]) -> 
 
 
 def simulate(job: Job) -> None:
-    network, plan, wirings = job.network, job.plan, wire(job.network)
+    network, outline, wirings = job.network, job.outline, wire(job.network)
     steps = max(min(job.steps, _BLOCK_STEPS, _ELEMENTS // elements_a_step(network)), 1)
     traced = {probe.population for probe in job.probes if probe.variable}
     for (name, key), values in job.finals.items():
-        values[:] = job.variables[f"{name}.{key}"] if job.variables else plan.cells[name].initial[key]
+        values[:] = job.variables[f"{name}.{key}"] if job.variables else outline.cells[name].initial[key]
     past = {
-        name: np.zeros((job.samples, history, network.populations[name].size), plan.dtype)
-        for name, history in plan.history.items()
+        name: np.zeros((job.samples, history, network.populations[name].size), outline.dtype)
+        for name, history in outline.history.items()
         if history
     }
     for name, spikes in job.state.in_flight.items() if job.state else ():
@@ -94,7 +94,7 @@ def simulate(job: Job) -> None:
     with closing(Device()) as device:
         batch = _batch(network, job.samples, steps)
         machine = Machine(
-            device, network, wirings, plan.dtype, batch, steps, taped=traced, chunked=not traced
+            device, network, wirings, outline.dtype, batch, steps, taped=traced, chunked=not traced
         )
         for chosen, first, lengths, run in _blocks(machine, job.feeds, job.lengths, fresh=False):
             for (name, key), values in job.finals.items():
@@ -112,7 +112,7 @@ def simulate(job: Job) -> None:
                     events[probe.name].append(_events(machine, probe, chosen, first, len(lengths)))
 
     def dtype(name: str) -> Any:
-        return np.int32 if network.populations[name].spiking else plan.dtype
+        return np.int32 if network.populations[name].spiking else outline.dtype
 
     ragged = job.lengths if (job.lengths != job.steps).any() else None
     for name, parts in events.items():

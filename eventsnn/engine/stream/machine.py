@@ -11,9 +11,9 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.engine import sources
 from eventsnn.engine.jit import Call, Table, aligned
-from eventsnn.engine.kernels.quiet import QUIET
 from eventsnn.engine.plan import plan_for
 from eventsnn.engine.program import Program
+from eventsnn.engine.quiet import Deferred
 from eventsnn.engine.recording import EventLog
 from eventsnn.engine.sources import Source
 from eventsnn.engine.state import State
@@ -31,10 +31,7 @@ class Machine:
     def __init__(self, network: Network, start: State, graded: set[str], evidence: Array) -> None:
         self.network, self.start, self.evidence = network, start, evidence
         self.plan = plan = plan_for(network, start.dtype)
-        flying = {
-            name: sources.from_events("The state", spikes, plan.dtype, spikes.steps)
-            for name, spikes in start.in_flight.items()
-        }
+        flying = start.flying(plan.dtype)
         self.graded = graded | {name for name in network.inputs if name in flying and flying[name].graded}
         self.peaks = {name: flying[name].peak if name in flying else 0 for name in network.inputs}
         silent = {
@@ -45,12 +42,9 @@ class Machine:
         }
         self.program = program = Program(plan, silent, seed=start.seed, origin=start.step, defers=True)
         self.stages = program.body[len(program.feeds) :]
-        self._records = {
-            name: (1, plan.cells[name].size, 1 + len(plan.cells[name].initial)) for name in plan.resting
-        }
         program.start_from(start.fitted_to(plan), flying)
         for name, deferral in program.deferrals.items():
-            program.begin.append(deferral.start(*start.deferred_of(name, self._records[name])))
+            program.begin.append(deferral.start(*start.deferred_of(name, plan.cells[name])))
         self.clock = aligned(2, np.int64)
         self.rewind()
 
@@ -86,8 +80,8 @@ class Machine:
     def step_from(self, frame: Array, output: Array) -> Callable[[], None]:
         """Return a function that runs one step on whatever `frame` then holds."""
         name, dtype = self.network.inputs[0], self.plan.dtype
-        held = sources.from_frames("The frame", np.zeros((1, 1, frame.size), np.uint8), dtype, hold=1)
-        held = replace(held, arguments=held.arguments | {"values": frame})
+        feed = sources.from_frames("The frame", np.zeros((1, 1, frame.size), np.uint8), dtype, held_for=1)
+        feed = replace(feed, arguments=feed.arguments | {"values": frame})
         call = Call(
             kernels.admit,
             frame=frame,
@@ -95,7 +89,7 @@ class Machine:
             graded=name in self.graded,
             whole=dtype.kind == "i",
             limit=float(self.peaks[name] if dtype.kind == "i" else np.finfo(dtype).max),
-            then=Table([self.advance({name: held}, output)]),
+            then=Table([self.advance({name: feed}, output)]),
             clock=self.clock,
         )
         # Converting the arguments at each call would take as long as the step of a small network.
@@ -118,25 +112,18 @@ class Machine:
         return found
 
     def state(self) -> State:
-        program, deferred = self.program, dict[str, Any]()
-        kept = {name: (np.zeros((1, 2)), np.zeros(shape)) for name, shape in self._records.items()}
-        program.end = [
-            call for name, arrays in kept.items() for call in program.deferrals[name].finish(*arrays)
-        ]
-        tails = {
-            name: EventLog(self.plan, name, tail=tail) for name, tail in self.plan.history.items() if tail
-        }
+        program, tails = self.program, EventLog.tails(self.plan)
+        kept = {name: Deferred.of(self.plan.cells[name], 1) for name in program.deferrals}
+        program.end = [call for name, one in kept.items() for call in program.deferrals[name].finish(one)]
         for log in tails.values():
             log.attach(program)
         for call in program.end:
             call(0, self.now)
         for log in tails.values():
             log.drain(0, 0)
-        for name, (paces, records) in kept.items():
-            deferred |= {f"{name}.paces": paces} | ({f"{name}.records": records} if paces[0, QUIET] else {})
         return self.start.replace(
             step=self.start.step + self.now,
             variables=self.variables(),
             in_flight={name: log.spikes((1, log.tail)) for name, log in tails.items()},
-            deferred=deferred,
+            deferred={key: part for name, one in kept.items() for key, part in one.entries(name).items()},
         )

@@ -95,7 +95,7 @@ class Stream:
         if margin is not None:
             margin = real_number("margin", margin, 0, error=SettingError, above=True)
             lead(self._evidence)
-        feeds, _, _, lengths = gather(self.network, self._machine.plan, inputs, steps, None)
+        feeds, _, _, lengths = gather(self.network, self._machine.plan.dtype, inputs, steps, None)
         if len(lengths) != 1:
             raise DataError(f"The input is a batch of {len(lengths)}, and a stream is one sample. Give one.")
         self._prepare_for(feeds)
@@ -170,10 +170,10 @@ class Stream:
 
     def _prepare_for(self, feeds: Mapping[str, Source]) -> None:
         """A stream starts with the kernels for single spikes, and widens once other values arrive."""
-        machine, arithmetic = self._machine, self.network.arithmetic
+        machine = self._machine
         peaks = {name: max(feed.peak, machine.peaks[name]) for name, feed in feeds.items()}
-        if arithmetic is not None and peaks != machine.peaks:
-            machine.plan.check_sums(peaks, arithmetic.state_bits)
+        if self.network.arithmetic is not None and peaks != machine.peaks:
+            machine.plan.check_sums(peaks)
             self._forget_inlets()
         if wider := {name for name, feed in feeds.items() if feed.graded} - machine.graded:
             self._build(machine.state(), machine.graded | wider)

@@ -1,0 +1,198 @@
+"""The course of a training: when to learn, look, record and stop."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from eventsnn.checks import Array
+from eventsnn.data import Dataset
+from eventsnn.engine.randomness import branch, mix
+from eventsnn.errors import TrainingWarning
+from eventsnn.model import Network
+from eventsnn.quantization import check_fit
+from eventsnn.training import diagnosis
+from eventsnn.training.checkpoint import Checkpoint
+from eventsnn.training.history import Fit, Record, Tally
+from eventsnn.training.learner import Learner, Task
+from eventsnn.training.rounding import unit_sent
+
+Callback = Callable[[Record, Network], bool | None]
+
+
+class Course:
+    """Moves a `Checkpoint` forward."""
+
+    def __init__(
+        self,
+        task: Task,
+        learner: Learner,
+        point: Checkpoint,
+        validation: Dataset | None,
+        where: dict[str, Any],
+    ) -> None:
+        self.task, self.learner, self.validation, self.where = task, learner, validation, where
+        self.settings, self.parameters = task.settings, task.parameters
+        self.an_epoch = math.ceil(task.samples.count / task.size)
+        self.validate_every = self.settings.validate_every or self.an_epoch
+        self.record_every = self.settings.record_every or self.validate_every
+        self.point, self._shuffled = point, lru_cache(1)(self._shuffle)
+        if point.state:
+            learner.restore(point.state)
+        elif self.settings.snapshot_every:
+            self._keep("0")
+
+    def _values(self) -> Array:
+        return self.learner.state(["values"])["values"]
+
+    def _keep(self, name: str, values: Array | None = None) -> None:
+        self.point = self.point.replace(
+            kept={**self.point.kept, name: self._values() if values is None else values}
+        )
+
+    def network(self, values: Array | None = None, *, master: bool = False) -> Network:
+        """What the forward pass runs for some values, or for the present ones. A `master` stays in floats."""
+        task, values = self.task, self.learner.as_run(self._values() if values is None else values)
+        if task.calibrator and not master:
+            network = task.calibrator.rounding(values).to_network(values)
+        else:
+            network = self.parameters.to_network(values)
+        return task.pruner.thinned(network, values) if task.pruner else network
+
+    def _shuffle(self, epoch: int) -> tuple[Array, Array]:
+        """The order of an epoch's samples, and the random key of each."""
+        order = np.random.default_rng([self.settings.seed, epoch]).permutation(self.task.samples.count)
+        seed, number = np.array([[self.settings.seed], [epoch]], np.uint32)
+        return order, branch(branch(mix(seed), number), order.astype(np.uint32))
+
+    def learn(self) -> Tally:
+        """Learn until the next thing is due, and see how the layers fare."""
+        task, settings, point = self.task, self.settings, self.point
+        epoch, first = divmod(point.done, self.an_epoch)
+        periods = self.an_epoch, task.total, self.record_every, self.validate_every, settings.snapshot_every
+        stride = max(self.learner.stride(point.done), math.ceil(diagnosis.SAMPLES / task.size))
+        batches = min(stride, *(period - point.done % period for period in periods if period))
+        chosen, before = slice(first * task.size, (first + batches) * task.size), self._values()
+        tally = self.learner.learn(point.done, *(array[chosen] for array in self._shuffled(epoch)))
+        if not tally.finite:
+            self._keep("healthy", point.kept.get("healthy", before))
+            return tally
+
+        done, watched, kept = point.done + batches, point.watched + tally, dict(point.kept)
+        before = kept.pop("watched", before)
+        changes: dict[str, Any] = {"watched": watched, "kept": {**kept, "watched": before}}
+        if watched.samples >= min(diagnosis.SAMPLES, task.samples.count):
+            ailments = diagnosis.ailments(self.parameters, watched)
+            fresh = [
+                text
+                for name, text in ailments.items()
+                if not any(f": {name!r} is" in p for p in point.problems)
+            ]
+            changes = {
+                "ailing": tuple(ailments),
+                "problems": (*point.problems, *(self._warn(done, text) for text in fresh)),
+                "watched": Tally(),
+                "kept": kept if ailments else {**kept, "healthy": before},
+            }
+        self.point = point.replace(done=done, tally=point.tally + tally, **changes)
+        if settings.epoch_shrink and done % self.an_epoch == 0:
+            values = self._values()
+            for one in self.parameters.all:
+                if one.field == "weights":
+                    weights = self.parameters.view(one, values)
+                    weights[...] = np.clip(weights * (1 - settings.epoch_shrink), one.low, one.high)
+            self.learner.restore({"values": values})
+        if settings.snapshot_every and done % settings.snapshot_every == 0:
+            self._keep(str(done))
+        return tally
+
+    def _warn(self, done: int, text: str) -> str:
+        message = f"At batch {done}: {text}"
+        warnings.warn(message, TrainingWarning, stacklevel=5)
+        return message
+
+    def record(self) -> Record | None:
+        """Make a record if one is due, and decide whether to stop."""
+        point, settings, network = self.point, self.settings, self.parameters.network
+        validates = point.done % self.validate_every == 0 or point.done == self.task.total
+        if not validates and point.done % self.record_every:
+            return None
+        tally, held_out = point.tally, (None, None)
+        accuracy = tally.correct / tally.samples if self.task.objective.labelled else None
+        stopped = ""
+        if settings.stop_loss is not None and tally.loss / tally.samples <= settings.stop_loss:
+            stopped = "stop_loss"
+        if (
+            settings.stop_error is not None
+            and accuracy is not None
+            and 1 - accuracy <= settings.stop_error + 1e-12
+        ):
+            stopped = "stop_error"
+        # No network is good enough, or the best, before it is as sparse as was asked.
+        ready_from = self.task.pruner.end if self.task.pruner else 0
+        stopped = stopped if point.done >= ready_from else ""
+        if self.validation and (validates or stopped):
+            reached = self.network()
+            unit = unit_sent(network, reached, network.output) if reached.arithmetic else 1
+            held_out = self.task.objective.held_out(reached, self.validation, unit, **self.where)  # type: ignore[assignment]
+        record = Record(
+            point.done // self.an_epoch if point.done % self.an_epoch == 0 else point.done / self.an_epoch,
+            point.done,
+            tally.loss / tally.samples,
+            accuracy,
+            *held_out,
+            {
+                name: float(events / max(tally.steps, 1) / network.populations[name].size)
+                for name, events in zip(diagnosis.layers(network), tally.events, strict=True)
+                if network.populations[name].spiking
+            },
+            {
+                one.label: float(norm / tally.batches)
+                for one, norm in zip(self.parameters.all, tally.norms, strict=True)
+            },
+        )
+        history = (*point.history, record)
+        if settings.patience and record.validation_loss is not None and point.done >= ready_from:
+            marks = [
+                (-(r.validation_accuracy or 0), r.validation_loss)
+                for r in history
+                if r.validation_loss is not None and r.batch >= ready_from
+            ]
+            since = len(marks) - 1 - marks.index(min(marks))
+            stopped = stopped or ("patience" if since >= settings.patience else "")
+            if not since:
+                self._keep("best")
+        self.point = self.point.replace(history=history, tally=Tally(), stopped=stopped)
+        return record
+
+    def consult(self, callbacks: Sequence[Callback]) -> None:
+        """Show the last record to every callback, and stop if one of them says so."""
+        if not callbacks:
+            return
+        reached = self.network()
+        answers = [callback(self.point.history[-1], reached) for callback in callbacks]
+        if any(isinstance(answer, bool | np.bool_) and answer for answer in answers):
+            self.point = self.point.replace(stopped=self.point.stopped or "callback")
+
+    def fit(self, began: float) -> Fit:
+        point, values, problems = self.point, self._values(), list(self.point.problems)
+        if "healthy" in point.kept and (point.ailing or point.stopped == "diverged"):
+            values = point.kept["healthy"]
+            if point.ailing:
+                problems.append(
+                    self._warn(
+                        point.done, f"{point.ailing[0]!r} did not recover. The last good weights are kept."
+                    )
+                )
+        values = point.kept.get("best", values)
+        snapshots = {int(name): self.network(flat) for name, flat in point.kept.items() if name.isdigit()}
+        network = self.network(values)
+        if self.task.calibrator and (misfit := check_fit(network, self.settings.target).refusal):
+            problems.append(self._warn(point.done, misfit))
+        master = self.network(values, master=True) if self.task.calibrator else network
+        seconds, stopped = time.perf_counter() - began, point.stopped or "finished"
+        return Fit(network, master, list(point.history), seconds, stopped, snapshots, problems)
