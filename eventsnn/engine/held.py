@@ -19,6 +19,8 @@ _MOST_TOGETHER = 32
 
 def can_hold(plan: Plan, name: str) -> bool:
     """Whether all that the Input sends arrives at once, and before anything else on its receptor."""
+    if name == plan.output:  # The readout needs its queue step by step.
+        return False
     taken, found = {(noise.target, noise.key) for noise in plan.noises}, False
     for projection, synapses in zip(plan.projections, plan.synapses, strict=True):
         receptor = projection.target, f"x{projection.receptor}"

@@ -56,14 +56,21 @@ class Crew:
             self._pool.shutdown()
 
     def each(self, job: Callable[[int], None]) -> None:
-        """Run ``job(k)`` on every thread k, and wait for all."""
+        """Run ``job(k)`` on every thread k, and wait for all. Once one has failed, the crew is `stopping`."""
         if self._pool is None:
             job(0)
             return
-        others = [self._pool.submit(job, k) for k in range(1, self.size)]
+        others = [self._pool.submit(self._run_or_stop, job, k) for k in range(1, self.size)]
         job(0)
         for other in wait(others).done:
             other.result()
+
+    def _run_or_stop(self, job: Callable[[int], None], thread: int) -> None:
+        try:
+            job(thread)
+        except BaseException:
+            self.stopping = True
+            raise
 
     def run(
         self,

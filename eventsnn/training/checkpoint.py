@@ -50,7 +50,7 @@ def fingerprint(network: Network, data: Splits, settings: Settings, dtype: np.dt
             digest.update(repr((value.shape, value.dtype)).encode())
             digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         elif isinstance(value, Part | Mapping | list | tuple):
-            items = vars(value) if isinstance(value, Part) else value
+            items = file.stored_fields(value) if isinstance(value, Part) else value
             for item in items.items() if isinstance(items, Mapping) else items:
                 add(item)
         else:

@@ -69,13 +69,21 @@ class Course:
         seed, number = np.array([[self.settings.seed], [epoch]], np.uint32)
         return order, branch(branch(mix(seed), number), order.astype(np.uint32))
 
+    def _next_batches(self) -> int:
+        """How many to take before the next look: until something is due, or as many as the learner likes."""
+        task, settings, done = self.task, self.settings, self.point.done
+        ends, others = [task.total], [self.an_epoch, settings.snapshot_every or task.total]
+        may_stop = settings.stop_loss is not None or settings.stop_error is not None
+        (ends if may_stop else others).extend([self.record_every, self.validate_every])
+        to_end, to_other = (min(period - done % period for period in group) for group in (ends, others))
+        # Few at the start, where an ailment should show at once, and before an end, where none may go unseen.
+        stride = min(self.learner.stride, 3 * done, 3 * to_end // 4)
+        return min(max(stride, math.ceil(diagnosis.SAMPLES / task.size)), to_end, to_other)
+
     def learn(self) -> Tally:
-        """Learn until the next thing is due, and see how the layers fare."""
-        task, settings, point = self.task, self.settings, self.point
+        """Learn until the next look, and see how the layers fare."""
+        task, settings, point, batches = self.task, self.settings, self.point, self._next_batches()
         epoch, first = divmod(point.done, self.an_epoch)
-        periods = self.an_epoch, task.total, self.record_every, self.validate_every, settings.snapshot_every
-        stride = max(self.learner.stride(point.done), math.ceil(diagnosis.SAMPLES / task.size))
-        batches = min(stride, *(period - point.done % period for period in periods if period))
         chosen, before = slice(first * task.size, (first + batches) * task.size), self._values()
         tally = self.learner.learn(point.done, *(array[chosen] for array in self._shuffled(epoch)))
         if not tally.finite:
@@ -86,15 +94,13 @@ class Course:
         before = kept.pop("watched", before)
         changes: dict[str, Any] = {"watched": watched, "kept": {**kept, "watched": before}}
         if watched.samples >= min(diagnosis.SAMPLES, task.samples.count):
-            ailments = diagnosis.ailments(self.parameters, watched)
-            fresh = [
-                text
-                for name, text in ailments.items()
-                if not any(f": {name!r} is" in p for p in point.problems)
-            ]
+            ailments, problems = diagnosis.ailments(self.parameters, watched), list(point.problems)
+            for name, text in ailments.items():
+                if not any(f": {name!r} is" in problem for problem in point.problems):
+                    problems.append(self._warn(done, text))
             changes = {
                 "ailing": tuple(ailments),
-                "problems": (*point.problems, *(self._warn(done, text) for text in fresh)),
+                "problems": tuple(problems),
                 "watched": Tally(),
                 "kept": kept if ailments else {**kept, "healthy": before},
             }
@@ -112,7 +118,7 @@ class Course:
 
     def _warn(self, done: int, text: str) -> str:
         message = f"At batch {done}: {text}"
-        warnings.warn(message, TrainingWarning, stacklevel=5)
+        warnings.warn(message, TrainingWarning, stacklevel=4)  # the caller of `train`
         return message
 
     def record(self) -> Record | None:

@@ -41,8 +41,7 @@ class Task:
 
 
 class Learner(Protocol):
-    def stride(self, done: int) -> int:
-        """How many batches are worth a call of `learn`, after so many."""
+    stride: int  # how many batches are worth a call of `learn`
 
     def learn(self, first: int, order: Array, keys: Array) -> Tally:
         """Take the batches from number `first` on, over these samples with their random keys.
@@ -108,7 +107,7 @@ class CpuLearner:
         else:
             phases = [*backprop.phases, *self.optimizer.phases, transfer.loading]
             self._stepping = backprop.relay(phases, backprop.nanoseconds)
-        self._together, self._laid_out = 1 if self._in_parts else backprop.together, self._delays()
+        self.stride, self._laid_out = 1 if self._in_parts else backprop.together, self._delays()
         transfer.load_rest()
         backprop.relay([transfer.fixing + transfer.loading], 0).run()
 
@@ -130,14 +129,10 @@ class CpuLearner:
         changed = augmentation.augment(samples.raw(numbers), keys, settings, self.shape)
         return Batch(samples.feeds(changed, keys), keys, numbers)
 
-    def stride(self, done: int) -> int:
-        """Short at the start, where an ailment should show at once, and at the end, where none may go unseen."""
-        return max(min(self._together, 3 * done, 3 * (self.task.total - done) // 4), 1)
-
     def learn(self, first: int, order: Array, keys: Array) -> Tally:
         task, tally = self.task, Tally()
-        for start in range(0, len(order), self._together * task.size):
-            chosen = slice(start, start + self._together * task.size)
+        for start in range(0, len(order), self.stride * task.size):
+            chosen = slice(start, start + self.stride * task.size)
             tally += self._learn(first + tally.batches, self._batch(order[chosen], keys[chosen]))
             if not tally.finite:
                 break

@@ -1,5 +1,6 @@
 """Phases of compiled jobs, which threads take in turn with no Python between them."""
 
+import time
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -41,7 +42,7 @@ class Relay:
     """
 
     def __init__(self, crew: Crew, phases: Sequence[Phase], clock: Array, nanoseconds: float) -> None:
-        self.crew, self.nanoseconds = crew, nanoseconds
+        self.crew, self.nanoseconds, self._measured = crew, nanoseconds, _NANOSECONDS_UNINTERRUPTED
         jobs, sizes = [job for phase in phases for job in phase], [len(phase) for phase in phases]
         self._finished, self._claims = aligned(1, np.int64), aligned(len(jobs), np.int64)
         shared = {
@@ -67,8 +68,9 @@ class Relay:
 
     def run(self, rounds: int = 1) -> None:
         total, self._finished[0], self._claims[:] = rounds * self._claims.size, 0, 0
-        # Python sees Ctrl-C only between calls.
-        most = self._claims.size * int(_NANOSECONDS_UNINTERRUPTED / max(self.nanoseconds, 1000)) or 1
+        # Python sees Ctrl-C only between calls. The estimate knows nothing of how busy the network is.
+        a_round, began = max(self.nanoseconds, self._measured, 1000), time.perf_counter_ns()
+        most = self._claims.size * int(_NANOSECONDS_UNINTERRUPTED / a_round) or 1
 
         def take(thread: int) -> None:
             while self._finished[0] < total and not self.crew.stopping:
@@ -78,3 +80,4 @@ class Relay:
             take(0)
         else:
             self.crew.each(take)
+        self._measured = (time.perf_counter_ns() - began) * self.crew.size / rounds

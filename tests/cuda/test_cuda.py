@@ -75,6 +75,14 @@ def test_loihis_overflows_give_the_cpus_bits_and_xylos_are_refused(size):
         es.simulate(*random_chips.xylo(0, loud=False), device="cuda")
 
 
+def test_no_weights_are_laid_out_for_the_cpu(monkeypatch):
+    network, inputs = es.feedforward([3, 2]), np.ones((1, 2, 3))
+    expected = es.simulate(network.replace(), inputs).output
+    monkeypatch.delattr("eventsnn.engine.plan.lay_out")
+    assert_array_equal(es.simulate(network, inputs, device="cuda").output, expected)
+    assert_array_equal(es.scores(network, inputs, device="cuda"), expected.astype(float).mean(axis=1))
+
+
 def test_a_network_without_input_runs():
     network = es.Network({"layer0": es.LIF(3, bias=[0.2, 0.5, 2], refractory=2)})
     assert_same_runs(*(es.simulate(network, steps=12, device=device) for device in ("cuda", "cpu")))

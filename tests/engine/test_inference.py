@@ -1,3 +1,4 @@
+import time
 import weakref
 
 import numpy as np
@@ -6,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from random_networks import random_network
 
 import eventsnn as es
+from eventsnn.engine.threads import Crew
 
 SAMPLES = np.random.default_rng(0).random((40, 21))
 
@@ -159,3 +161,21 @@ def test_a_bad_value_in_a_late_part_is_named_by_its_place_among_all(value, words
     samples[650, 3] = value
     with pytest.raises(es.DataError, match=rf"\[650, 3\] is .*{words}"):
         es.predict(es.feedforward([2**12, 2], encoder=es.Poisson(2)), samples, threads=2)
+
+
+def test_a_held_input_can_be_the_output():
+    network = es.feedforward([21, 4], encoder=es.Constant(5), readout="mean").replace(output="input")
+    assert_allclose(es.scores(network, SAMPLES), es.encode(network, SAMPLES).to_dense()[:, 0], rtol=1e-12)
+
+
+def test_a_thread_that_fails_stops_the_others():
+    def job(thread):
+        if thread:
+            raise es.DataError("A bad part.")
+        deadline = time.monotonic() + 30
+        while not crew.stopping:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+
+    with Crew(2) as crew, pytest.raises(es.DataError, match="A bad part"):
+        crew.each(job)

@@ -121,10 +121,21 @@ def test_a_dead_layer_is_reported_at_the_first_batch(digits, bias, state):
 
 def test_the_weights_from_before_a_layer_died_are_kept(digits):
     network = es.feedforward([64, 32, 10], encoder=es.Poisson(10), readout="count")
-    with pytest.warns(es.TrainingWarning):
+    with pytest.warns(es.TrainingWarning) as caught:
         fit = es.train(network, digits, epochs=2, loss=lambda y, _: (y.mean(), np.ones_like(y) / y.size))
+    assert {warning.filename for warning in caught} == {__file__}
     assert "'output' did not recover" in fit.problems[-1]
     assert es.evaluate(fit.network, digits.train).spikes["output"] > 0
+
+
+@pytest.mark.parametrize("stop", [{"stop_loss": 100}, {"stop_error": 0.999}])
+def test_a_layer_that_dies_just_before_an_early_stop_is_noticed(digits, stop):
+    decaying = {"optimizer": "sgd", "momentum": 0, "schedule": "constant", "weight_decay": 2}
+    with pytest.warns(es.TrainingWarning):
+        fit = es.train(NETWORK, digits.train, batch_size=20, learn="weights", **decaying, **stop)
+    assert (fit.stopped, len(fit.history)) == (*stop, 1)
+    assert "'hidden1' did not recover" in fit.problems[-1]
+    assert es.evaluate(fit.network, digits.train).spikes["hidden1"] > 0
 
 
 def test_an_exploding_gradient_stays_finite_and_is_reported():

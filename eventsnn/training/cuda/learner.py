@@ -72,6 +72,8 @@ def _can_halve(task: Task, wirings: list[Wiring], feeds: dict[str, Source]) -> b
 class CudaLearner:
     """One batch is one CUDA graph. It reads its samples from the lists that `learn` leaves on the GPU."""
 
+    stride = _STRIDE
+
     def __init__(self, task: Task) -> None:
         _refuse_uncovered(task)
         self.task, parameters, settings = task, task.parameters, task.settings
@@ -194,9 +196,6 @@ class CudaLearner:
                         losses[slot] = losses[slot] + penalty
                 launches.append(script.launch())
         return launches
-
-    def stride(self, done: int) -> int:
-        return _STRIDE
 
     def learn(self, first: int, order: Array, keys: Array) -> Tally:
         task, device, descent = self.task, self.device, self.descent
