@@ -90,6 +90,14 @@ def signature(app, kind, name, found, *_):
     ), returned.__name__ if ours else None
 
 
+def swapped_in_properties(old, new):
+    def swap(app, kind, name, found, options, lines):
+        if kind in ("property", "attribute"):
+            lines[:] = [line.replace(old, new) for line in lines]
+
+    return swap
+
+
 class LinkNames(SphinxTransform):
     """Makes each `es.name` a link to the reference, and keeps classes' members out of its table of contents."""
 
@@ -114,5 +122,8 @@ def add_index(app, error):
 def setup(app):
     app.connect("source-read", expand)
     app.connect("autodoc-process-signature", signature)
+    # Hidden from Napoleon, which takes what stands before a colon for the type.
+    app.connect("autodoc-process-docstring", swapped_in_properties(": ", "\0"), priority=400)
+    app.connect("autodoc-process-docstring", swapped_in_properties("\0", ": "), priority=600)
     app.add_transform(LinkNames)
     app.connect("build-finished", add_index)
