@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 import eventsnn as es
 from eventsnn.cli.inputs import read_input
 from eventsnn.scenario import load_scenario, run
-from eventsnn.scenario.building import build, load_data
+from eventsnn.scenario.building import build, load_data, training_keywords
 
 PITCHES = {"high": 2000, "low": 400}
 
@@ -155,6 +155,15 @@ def test_spoken_digits_holds_out_the_official_test_split(data_folder):
     assert np.bincount(data.test.y).tolist() == [30] * 10
     assert len(data.train) + len(data.validation) == 2700
     assert_array_equal(data.test.x[0, : len(first), 0], first)
+
+
+def test_no_layer_of_the_xylo_scenario_starts_silent(data_folder):
+    scenario = load_scenario("spoken-digits-xylo", data=data_folder / "fsdd")
+    network, data = build(scenario, load_data(scenario))
+
+    fit = es.train(network, data, callbacks=lambda *_: True, **training_keywords(scenario, data))
+
+    assert fit.problems == []
 
 
 def test_16_bits_and_floats_give_the_same_samples_and_the_same_loudest_part(tmp_path):
