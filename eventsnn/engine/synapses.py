@@ -7,12 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from eventsnn.checks import Array
-from eventsnn.engine.jit import Call, Fixed, aligned, lanes_of, register_lines
+from eventsnn.engine.jit import Call, Fixed, Table, aligned, lanes_of, register_lines
+from eventsnn.engine.kernels import steady
 from eventsnn.engine.kernels import synapses as kernels
 from eventsnn.engine.kernels.buffers import Queue, Rows
 from eventsnn.model import Projection
 
 TILE_LINES = 4
+_STEADY_FROM = 128  # sources
 _BAND_BYTES = 2**15  # of weights that the first cache holds
 # From so many synapses on, lines are far from the processor, and their bytes count.
 MANY_SYNAPSES = 2**16
@@ -91,28 +93,28 @@ class Dense:
     def delivery(self, queue: Queue, sums: Rows, neurons: range | None = None) -> Call:
         _, sources, width = self.packed.shape
         neurons = range(self.shape[1]) if neurons is None else neurons
-        short = self.safe[0] >= _SHORT_SUMS_FROM and not queue.graded
-        own = (
-            {"safe": self.safe}
-            if short
-            else {
-                "band": -(-sources // -(-self.packed[0].nbytes // _BAND_BYTES)),
-                "pairs": queue.graded and 2 * width <= register_lines() * lanes_of(sums.data.dtype),
-                **{name: aligned(sums.mask + 1, np.int64) for name in ("firsts", "lasts")},
-            }
+        tiles = range(neurons.start // width, -(-neurons.stop // width))
+        common = {"queue": queue, "sums": sums, "weights": self.packed, "delay": self.longest_delay}
+        common |= {"first_tile": tiles.start, "tiles": tiles.stop, "sources": sources, "width": Fixed(width)}
+        if self.safe[0] >= _SHORT_SUMS_FROM and not queue.graded:
+            return Call(kernels.deliver_short, **common, safe=self.safe)
+        roomy = register_lines() >= 4 * TILE_LINES  # for the sums of several steps
+        by_events = Call(
+            kernels.deliver_dense,
+            **common,
+            band=-(-sources // -(-self.packed[0].nbytes // _BAND_BYTES)),
+            pairs=queue.graded and roomy,
+            **{name: aligned(sums.mask + 1, np.int64) for name in ("firsts", "lasts")},
         )
-        return Call(
-            kernels.deliver_short if short else kernels.deliver_dense,
-            **own,
-            queue=queue,
-            sums=sums,
-            weights=self.packed,
-            first_tile=neurons.start // width,
-            tiles=-(-neurons.stop // width),
-            sources=sources,
-            width=Fixed(width),
-            delay=self.longest_delay,
-        )
+        plain = self.packed.dtype.kind == "f" and not queue.graded and sums.mask >= steady.STEPS
+        if plain and roomy and len(tiles) > 1 and _STEADY_FROM <= sources <= steady.MOST_SOURCES:
+            return Call(
+                steady.deliver_steady,
+                **common,
+                **steady.tables(sources, self.packed.dtype),
+                rest=Table([by_events]),
+            )
+        return by_events
 
 
 class Sparse:

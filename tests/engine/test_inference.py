@@ -179,3 +179,18 @@ def test_a_thread_that_fails_stops_the_others():
 
     with Crew(2) as crew, pytest.raises(es.DataError, match="A bad part"):
         crew.each(job)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_steady_sources_are_summed_in_their_order(dtype, monkeypatch):
+    monkeypatch.setattr("eventsnn.engine.synapses.register_lines", lambda: 16)  # on any machine
+    random = np.random.default_rng(0)
+    weights = random.standard_normal((141, 150)).astype(dtype)
+    chances = np.ones((2, 47, 1)) * random.choice([0, 0.05, 0.9, 1], 141)
+    chances[1, 20:] = 0.2
+    inputs = random.random(chances.shape) < chances
+    network = es.Network(
+        {"in": es.Input(141), "out": es.Rate(150, "linear")}, [es.Projection("in", "out", weights, delay=2)]
+    )
+    expected = np.cumsum(inputs[:, :-2, :, None] * weights, axis=2)[:, :, -1]
+    assert_array_equal(es.simulate(network, inputs).output[:, 2:], expected)
