@@ -72,11 +72,10 @@ class Course:
     def _next_batches(self) -> int:
         """How many to take before the next look: until something is due, or as many as the learner likes."""
         task, settings, done = self.task, self.settings, self.point.done
-        ends, others = [task.total], [self.an_epoch, settings.snapshot_every or task.total]
-        may_stop = settings.stop_loss is not None or settings.stop_error is not None
-        (ends if may_stop else others).extend([self.record_every, self.validate_every])
+        ends = task.total, self.record_every, self.validate_every
+        others = self.an_epoch, settings.snapshot_every or task.total
         to_end, to_other = (min(period - done % period for period in group) for group in (ends, others))
-        # Few at the start, where an ailment should show at once, and before an end, where none may go unseen.
+        # Few at the start, where an ailment should show at once, and before a record, which may be the last.
         stride = min(self.learner.stride, 3 * done, 3 * to_end // 4)
         return min(max(stride, math.ceil(diagnosis.SAMPLES / task.size)), to_end, to_other)
 

@@ -1,1 +1,1 @@
-"""The trainer's kernels. Gradients go to the row of `shards` that the cursor names."""
+"""The trainer's kernels. Gradients go to `shards`, from the place that `shard` holds."""
