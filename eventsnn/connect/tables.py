@@ -21,6 +21,7 @@ USUAL_ENDS = (
     ("src", "dst"),
     ("presynaptic", "postsynaptic"),
 )
+MAX_COLUMNS = 1000
 _TITLE_ROWS = 20
 _DIGITS = 18
 _INDEX = f"-?[0-9]{{1,{_DIGITS}}}"
@@ -50,6 +51,11 @@ def _from_file(
     path: Path, pairs: Collection[tuple[str, str]], weight: Any, delay: Any, header: bool | None
 ) -> Edges:
     table = read_table(path, header)
+    if len(table.fields) > MAX_COLUMNS:
+        raise DataError(
+            f"{path} has {len(table.fields):,} columns, and an edge list may have {MAX_COLUMNS:,}. "
+            "Give a row for each edge or, if it is a matrix, give it to es.Projection as an array."
+        )
     # Where no column holds numbers, only its words tell a header from an edge.
     top = {
         loosely(str(cell)) for one in table.fields.values() for cell in one.cells[:_TITLE_ROWS].to_pylist()

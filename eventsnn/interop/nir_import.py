@@ -20,7 +20,7 @@ from scipy import sparse
 from eventsnn.checks import Array, one_of, real_number, require, whole_number
 from eventsnn.errors import Error, FileError, ModelError, SettingError, UnsupportedError
 from eventsnn.interop.nir_file import MS_PER_SECOND, Graph, ours, places, read_graph
-from eventsnn.interop.nir_neurons import NEURONS, per_neuron, to_lif
+from eventsnn.interop.nir_neurons import NEURONS, neuron_count, per_neuron, to_lif
 from eventsnn.interop.nir_weights import WEIGHTS, Shape, to_weights, transposition
 from eventsnn.memory import require_memory
 from eventsnn.model import Conv, Input, Network, Population, Projection, Rate
@@ -29,7 +29,6 @@ from eventsnn.model.populations import RESETS
 
 KINDS = (*NEURONS, *WEIGHTS, "Input", "Output", "Identity", "Flatten", "Scale", "Delay")
 MAX_TERMS = 64
-MAX_NEURONS = 2**26
 
 
 @dataclass(frozen=True)
@@ -197,7 +196,7 @@ class Importer:
 
     def _require_room(self, size: int) -> None:
         """A shape costs a file a few bytes, and the import several index arrays of that size."""
-        total = self.neurons + whole_number("The number of neurons", size, 1, MAX_NEURONS)
+        total = self.neurons + neuron_count(size)
         require_memory(f"A graph of {total:,} neurons", 128 * total, "Check the shapes.")
 
     def _add(self, node: str, shape: Shape, channels: int, population: Population) -> Signal:

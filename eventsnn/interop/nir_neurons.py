@@ -10,21 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array, finite, require
+from eventsnn.checks import Array, finite, require, whole_number
 from eventsnn.errors import ModelError, UnsupportedError
 from eventsnn.interop.nir_file import MS_PER_SECOND, Node, ours
 from eventsnn.model import LIF
 from eventsnn.model.coefficients import coefficients, parameters
 
 FIRING = ("IF", "LIF", "CubaLIF")
+MAX_NEURONS = 2**26
 NEURONS = (*FIRING, "I", "LI", "CubaLI", "Threshold")
 _RULES, _VOLTAGES = ("method", "reset", "fire", "max_spikes"), ("v_init", "v_min", "v_drop")
+
+
+def neuron_count(size: int) -> int:
+    return whole_number("The number of neurons", size, 1, MAX_NEURONS)
 
 
 def per_neuron(what: str, value: Any, shape: tuple[int, ...]) -> Array:
     """Return one number if all neurons share it, or else one for each, flat and in NIR's order."""
     values = finite(what, value).astype(float)
-    if values.size not in (1, math.prod(shape)):
+    if values.size not in (1, neuron_count(math.prod(shape))):
         try:
             values = np.broadcast_to(values, shape)
         except ValueError:

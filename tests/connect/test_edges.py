@@ -136,3 +136,9 @@ def test_an_identifier_is_not_taken_for_an_index():
 def test_padded_commas_and_other_spellings_of_an_index_change_no_edge(tmp_path, text):
     (path := tmp_path / "edges.csv").write_text(text)
     assert_array_equal(connect.from_edges(path).weights.toarray(), [[0, 5, 0], [0, 0, 6], [7, 0, 0]])
+
+
+def test_a_file_that_lost_its_line_ends_is_no_edge_list(tmp_path):
+    (path := tmp_path / "edges.csv").write_text("a,b,c" * 600)
+    with pytest.raises(es.DataError, match="1,201 columns"):
+        connect.from_edges(path)

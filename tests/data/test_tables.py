@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eventsnn as es
 from eventsnn.data.tables.loading import read_rows
+from eventsnn.data.tables.values import parse_numbers
 
 RANDOM, ROWS = np.random.default_rng(0), 30
 FRAME = pd.DataFrame(
@@ -290,3 +292,14 @@ def test_repeated_text_in_parquet_counts_by_what_it_unpacks_to(load, monkeypatch
     monkeypatch.setattr("eventsnn.data.reading.MAX_UNPACKED_BYTES", 10**6)
     with pytest.raises(es.FileError, match="the limit is 1,000,000"):
         load(stored(pd.DataFrame({"a": "x" * 5000, "b": np.arange(500) % 2}).to_parquet), "a.parquet")
+
+
+def test_words_blanks_and_spelt_numbers_keep_their_places_in_a_column():
+    cells = pa.chunked_array([["red", "", "red"], ["NA", "blue"]])
+    numbers, text = parse_numbers(cells, ".")
+    assert np.isnan(numbers).all()
+    assert text.tolist() == [True, False, True, False, True]
+
+    numbers, text = parse_numbers(pa.chunked_array([["(5)", "", "red"], ["50%", "(5)"]]), ".")
+    assert_array_equal(numbers, [-5, np.nan, np.nan, 0.5, -5])
+    assert text.tolist() == [False, False, True, False, False]

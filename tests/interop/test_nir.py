@@ -190,6 +190,12 @@ def test_what_nir_lacks_is_refused(network, message):
         es.to_nir(network)
 
 
+def test_a_convolution_too_large_is_refused_before_its_bias_is_spread(tmp_path):
+    conv = nir.Conv2d((4, 4), np.ones((64, 1, 1, 1)), 1, 2**15, 1, 1, np.arange(64.0))
+    with pytest.raises(es.ModelError, match="number of neurons"):
+        es.load(written(tmp_path, between([1, 4, 4], conv=conv)), dt=1)
+
+
 def test_the_step_is_never_guessed_and_bad_files_are_named(tmp_path):
     path = written(tmp_path, between([3], w=nir.Linear(np.ones((2, 4)))))
     with pytest.raises(es.SettingError, match="how long a step is"):

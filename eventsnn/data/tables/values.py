@@ -72,6 +72,9 @@ def parse_numbers(cells: Any, mark: str) -> tuple[Array, Array]:
     # Patterns are slow, and text repeats itself.
     coded = cells.dictionary_encode(null_encoding="encode").combine_chunks()
     cells, codes = coded.dictionary, np.asarray(coded.indices)
+    # Arrow compiles each anew, which takes longer than looking at a few words.
+    if len(cells) < 100 and not any(map(is_number, filter(None, cells.to_pylist()))):
+        return np.full(len(codes), np.nan), np.asarray(cells.is_valid()).take(codes)
     spelt = pc.match_substring_regex(cells, SPELLINGS[mark]).fill_null(True)
     plain = pc.replace_substring(pc.if_else(spelt, cells, None), _MINUS, "-")
     plain = pc.replace_substring_regex(plain, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
