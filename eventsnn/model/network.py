@@ -50,6 +50,10 @@ class Network(Part):
 
     Parameters
     ----------
+    populations
+        Each `Input`, `LIF` or `Rate`, under its name.
+    projections
+        The synapses between them, each a `Projection` that names its source and target.
     dt
         The length of a step, in ms.
     background
