@@ -50,12 +50,7 @@ def edge_columns(
 def _from_file(
     path: Path, pairs: Collection[tuple[str, str]], weight: Any, delay: Any, header: bool | None
 ) -> Edges:
-    table = read_table(path, header)
-    if len(table.fields) > MAX_COLUMNS:
-        raise DataError(
-            f"{path} has {len(table.fields):,} columns, and an edge list may have {MAX_COLUMNS:,}. "
-            "Give a row for each edge or, if it is a matrix, give it to es.Projection as an array."
-        )
+    table = read_table(path, header, max_columns=MAX_COLUMNS)
     # Where no column holds numbers, only its words tell a header from an edge.
     top = {
         loosely(str(cell)) for one in table.fields.values() for cell in one.cells[:_TITLE_ROWS].to_pylist()

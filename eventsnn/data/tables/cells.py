@@ -53,7 +53,7 @@ class Cells:
     notes: list[str] = field(default_factory=list)
 
 
-def read_cells(path: Path, sheet: str | None = None) -> Cells:
+def read_cells(path: Path, sheet: str | None, max_columns: int) -> Cells:
     suffix = path.suffix.lower()
     with reading(path, "a table"):
         require_size(path, path.stat().st_size)
@@ -64,7 +64,7 @@ def read_cells(path: Path, sheet: str | None = None) -> Cells:
             if suffix in WORKBOOKS
             else _parquet(path)
             if suffix in PARQUET
-            else _text(path)
+            else _text(path, max_columns)
         )
         if not len(cells.lines):
             raise DataError("It has no rows. Give a table with a sample a row.")
@@ -137,7 +137,7 @@ def _workbook(path: Path, sheet: str | None) -> Cells:
     return _tidy(cells)
 
 
-def _text(path: Path) -> Cells:
+def _text(path: Path, max_columns: int) -> Cells:
     content = bytearray()
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         while chunk := file.read(HEAD_BYTES):
@@ -155,6 +155,10 @@ def _text(path: Path) -> Cells:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     separator, width = _layout(text[: text.rfind("\n", 0, HEAD_BYTES) if len(text) > HEAD_BYTES else None])
+    if width > max_columns:
+        raise DataError(
+            f"It has {width:,} columns, and the limit is {max_columns:,}. Check its line ends, or give it as an array."
+        )
     encoded = (_prepared(text, separator).rstrip("\n") + "\n").encode()
     del text
     return _delimited(encoded, separator, width)
@@ -196,8 +200,6 @@ def _layout(head: str) -> tuple[str, int]:
         score = widths[width] / len(rows) + numbers * (0.01 if separator == "," and decimal else 0.5)
         if width > 1 and score > best:
             best, layout = score, (separator, width)
-    if layout[1] > MAX_COLUMNS:
-        raise DataError(f"It has {layout[1]:,} columns, and the limit is {MAX_COLUMNS:,}. Use an .npz file.")
     return layout
 
 
@@ -224,7 +226,8 @@ def _delimited(content: bytes, separator: str, width: int) -> Cells:
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
-        arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        # Text is never null, yet each column would get a table of the spellings, of 10 kB.
+        arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), null_values=[]),
     ).columns
 
     even = np.ones(len(columns[0]) + len(texts), bool)

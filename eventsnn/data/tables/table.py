@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from eventsnn.checks import Array
 from eventsnn.data.reading import reading
 from eventsnn.data.tables import values
-from eventsnn.data.tables.cells import HEAD_ROWS, Cells, left_out, read_cells, uneven
+from eventsnn.data.tables.cells import HEAD_ROWS, MAX_COLUMNS, Cells, left_out, read_cells, uneven
 from eventsnn.errors import DataError
 
 SAMPLED_CELLS = 50_000
@@ -86,9 +86,10 @@ def read_table(
     sheet: str | None = None,
     known: Collection[str] = (),
     may_be_empty: bool = False,
+    max_columns: int = MAX_COLUMNS,
 ) -> Table:
     """Read a table. A row that holds the `known` names is its header."""
-    cells = read_cells(path, sheet)
+    cells = read_cells(path, sheet, max_columns)
     with reading(path, "a table"):
         names, start, notes = (cells.names, 0, []) if cells.names else _top(cells, header, known)
         lines = cells.lines[start:]
