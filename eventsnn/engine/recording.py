@@ -14,6 +14,7 @@ from eventsnn.engine.program import Program
 from eventsnn.errors import SettingError
 from eventsnn.memory import require_memory
 from eventsnn.model import Network, Spikes
+from eventsnn.model.spikes import adopt_sorted
 
 _LOG_EVENTS = 2**16
 
@@ -133,7 +134,7 @@ class EventLog:
         sample, step = samples.repeat(sizes), steps.repeat(sizes)
         shape, count = (*leading, self.size), count if count.size else np.ones(neuron.size, self.dtype)
         if self.dtype.kind == "i" or (count.all() and np.isfinite(count).all()):
-            return Spikes.of_sorted(shape, (sample, step, neuron, count), lengths)
+            return adopt_sorted(shape, (sample, step, neuron, count), lengths)
         return Spikes(sample=sample, step=step, neuron=neuron, count=count, shape=shape, lengths=lengths)
 
 

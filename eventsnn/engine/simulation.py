@@ -15,7 +15,7 @@ from eventsnn.engine.outline import Outline
 from eventsnn.engine.plan import plan_for, resolve_dtype
 from eventsnn.engine.recording import Probe, Trace, resolve_probes
 from eventsnn.engine.sources import Source
-from eventsnn.engine.state import State
+from eventsnn.engine.state import State, sources_in_flight
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
 from eventsnn.model import Network, Spikes
@@ -132,7 +132,7 @@ def simulate(
     samples, origin = len(lengths), state.step if state else 0
 
     variables = state.fitted_to(outline) if state else None
-    flying = state.flying(outline.dtype) if state else {}
+    flying = sources_in_flight(state, outline.dtype) if state else {}
     for name in feeds.keys() & flying.keys():
         now, past = feeds[name], flying[name]
         feeds[name] = replace(now, graded=now.graded or past.graded, peak=max(now.peak, past.peak))

@@ -111,10 +111,6 @@ class State(Part):
             raise DataError(f"The state is in {self.dtype}, and this network runs in {outline.dtype}.")
         return {name: self._cast(name, cell.initial[key].dtype) for name, (cell, key) in starts.items()}
 
-    def flying(self, dtype: np.dtype[Any]) -> dict[str, Source]:
-        """The events in flight, as input for the steps just before the first."""
-        return {name: from_events("The state", one, dtype, one.steps) for name, one in self.in_flight.items()}
-
     def _cast(self, name: str, dtype: np.dtype[Any]) -> Array:
         what = f"The state's {name}"
         values = finite(what, self.variables[name], DataError)
@@ -136,3 +132,8 @@ class State(Part):
     def __repr__(self) -> str:
         flying = sum(spikes.step.size for spikes in self.in_flight.values())
         return f"State(step={self.step}, batch={self.batch}, {flying:,} events in flight)"
+
+
+def sources_in_flight(state: State, dtype: np.dtype[Any]) -> dict[str, Source]:
+    """The events in flight, as input for the steps just before the first."""
+    return {name: from_events("The state", one, dtype, one.steps) for name, one in state.in_flight.items()}

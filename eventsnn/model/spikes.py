@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -123,29 +123,17 @@ class Spikes(Part):
         self._set(sample=frozen(sample), step=frozen(step), neuron=frozen(neuron), count=frozen(count))
 
     @classmethod
-    def of_sorted(
-        cls, shape: tuple[int, ...], columns: Iterable[Array], lengths: Array | None = None
-    ) -> Self:
-        """Adopt new arrays of sample, step, neuron and count that are as the constructor would leave them."""
-        sample, step, neuron, count = columns
-        for array in (sample, step, neuron, count, *([] if lengths is None else [lengths])):
-            array.flags.writeable = False
-        spikes = cls.__new__(cls)
-        spikes._set(step=step, neuron=neuron, shape=shape, sample=sample, count=count, lengths=lengths)
-        return spikes
-
-    @classmethod
-    def from_dense(cls, counts: Any) -> Self:
+    def from_dense(cls, counts: Any) -> "Spikes":
         """Take the events from a ``[steps, neurons]`` or ``[batch, steps, neurons]`` array."""
         counts = finite("The dense input", counts, DataError)
         if counts.ndim not in (2, 3):
             raise DataError(f"The dense input has shape {counts.shape}. It must be [batch, steps, neurons].")
         places = np.flatnonzero(counts != 0)
         columns = *_coordinates(counts.shape, places), _widened(counts.ravel()[places])
-        return cls.of_sorted(_checked_shape(counts.shape), columns)
+        return adopt_sorted(_checked_shape(counts.shape), columns)
 
     @classmethod
-    def stack(cls, samples: Sequence[Any]) -> Self:
+    def stack(cls, samples: Sequence[Any]) -> "Spikes":
         """Join single samples, each `Spikes` or ``[steps, neurons]``, into a batch. Their lengths may differ."""
         parts = [part if isinstance(part, Spikes) else cls.from_dense(part) for part in samples]
         if len({part.neurons for part in parts}) != 1 or any(part.batch != 1 for part in parts):
@@ -159,7 +147,7 @@ class Spikes(Part):
         sample = np.repeat(np.arange(len(parts), dtype=np.int32), [part.step.size for part in parts])
         joined = (np.concatenate([getattr(part, name) for part in parts]) for name in _CARRIED)
         shape = _checked_shape((len(parts), lengths.max(), parts[0].neurons))
-        return cls.of_sorted(shape, (sample, *joined), lengths if np.ptp(lengths) else None)
+        return adopt_sorted(shape, (sample, *joined), lengths if np.ptp(lengths) else None)
 
     @property
     def batch(self) -> int:
@@ -176,7 +164,7 @@ class Spikes(Part):
         """The size of the population, silent neurons included."""
         return self.shape[-1]
 
-    def take(self, samples: Any) -> Self:
+    def take(self, samples: Any) -> "Spikes":
         """Return a batch of the samples that an index array, a mask or a slice chooses."""
         chosen = indices("The choice of samples", samples, self.batch, DataError).astype(np.int32)
         first, last = (np.searchsorted(self.sample, chosen, side) for side in ("left", "right"))
@@ -187,7 +175,7 @@ class Spikes(Part):
         else:
             events = np.repeat(first - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
             columns = [column[events] for column in columns]
-        return self.of_sorted(
+        return adopt_sorted(
             _checked_shape((chosen.size, self.steps, self.neurons)),
             (np.repeat(np.arange(chosen.size, dtype=np.int32), sizes), *columns),
             None if self.lengths is None else self.lengths[chosen],
@@ -220,4 +208,14 @@ def counted(places: Array, steps: int, neurons: int) -> Spikes:
     shape = _checked_shape((steps, neurons))
     places, count = np.unique(places.astype(_index_type(shape), copy=False), return_counts=True)
     assert not places.size or 0 <= places[0] <= places[-1] < steps * neurons
-    return Spikes.of_sorted(shape, (*_coordinates(shape, places), count.astype(np.int32)))
+    return adopt_sorted(shape, (*_coordinates(shape, places), count.astype(np.int32)))
+
+
+def adopt_sorted(shape: tuple[int, ...], columns: Iterable[Array], lengths: Array | None = None) -> Spikes:
+    """Take, unchecked, new arrays of sample, step, neuron and count that are as the constructor would leave them."""
+    sample, step, neuron, count = columns
+    for array in (sample, step, neuron, count, *([] if lengths is None else [lengths])):
+        array.flags.writeable = False
+    spikes = Spikes.__new__(Spikes)
+    spikes._set(step=step, neuron=neuron, shape=shape, sample=sample, count=count, lengths=lengths)
+    return spikes

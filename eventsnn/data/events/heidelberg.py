@@ -14,6 +14,7 @@ from eventsnn.errors import DataError, SettingError
 from eventsnn.files import PathLike
 from eventsnn.memory import require_memory
 from eventsnn.model import Spikes
+from eventsnn.model.spikes import adopt_sorted
 
 SUFFIXES = (".h5", ".hdf5")
 CHANNELS = 700
@@ -125,4 +126,4 @@ def _batch(samples: list[tuple[Array, Array, int]]) -> Spikes:
         neuron.astype(np.int32, copy=False),
         np.concatenate(counts),
     )
-    return Spikes.of_sorted(shape, columns, np.array(steps, np.int32) if min(steps) < max(steps) else None)
+    return adopt_sorted(shape, columns, np.array(steps, np.int32) if min(steps) < max(steps) else None)

@@ -16,7 +16,7 @@ from eventsnn.engine.program import Program
 from eventsnn.engine.quiet import Deferred
 from eventsnn.engine.recording import EventLog
 from eventsnn.engine.sources import Source
-from eventsnn.engine.state import State
+from eventsnn.engine.state import State, sources_in_flight
 from eventsnn.engine.stream import kernels
 from eventsnn.errors import DataError
 from eventsnn.model import Network
@@ -31,7 +31,7 @@ class Machine:
     def __init__(self, network: Network, start: State, graded: set[str], evidence: Array) -> None:
         self.network, self.start, self.evidence = network, start, evidence
         self.plan = plan = plan_for(network, start.dtype)
-        flying = start.flying(plan.dtype)
+        flying = sources_in_flight(start, plan.dtype)
         self.graded = graded | {name for name in network.inputs if name in flying and flying[name].graded}
         self.peaks = {name: flying[name].peak if name in flying else 0 for name in network.inputs}
         silent = {
