@@ -16,7 +16,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax_peer import DECAY, adam_step, cross_entropy, leaky_mean, lif_layer
+from jax_peer import DECAY, adam_start, adam_step, cross_entropy, leaky_mean, lif_layer, train_epoch
 from timing import machine, print_table, race
 
 import eventsnn as es
@@ -76,12 +76,7 @@ def compare(layers, train):
         answers = np.argmax(jax.jit(partial(scores, network, convolve, 1))(parameters, batches[0][0]), 1)
         assert np.mean(answers == es.predict(network, data.x[:BATCH])) > 0.95, "JAX must run the same network"
 
-    def train_peer(step):
-        state = parameters, *[jax.tree.map(jnp.zeros_like, parameters)] * 2, 0
-        for spikes, labels in batches:
-            state = step(state, spikes, labels)
-        jax.block_until_ready(state)
-
+    train_peer = partial(train_epoch, state=adam_start(parameters), batches=batches)
     contenders = {"eventsnn": lambda: es.train(network, data, epochs=1, batch_size=BATCH, progress=False)}
     for way in product((by_library, by_patches), (1, 4)):
         loss = partial(cross_entropy, partial(scores, network, *way))

@@ -65,3 +65,13 @@ def adam_step(loss, state, spikes, labels, rate=3e-3):
         return p - rate * (m / (1 - 0.9**step)) / (jnp.sqrt(s / (1 - 0.999**step)) + 1e-8)
 
     return jax.tree.map(descend, parameters, mean, square), mean, square, step
+
+
+def adam_start(parameters):
+    return parameters, *[jax.tree.map(jnp.zeros_like, parameters)] * 2, 0
+
+
+def train_epoch(step, state, batches):
+    for batch in batches:
+        state = step(state, *batch)
+    jax.block_until_ready(state)

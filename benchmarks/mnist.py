@@ -18,7 +18,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax_peer import adam_step, cross_entropy, lif_layer, readout
+from jax_peer import adam_start, adam_step, cross_entropy, lif_layer, readout, train_epoch
 from timing import machine, print_table, race
 
 import eventsnn as es
@@ -72,11 +72,7 @@ def main(folder):
     same = np.argmax(scores(1, parameters, batches[0][0]), 1) == es.predict(network, data.x[:BATCH])
     assert same.mean() > 0.95, "JAX must run the same network"
 
-    def train(step):
-        state = parameters, *[jax.tree.map(jnp.zeros_like, parameters)] * 2, 0
-        for spikes, labels in batches:
-            state = step(state, spikes, labels)
-        jax.block_until_ready(state)
+    train = partial(train_epoch, state=adam_start(parameters), batches=batches)
 
     def predict(forward):
         jax.block_until_ready([forward(parameters, spikes) for spikes, _ in batches])

@@ -13,7 +13,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax_peer import adam_step, cross_entropy, lif_layer, readout
+from jax_peer import adam_start, adam_step, cross_entropy, lif_layer, readout, train_epoch
 from scipy import sparse
 from timing import machine, print_table, race
 
@@ -54,12 +54,7 @@ def contest(density, inputs, labels):
     same = np.argmax(scores(masks, 1, parameters, batches[0][0]), 1) == es.predict(network, inputs[:BATCH])
     assert same.mean() > 0.8, "JAX must run the same network"
 
-    def train(step):
-        state = parameters, *[jax.tree.map(jnp.zeros_like, parameters)] * 2, 0
-        for spikes, y in batches:
-            state = step(state, spikes, y)
-        jax.block_until_ready(state)
-
+    train = partial(train_epoch, state=adam_start(parameters), batches=batches)
     data, fits = es.Dataset(inputs, labels), []
     contenders = {
         "eventsnn": lambda: fits.append(es.train(network, data, epochs=1, batch_size=BATCH, progress=False))

@@ -15,7 +15,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax_peer import adam_step, cross_entropy, leaky, lif_layer, readout
+from jax_peer import adam_start, adam_step, cross_entropy, leaky, lif_layer, readout, train_epoch
 from timing import machine, print_table, race
 
 import eventsnn as es
@@ -108,15 +108,9 @@ def contests(case):
         jnp.asarray(data.y.reshape(len(x), -1)),
     )
     batches = list(zip(x, y, strict=True))
-    start = parameters, *[jax.tree.map(jnp.zeros_like, parameters)] * 2, 0
+    start = adam_start(parameters)
     same = np.isclose(scores(case, 1, parameters, x[0]), es.scores(network, data.x[: case.batch]), atol=1e-3)
     assert same.mean() > 0.5, "JAX must run the same network"
-
-    def by_batch(step):
-        state = start
-        for batch in batches:
-            state = step(state, *batch)
-        jax.block_until_ready(state)
 
     def at_once(step):
         epoch = jax.jit(lambda state, x, y: jax.lax.scan(lambda s, b: (step(s, *b), None), state, (x, y))[0])
@@ -136,7 +130,7 @@ def contests(case):
         forward = partial(scores, case, unroll)
         step = partial(adam_step, partial(cross_entropy, forward))
         training |= {
-            f"by batch, {unroll}": partial(by_batch, jax.jit(step)),
+            f"by batch, {unroll}": partial(train_epoch, jax.jit(step), start, batches),
             f"at once, {unroll}": at_once(step),
         }
         inference[str(unroll)] = partial(predict, jax.jit(forward))
