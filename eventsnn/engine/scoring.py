@@ -1,6 +1,7 @@
 """Running checked samples through a network on the CPU, for their scores and nothing else."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,7 +16,7 @@ from eventsnn.engine.plan import Plan
 from eventsnn.engine.program import Program
 from eventsnn.engine.recording import attach_counter, attach_readout
 from eventsnn.engine.sources import Source
-from eventsnn.engine.threads import Crew, thread_count
+from eventsnn.engine.threads import Crew, next_share, thread_count
 from eventsnn.model import Network
 
 _NANOSECONDS_WORTH_A_PART = 300_000
@@ -46,20 +47,20 @@ class _Scorer:
         self.readout.rebind(scores=scores)
         program.load(feeds, source.lengths, source.steps)
         crew.run(program, 0, len(scores) * max(source.steps, 1))
-        for call in (self.readout, *program.feeds.values()):
-            call.forget("scores", *source.arguments)
+        self.readout.forget("scores")
+        for name, feed in feeds.items():
+            program.feeds[name].forget(*feed.arguments)
 
 
 # Making a program takes longer than a small call does, so each network keeps one for every kind of input.
 _spare: WeakKeyDictionary[Network, dict[Any, _Scorer]] = WeakKeyDictionary()
 
 
-def _parts(samples: Samples, nanoseconds: float, threads: int) -> Iterator[slice]:
-    """They shrink toward the end, so that the threads finish together."""
-    first, least = 0, int(_NANOSECONDS_WORTH_A_PART / max(nanoseconds, 1)) + 1
-    while first < samples.count:
-        share = (samples.count - first) // (2 * threads) if threads > 1 else samples.count
-        yield slice(first, first := first + min(max(share, least), samples.chunk))
+def _parts(samples: Samples, nanoseconds: float, threads: int) -> list[slice]:
+    least, most, cuts = int(_NANOSECONDS_WORTH_A_PART / max(nanoseconds, 1)) + 1, samples.chunk, [0]
+    while (left := samples.count - cuts[-1]) > 0:
+        cuts.append(cuts[-1] + min(max(next_share(left, threads), least), most))
+    return [slice(*ends) for ends in pairwise(cuts)]
 
 
 def score(samples: Samples, plan: Plan, threads: int | None, number: int) -> tuple[Array, dict[str, int]]:
@@ -67,9 +68,7 @@ def score(samples: Samples, plan: Plan, threads: int | None, number: int) -> tup
     network, nanoseconds = samples.network, plan.work * samples.steps
     scores = np.zeros((samples.count, network.populations[network.output].size))
     size = thread_count(threads, samples.count, nanoseconds * samples.count)
-    parts = iter(
-        list(_parts(samples, nanoseconds, size))
-    )  # Threads can share a list's iterator, but no generator.
+    parts = iter(_parts(samples, nanoseconds, size))
     spare = _spare.setdefault(network, {})
     used: list[tuple[Any, _Scorer]] = []
 

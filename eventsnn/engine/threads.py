@@ -30,6 +30,11 @@ def thread_count(threads: int | None, jobs: int, nanoseconds: float) -> int:
     return min(cores(), worthwhile) if worthwhile > 1 else 1
 
 
+def next_share(left: int, threads: int) -> int:
+    """The most that a thread should take of what is `left`. Shares shrink, so that the threads finish together."""
+    return left // (2 * threads) if threads > 1 else left
+
+
 def next_reach(reach: int, steps: int, began: float) -> int:
     """The steps of the next slice, after one that was allowed `reach` and ran `steps` since `began`."""
     pace = steps / (time.perf_counter() - began + 1e-9)
@@ -103,7 +108,7 @@ class Crew:
             program = programs[thread]
             while claimed < samples and not self.stopping:
                 with lock:
-                    share = (samples - claimed) // (2 * self.size) if self.size > 1 else samples
+                    share = next_share(samples - claimed, self.size)
                     first = claimed
                     last = claimed = min(first + max(min(program.reach // steps, share), 1), samples)
                 self.run(program, first * steps, last * steps, partial(after_slice, thread))

@@ -98,12 +98,13 @@ class CpuLearner:
             self.threads,
             rounding,
         )
-        transfer, short = backprop.transfer, task.parameters.values.size
+        transfer = backprop.transfer
+        a_pass = task.parameters.values.size  # roughly the nanoseconds of one over the parameters
         self._in_parts = bool(transfer.needs_python or task.pruner or task.objective.function)
-        self._loading = backprop.relay([transfer.loading], short / 2)
+        self._loading = backprop.relay([transfer.loading], a_pass / 2)
         if self._in_parts:
             self._finding = backprop.relay(backprop.phases, backprop.nanoseconds)
-            self._descending = backprop.relay(self.optimizer.phases, short)
+            self._descending = backprop.relay(self.optimizer.phases, a_pass)
         else:
             phases = [*backprop.phases, *self.optimizer.phases, transfer.loading]
             self._stepping = backprop.relay(phases, backprop.nanoseconds)
