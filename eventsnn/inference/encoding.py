@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array, exact, finite
+from eventsnn.compiler.random import mix
 from eventsnn.data import Dataset, Splits
 from eventsnn.errors import DataError, ModelError
 from eventsnn.inference.sample_checks import check_values, checked_samples, values_of
@@ -16,7 +17,6 @@ from eventsnn.model import Constant, Delta, FilterBank, Latency, Network, Poisso
 from eventsnn.ops.encoders import sources
 from eventsnn.ops.encoders.filter_bank import BAND_LANES, EncodeSound, coefficients
 from eventsnn.ops.encoders.sources import Source
-from eventsnn.ops.random import mix
 from eventsnn.runtime.range_check import check_range
 from eventsnn.runtime.threads import ThreadPool, thread_count
 

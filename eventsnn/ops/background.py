@@ -10,12 +10,12 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Call, Fixed, Kernel, traced
+from eventsnn.compiler.random import fold_in
 from eventsnn.compiler.trace import Value
 from eventsnn.model import Network
 from eventsnn.ops.buffers import Index, Rows, iota, load, row, store, zeros
 from eventsnn.ops.keys import RandomKeys, random_word, stream_keys
 from eventsnn.ops.neurons.lowering import checked_cast
-from eventsnn.ops.random import fold_in
 from eventsnn.ops.scatter import Sums, add_input
 from eventsnn.ops.tiles import tiling
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Fixed, Kernel, traced
+from eventsnn.compiler.random import PROBABILITY_BITS, bernoulli, fold_in
 from eventsnn.compiler.trace import Value, where
 from eventsnn.ops.buffers import SAMPLE, Index, iota, store
-from eventsnn.ops.random import PROBABILITY_BITS, bernoulli, fold_in
 
 
 class Dropout(NamedTuple):

@@ -7,8 +7,8 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import traced
+from eventsnn.compiler.random import fold_in, mix
 from eventsnn.ops.buffers import SAMPLE, SAMPLE_OFFSET, STEP_OFFSET, Index
-from eventsnn.ops.random import fold_in, mix
 
 # Keeps these draws apart from an encoder's that have the same key.
 _SALT = 0x6A09E667

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array, finite, numbers, whole_number
+from eventsnn.compiler.random import fold_in, mix
 from eventsnn.errors import DataError, SettingError, UnsupportedError
 from eventsnn.model import Network, Spikes
 from eventsnn.ops.neurons.lowering import checked_cast
-from eventsnn.ops.random import fold_in, mix
 from eventsnn.runtime.compiled_vjp import VjpCall, VjpOptions, VjpPool
 from eventsnn.runtime.input_checks import scales_input
 from eventsnn.runtime.input_order import aligned_input

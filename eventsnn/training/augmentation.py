@@ -8,11 +8,11 @@ import numpy as np
 
 from eventsnn.checks import Array, exact
 from eventsnn.compiler.jit import Fixed
+from eventsnn.compiler.random import PROBABILITY_BITS, fold_in
 from eventsnn.errors import SettingError
 from eventsnn.inference.encoding import Samples
 from eventsnn.model import Conv, ImageLayout, Input, Spikes
 from eventsnn.model.layout import renumbering
-from eventsnn.ops.random import PROBABILITY_BITS, fold_in
 from eventsnn.ops.warp import Warp
 from eventsnn.runtime.input_order import sample_layout
 from eventsnn.training.settings import Settings

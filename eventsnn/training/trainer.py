@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array
+from eventsnn.compiler.random import fold_in, mix
 from eventsnn.data import Dataset
 from eventsnn.errors import TrainingWarning
 from eventsnn.model import Network
-from eventsnn.ops.random import fold_in, mix
 from eventsnn.quantization import check_fit
 from eventsnn.quantization.units import unit_sent
 from eventsnn.training import diagnosis, readout

@@ -17,7 +17,7 @@ from eventsnn.compiler.derivative import adjoint, cotangent
 from eventsnn.compiler.elementary import LARGEST_ANGLE
 from eventsnn.compiler.operations import OPERATIONS
 from eventsnn.compiler.passes import trace
-from eventsnn.ops.random import normal
+from eventsnn.compiler.random import normal
 
 NAMES = [name for name, operation in OPERATIONS.items() if operation.ulps]
 DTYPES = ["float32", "float64"]

@@ -8,6 +8,7 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.backends.c import INT32, UINT32, Type
+from eventsnn.compiler.random import PROBABILITY_BITS, bernoulli, fold_in, mix
 from eventsnn.compiler.ranges import holds, limits
 from eventsnn.compiler.trace import clip, equal
 from eventsnn.errors import UnsupportedError
@@ -17,7 +18,6 @@ from eventsnn.export.c.text import Code, block, each, encoded, quoted
 from eventsnn.inference.encoding import tuning_curves
 from eventsnn.model import Constant, FilterBank, Latency, Network, Poisson, PopulationCode, Scaling
 from eventsnn.ops.encoders import filter_bank
-from eventsnn.ops.random import PROBABILITY_BITS, bernoulli, fold_in, mix
 from eventsnn.quantization.units import ranges
 
 MAX_TABLE = 2**20

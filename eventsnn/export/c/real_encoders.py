@@ -4,12 +4,12 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.backends.c import FLOAT32, FLOAT64, UINT32
+from eventsnn.compiler.random import PROBABILITY_BITS, mix
 from eventsnn.compiler.trace import Value, clip, maximum, where
 from eventsnn.export.c.body import Body
 from eventsnn.export.c.text import Code, block, each
 from eventsnn.model import Constant, Delta, Latency, Network, Poisson, PopulationCode, Scaling
 from eventsnn.ops.encoders.kernels import latency_fires, poisson_fires, poisson_limit
-from eventsnn.ops.random import PROBABILITY_BITS, mix
 
 
 def encoding(code: Code, network: Network, features: int) -> list[str]:

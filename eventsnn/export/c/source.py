@@ -5,6 +5,7 @@ from typing import Any
 
 from eventsnn.checks import Array
 from eventsnn.compiler.backends.c import UINT32, type_name
+from eventsnn.compiler.random import fold_in, mix
 from eventsnn.errors import SettingError
 from eventsnn.export.c.body import Body
 from eventsnn.export.c.dense import LANES
@@ -13,7 +14,6 @@ from eventsnn.export.c.floats import GUARDS
 from eventsnn.export.c.stepping import StepFunction
 from eventsnn.export.c.text import Code
 from eventsnn.model import Network
-from eventsnn.ops.random import fold_in, mix
 from eventsnn.quantization import units
 
 VERSION = 1

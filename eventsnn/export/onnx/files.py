@@ -16,6 +16,7 @@ from eventsnn.compiler.backends.onnx.builder import IR_VERSION, declared, elemen
 from eventsnn.compiler.backends.onnx.hashing import HashingBuilder
 from eventsnn.compiler.backends.onnx.int32 import Int32Builder
 from eventsnn.compiler.passes import dependents
+from eventsnn.compiler.random import fold_in, mix
 from eventsnn.compiler.trace import Value, Values, where
 from eventsnn.errors import UnsupportedError
 from eventsnn.export.context import context, refuse_background
@@ -25,7 +26,6 @@ from eventsnn.model.encoders import largest_count
 from eventsnn.ops.dense.saturating import saturating_terms
 from eventsnn.ops.neurons.lowering import LoweredPopulation
 from eventsnn.ops.neurons.model import RANDOM_WORD, next_name
-from eventsnn.ops.random import fold_in, mix
 from eventsnn.runtime.lowered_network import LoweredNetwork
 
 VERSION = 1

@@ -8,9 +8,9 @@ from eventsnn.checks import Array
 from eventsnn.compiler.backends.llvm import compress_store
 from eventsnn.compiler.jit import Fixed, Kernel, traced
 from eventsnn.compiler.jit.intrinsics import lower_bound
+from eventsnn.compiler.random import bernoulli, fold_in
 from eventsnn.compiler.trace import Value, differs, equal
 from eventsnn.ops.buffers import SAMPLE, Index, Queue, close, iota, load, row, send
-from eventsnn.ops.random import bernoulli, fold_in
 
 
 @traced

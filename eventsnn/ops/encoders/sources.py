@@ -9,12 +9,12 @@ import numpy as np
 
 from eventsnn.checks import Array, finite, require
 from eventsnn.compiler.jit import Call, Fixed, aligned, lanes_of
+from eventsnn.compiler.random import PROBABILITY_BITS
 from eventsnn.errors import DataError
 from eventsnn.model import Delta, Spikes
 from eventsnn.ops.buffers import Queue
 from eventsnn.ops.encoders import kernels
 from eventsnn.ops.neurons.lowering import checked_cast
-from eventsnn.ops.random import PROBABILITY_BITS
 
 
 @dataclass(frozen=True)

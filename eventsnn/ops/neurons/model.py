@@ -9,10 +9,10 @@ import numpy as np
 
 from eventsnn.compiler.graph import Graph, Rewrite
 from eventsnn.compiler.passes import count_instructions, eliminate_dead_code, rewritten, split, trace
+from eventsnn.compiler.random import DISTRIBUTIONS, fold_in
 from eventsnn.compiler.ranges import fold
 from eventsnn.compiler.trace import Value, Values
 from eventsnn.model.dynamics import Dynamics, Step
-from eventsnn.ops.random import DISTRIBUTIONS, fold_in
 
 # What a step may read besides its operands: the time in ms as a float64, and a uint32 for each neuron and step.
 TIME, RANDOM_WORD = "context.t", "context.word"

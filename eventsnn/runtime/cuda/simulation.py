@@ -8,10 +8,10 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.gpu import Device
+from eventsnn.compiler.random import fold_in, mix
 from eventsnn.model import Spikes
 from eventsnn.ops.cuda.buffers import CudaRows
 from eventsnn.ops.encoders.sources import Source
-from eventsnn.ops.random import fold_in, mix
 from eventsnn.runtime.cuda.plan import CudaPlan
 from eventsnn.runtime.cuda.program import CudaProgram
 from eventsnn.runtime.divergence import diverged
