@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Kernel, traced
-from eventsnn.ops.buffers import SAMPLE, STOP, Index, Queue, Rows, bucket, row, value_of
+from eventsnn.ops.buffers import SAMPLE, Index, Queue, Rows, bucket, row, value_of
 
 
 class Log(NamedTuple):
@@ -19,12 +19,13 @@ class Log(NamedTuple):
 
 
 class LogEvents(Kernel):
-    """Append events to a log, which counts as full past `limit`. With a `tail`, only that many last steps."""
+    """Append events to a log, and set ``full[0]`` past `limit`. With a `tail`, only that many last steps."""
 
     queue: Queue
     cursor: Array
     log: Log
     limit: int
+    full: Array
     tail: int
     chosen: Array | None  # 1 for each neuron to keep
 
@@ -47,7 +48,7 @@ class LogEvents(Kernel):
             buckets += used > before
         log.used[0], log.used[1] = used, buckets
         if used > a.limit:
-            a.cursor[STOP] = 1
+            a.full[0] = 1
 
 
 @traced
@@ -98,18 +99,20 @@ class TraceVariable(Kernel):
     rows: Rows
     cursor: Array
     chosen: Array
+    columns: Array  # of the trace, one for each of the chosen
     count: int
-    trace: Array  # [batch, kept_steps, count]
+    trace: Array  # [batch, kept_steps, width]
     kept_steps: int
+    width: int
     every: int
     phase: int
 
     def run(a, start: int, stop: int) -> None:
         for t in range(start + (a.phase - start) % a.every, stop, a.every):
-            place = (a.cursor[SAMPLE] * a.kept_steps + t // a.every) * a.count
+            place = (a.cursor[SAMPLE] * a.kept_steps + t // a.every) * a.width
             origin = row(a.rows, t + 1)
             for k in range(a.count):
-                a.trace[place + k] = a.rows.data[origin + a.chosen[k]]
+                a.trace[place + a.columns[k]] = a.rows.data[origin + a.chosen[k]]
 
 
 class SaveVariable(Kernel):

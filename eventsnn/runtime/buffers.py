@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from eventsnn.checks import Array
-from eventsnn.compiler.jit import Fixed, aligned, lanes_of
+from eventsnn.compiler.jit import Call, Fixed, aligned, lanes_of
 from eventsnn.memory import require_memory
 from eventsnn.ops.buffers import Queue, Rows
 from eventsnn.ops.encoders.sources import Source
@@ -54,6 +54,10 @@ class ThreadBuffers:
     def neurons(self, name: str) -> range:
         """The neurons of a population that this thread steps."""
         return self.partition.neurons(name) if self.partition else range(self.plan.cells[name].size)
+
+    def barrier(self) -> list[Call]:
+        """Wait for the other partitions, if there are any."""
+        return self.partition.exchange({}, self.cursor) if self.partition else []
 
     def shared(self, key: tuple[str, str], make: Callable[[], _Buffer]) -> _Buffer:
         """Return a buffer of which all partitions share one."""

@@ -1,6 +1,6 @@
 """Running a job on the CPU."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -39,8 +39,10 @@ def _kind(job: SimulationJob, plan: Plan, threads: int) -> tuple[Any, ...]:
 class _Simulator:
     """A program for each thread, with all that records for one kind of job."""
 
-    def __init__(self, job: SimulationJob, plan: Plan, partitions: list[Partition] | list[None]) -> None:
-        self.plan, self.kind = plan, _kind(job, plan, len(partitions))
+    def __init__(
+        self, job: SimulationJob, plan: Plan, pool: ThreadPool, partitions: Sequence[Partition] = ()
+    ) -> None:
+        self.plan, self.kind = plan, _kind(job, plan, pool.size)
         self.logs = {
             one.name: EventLog(plan, one.name, one.neurons) for one in job.probes if not one.variable
         }
@@ -48,7 +50,10 @@ class _Simulator:
         self.lazy_states = {name: LazyState.of(plan.cells[name], job.samples) for name in plan.propagators}
         # The calls with arguments that belong to one job, each with its key in `_arguments`.
         self._bound: list[tuple[Call, tuple[str, Any]]] = []
-        self.programs = [self._program(job, partition) for partition in partitions]
+        if partitions:  # Each lays out its own synapses, which takes long and releases the GIL.
+            self.programs = pool.each(lambda thread: self._program(job, partitions[thread]))
+        else:
+            self.programs = [self._program(job, None) for _ in range(pool.size)]
 
     def _program(self, job: SimulationJob, partition: Partition | None) -> Program:
         probed = [(probe.population, probe.variable) for probe in job.probes]
@@ -69,21 +74,19 @@ class _Simulator:
         for name, lazy_update in program.lazy_updates.items():
             resumed = job.state.lazy_state_of(name, self.plan.cells[name]) if job.state else (None, None)
             program.begin += lazy_update.start(*resumed)
-        if partition:
-            # The leader reads what the others write, before the first step and after each.
-            program.begin.append(partition.barrier(program.cursor))
-            program.body += [partition.barrier(program.cursor)] * bool(job.traces)
+            program.end += lazy_update.finish(self.lazy_states[name])
+        self._bound += [(trace.attach(program), ("trace", name)) for name, trace in job.traces.items()]
+        # Requests to stop travel with the spikes. The leader saves the state that all have written.
+        program.body += [] if self.plan.cells else program.barrier()
+        program.end += program.barrier()
         if program.leads:
             self._record(job, program)
         return program
 
     def _record(self, job: SimulationJob, program: Program) -> None:
         cursor = program.cursor
-        for name, lazy_update in program.lazy_updates.items():
-            program.end += lazy_update.finish(self.lazy_states[name])
         for log in (*self.logs.values(), *self.tails.values()):
             log.attach(program)
-        self._bound += [(trace.attach(program), ("trace", name)) for name, trace in job.traces.items()]
         for name, totals in job.counts.items():
             count = SumByNeuron(
                 queue=program.queues[name], cursor=cursor, totals=totals, size=totals.shape[1]
@@ -133,31 +136,32 @@ def simulate(job: SimulationJob, threads: int | None, progress: bool | None) -> 
     partitions = partition_count(plan, thread_count(threads, 1024, work)) if samples == 1 else 1
     size = partitions if partitions > 1 else thread_count(threads, samples, work)
     cached = _cached.pop(job.network, None)
-    if partitions > 1:
-        shared = SharedState(plan, partitions)
-        simulator = _Simulator(job, plan, shared.partitions)
-        run = PartitionedRun(shared, simulator.programs, job.lengths, steps).run
-    else:
-        if cached is not None and cached.kind == _kind(job, plan, size):
-            (simulator := cached).bind(job)
-        else:
-            simulator = _Simulator(job, plan, [None] * size)
-        for program in simulator.programs:
-            program.load({}, job.lengths, steps)
-
-        def run(pool: ThreadPool, after_slice: Callable[[int, int, int], None]) -> None:
-            pool.run_samples(simulator.programs, samples, steps, after_slice)
-
     short = work < _NANOSECONDS_WORTH_A_BAR
     shown = False if short and not progress else progress
-    with progress_bar("Simulating", samples * max(steps, 1), shown) as advance, ThreadPool(size) as pool:
+    with ThreadPool(size) as pool:
+        if partitions > 1:
+            shared = SharedState(plan, partitions)
+            simulator = _Simulator(job, plan, pool, shared.partitions)
+            run = PartitionedRun(shared, simulator.programs, pool, job.lengths, steps).run
+        else:
+            if cached is not None and cached.kind == _kind(job, plan, size):
+                (simulator := cached).bind(job)
+            else:
+                simulator = _Simulator(job, plan, pool)
+            for program in simulator.programs:
+                program.load({}, job.lengths, steps)
 
-        def collect(thread: int, start: int, stop: int) -> None:
-            for log in (*simulator.logs.values(), *simulator.tails.values()):
-                log.drain(thread, start)
-            advance(stop - start)
+            def run(after_slice: Callable[[int, int, int], None]) -> None:
+                pool.run_samples(simulator.programs, samples, steps, after_slice)
 
-        run(pool, collect)
+        with progress_bar("Simulating", samples * max(steps, 1), shown) as advance:
+
+            def collect(thread: int, start: int, stop: int) -> None:
+                for log in (*simulator.logs.values(), *simulator.tails.values()):
+                    log.drain(thread, start)
+                advance(stop - start)
+
+            run(collect)
 
     for name, kept in simulator.lazy_states.items():
         job.deferred.update(kept.entries(name))

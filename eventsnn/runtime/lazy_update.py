@@ -132,6 +132,9 @@ class LazyUpdate:
         return [restore] if saved is None else [restore, ToRecords(records=self.records, saved=saved)]
 
     def finish(self, kept: LazyState) -> list[Call]:
-        """Bring all rows up to date, and keep what `start` needs to go on."""
+        """Bring the thread's rows up to date, and keep what `start` needs to go on."""
         save = SaveVariable(rows=self._mode, cursor=self.records.cursor, values=kept.modes, size=2)
-        return [*self._to_rows(Selection(0, np.array([self.records.size])), kept.records), save]
+        return [
+            *self._to_rows(Selection(self.records.low, np.array([self.records.high])), kept.records),
+            save,
+        ]

@@ -3,21 +3,20 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import zip_longest
+from typing import Any
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Call, CallTable
-from eventsnn.ops.buffers import REACHED
+from eventsnn.ops.buffers import LENGTH, REACHED
 from eventsnn.ops.control import Repeat
-from eventsnn.ops.dense.forward import Dense
-from eventsnn.ops.sparse.forward import Sparse
+from eventsnn.ops.convolution.forward import Convolution
 from eventsnn.runtime.plan import Plan
 from eventsnn.runtime.program import Program
-from eventsnn.runtime.spike_exchange import Barrier, SharedState
+from eventsnn.runtime.spike_exchange import SharedState, Wait
 from eventsnn.runtime.threads import ThreadPool, cores
 
-# Between cores that share no cache, a barrier and its merges take about 2 microseconds.
-_NANOSECONDS_WORTH_A_BARRIER = 2500
+# Between cores that share no cache, an exchange takes about 1 microsecond.
+_NANOSECONDS_WORTH_AN_EXCHANGE = 2500
 # A slice in which a thread lost this much shows that the cores are oversubscribed, where spinning is ruinous. The run
 # then backs off to one thread for a multiple of the lost time, which doubles for as long as they stay so.
 _LOST_SHARE, _LOST_SECONDS, _MAX_BACKOFF = 0.3, 1e-3, 32
@@ -25,73 +24,90 @@ _STEPS_OF_GRACE = 1500  # for the sweeps with which lazy updates begin
 
 
 def _least_nanoseconds(plan: Plan) -> float:
-    """The least work in a step that repays a thread its barriers."""
-    barriers = 1 / plan.block + sum(
-        len(plan.cells.keys() & stage.populations) / min(stage.stride, plan.block) for stage in plan.stages
-    )
-    return barriers * _NANOSECONDS_WORTH_A_BARRIER
+    """The least work in a step that repays a thread its exchanges."""
+    turns = (1 / min(stage.stride, plan.block) for stage in plan.stages if stage.updates)
+    return max(sum(turns), 1 / plan.block) * _NANOSECONDS_WORTH_AN_EXCHANGE
 
 
 def partition_count(plan: Plan, threads: int) -> int:
     """How many of so many threads one sample can keep busy."""
-    if not all(isinstance(synapses, Dense | Sparse) for synapses in plan.synapses):
+    if any(isinstance(synapses, Convolution) for synapses in plan.synapses):
         return 1
     return max(min(threads, cores(), int(plan.step_nanoseconds / _least_nanoseconds(plan))), 1)
 
 
 def _interleaved(lists: Sequence[Sequence[Call]]) -> list[Call]:
-    """The partitions' calls for a single thread, which needs no barriers. Only the leader's list is longer."""
+    """The partitions' calls for a single thread, which takes each in turn as far as it goes without waiting."""
     merged: list[Call] = []
-    for calls in zip_longest(*lists):
-        if isinstance(calls[0], Repeat):
-            body = CallTable(_interleaved([call.body.calls for call in calls if isinstance(call, Repeat)]))
-            merged.append(Repeat(body=body, stride=calls[0].stride))
-        elif not isinstance(calls[0], Barrier):
-            merged += filter(None, calls)
-    return merged
+    remaining = [iter(calls) for calls in lists]
+    while True:
+        reached: list[Any] = []
+        for calls in remaining:
+            for call in calls:
+                if isinstance(call, Wait | Repeat):
+                    reached.append(call)
+                    break
+                merged.append(call)
+        if not reached:
+            return merged
+        if isinstance(reached[0], Repeat):
+            body = CallTable(_interleaved([loop.body.calls for loop in reached]))
+            reached = [Repeat(body=body, stride=reached[0].stride)]
+        merged += reached
 
 
 class PartitionedRun:
     """Runs a program for each partition: on one thread while cores are oversubscribed or little happens.
 
-    The first program leads: it alone initialises the state, and records.
+    The first program leads: it alone initialises the state, and records spikes.
     """
 
-    def __init__(self, shared: SharedState, programs: Sequence[Program], lengths: Array, steps: int) -> None:
-        self.shared, self.programs, self.steps = shared, programs, steps
+    def __init__(
+        self, shared: SharedState, programs: Sequence[Program], pool: ThreadPool, lengths: Array, steps: int
+    ) -> None:
+        self.shared, self.programs, self.pool = shared, programs, pool
+        self.steps, self.positions = max(steps, 1), len(lengths) * max(steps, 1)
         begin, body, end = map(
             _interleaved, zip(*((one.begin, one.body, one.end) for one in programs), strict=True)
         )
         self._serial = programs[0].sample_loop(begin, body, end, lengths, steps)
-        for partition, program in zip(shared.partitions, programs, strict=True):
-            program.body.append(partition.barrier(program.cursor))
+        for program in programs:
             program.load({}, lengths, steps)
+            program.cursor[LENGTH] = lengths[0]  # The serial loop sets only the leader's.
 
-    def _parallel(self, pool: ThreadPool, start: int, stop: int) -> float:
+    def _parallel(self, start: int, stop: int) -> float:
         """Run a slice, and return the longest time for which a thread had no core."""
-        self.shared.reset_stalls()
-        began, lost = time.perf_counter(), [0.0] * pool.size
+        began = time.perf_counter()
 
-        def job(thread: int) -> None:
-            spent = time.thread_time()
-            self.programs[thread].run(start, stop)
-            lost[thread] = time.perf_counter() - began - (time.thread_time() - spent)
+        def job(thread: int) -> float:
+            try:
+                spent = time.thread_time()
+                self.programs[thread].run(start, stop)
+            except BaseException:
+                self.shared.abort()
+                raise
+            return time.perf_counter() - began - (time.thread_time() - spent)
 
-        pool.each(job)
-        return max(lost)
+        return max(self.pool.each(job))
 
-    def run(self, pool: ThreadPool, after_slice: Callable[[int, int, int], None]) -> None:
+    def run(self, after_slice: Callable[[int, int, int], None]) -> None:
+        plan, pool = self.shared.plan, self.pool
         # Lazy updates can make a step far quicker than the plan's estimate, so a slice must first prove slow.
-        backoff, serial_until, quiet = 1, 0.0, bool(self.shared.plan.propagators)
-        least = 1e-9 * _least_nanoseconds(self.shared.plan) / 2 * quiet
+        backoff, serial_until, quiet = 1, 0.0, bool(plan.propagators)
+        least = 1e-9 * _least_nanoseconds(plan) / 2 * quiet
 
         def run_slice(start: int, stop: int) -> None:
             nonlocal backoff, serial_until, quiet
+            # Each process cuts its own slices, and all must run the same blocks.
+            step = stop % self.steps
+            stop += min(-step % plan.block, self.steps - step)
+            for partition in self.shared.partitions:
+                partition.resume()
             began = time.perf_counter()
             if serial := began < serial_until or quiet:
                 self._serial(start, stop)
             else:
-                lost, now = self._parallel(pool, start, stop), time.perf_counter()
+                lost, now = self._parallel(start, stop), time.perf_counter()
                 oversubscribed = lost > max(_LOST_SHARE * (now - began), _LOST_SECONDS)
                 backoff = min(2 * backoff, _MAX_BACKOFF) if oversubscribed else 1
                 serial_until = now + oversubscribed * backoff * lost
@@ -99,6 +115,6 @@ class PartitionedRun:
             quiet = (time.perf_counter() - began) * (1 if serial else pool.size) < least * steps
 
         try:
-            pool.run(self.programs[0], 0, max(self.steps, 1), partial(after_slice, 0), run_slice)
+            pool.run(self.programs[0], 0, self.positions, partial(after_slice, 0), run_slice)
         finally:
-            self.shared.aborted[0] = 1
+            self.shared.abort()

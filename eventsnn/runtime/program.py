@@ -59,7 +59,7 @@ class Program(ThreadBuffers):
     ) -> None:
         super().__init__(plan, sources, probed, tape, dropout_mask or {}, partition)
         self.cursor[STEP_OFFSET] = origin
-        self.leads = partition is None or partition.thread == 0
+        self.leads = partition is None or partition.leads
         self.slice_steps = max(int(1e6 / plan.step_nanoseconds), 1)  # `ThreadPool.run` adapts it
         self.keys = RandomKeys(self.cursor, np.uint32(seed), keys)
         # Only a sweep computes a subexpression for every neuron.
@@ -123,13 +123,7 @@ class Program(ThreadBuffers):
                 restores[variable] = Restore(
                     rows=rows, cursor=self.cursor, values=values, size=size, stride=stride
                 )
-        if self.partition:  # As one call, so that the partitions' lists line up.
-            self.begin += [
-                control.RunAll(body=CallTable(restores.values())),
-                self.partition.barrier(self.cursor),
-            ]
-        else:
-            self.begin += restores.values()
+        self.begin += [*restores.values(), *self.barrier()]
         return readers if variables is None else readers | restores
 
     def bind(self, sources: Mapping[str, Source]) -> None:

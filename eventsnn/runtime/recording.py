@@ -12,6 +12,7 @@ from eventsnn.errors import SettingError
 from eventsnn.memory import require_memory
 from eventsnn.model import Network, Spikes
 from eventsnn.model.spikes import adopt_sorted
+from eventsnn.ops.buffers import STOP
 from eventsnn.ops.observers import CountEvents, Log, LogEvents, TraceVariable
 from eventsnn.ops.readout import Readout
 from eventsnn.runtime.lowered_network import LoweredNetwork
@@ -95,13 +96,21 @@ class EventLog:
         return {name: cls(lowered, name, tail=tail) for name, tail in lowered.history.items() if tail}
 
     def attach(self, program: Program) -> None:
-        queue = program.queues[self.name]
-        capacity = _LOG_EVENTS + (self.tail or program.plan.block) * self.size + 1
+        queue, partition = program.queues[self.name], program.partition
+        # Partitions learn that a log is full from their next exchange, so they stop one block later.
+        full, blocks = (partition.stop_request, 2) if partition else (program.cursor[STOP:], 1)
+        capacity = _LOG_EVENTS + blocks * (self.tail or program.plan.block) * self.size + 1
         samples, steps, sizes, neurons = (aligned(capacity, np.int32) for _ in range(4))
         values, used = aligned(capacity * queue.graded, self.dtype), aligned(2, np.int64)
         self._logs.append(log := Log(samples, steps, sizes, neurons, values, used))
         call = LogEvents(
-            queue=queue, cursor=program.cursor, log=log, limit=_LOG_EVENTS, tail=self.tail, chosen=self.chosen
+            queue=queue,
+            cursor=program.cursor,
+            log=log,
+            limit=_LOG_EVENTS,
+            full=full,
+            tail=self.tail,
+            chosen=self.chosen,
         )
         (program.end if self.tail else program.body).append(call)
 
@@ -156,15 +165,23 @@ class Trace:
             "phase": self.phase,
         }
 
+    def columns(self, neurons: range) -> Array:
+        return np.flatnonzero((self.chosen >= neurons.start) & (self.chosen < neurons.stop))
+
     def attach(self, program: Program) -> Call:
-        if lazy_update := program.lazy_updates.get(name := self.probe.population):
-            program.body += lazy_update.probe_calls(self.chosen, self.probe.every, self.phase)
+        """Record those of the chosen neurons that the program steps."""
+        columns = self.columns(program.neurons(name := self.probe.population))
+        chosen = self.chosen[columns]
+        if lazy_update := program.lazy_updates.get(name):
+            program.body += lazy_update.probe_calls(chosen, self.probe.every, self.phase)
         program.body.append(
             TraceVariable(
                 rows=(program.state[name] | program.recorded[name])[self.probe.variable],
                 cursor=program.cursor,
-                count=self.chosen.size,
-                chosen=self.chosen,
+                chosen=chosen,
+                columns=columns,
+                count=chosen.size,
+                width=self.chosen.size,
                 **self.arguments,
             )
         )

@@ -66,12 +66,12 @@ def _update(
 ) -> list[Call]:
     name = update.population
     partition, queue = buffers.partition, buffers.queues[name]
-    outbox = partition.shared.outboxes(name, queue.graded)[partition.thread] if partition else queue
+    outbox = partition.outbox(name, queue.graded) if partition else queue
     step = _sweep(buffers, stage, update, outbox, keys)
     calls = [*_deliveries(buffers, update, keys, buffers.sums[name].__getitem__), step]
     if lazy_update:
         calls = lazy_update.step_calls(calls, _deliveries(buffers, update, keys, lazy_update.sums), outbox)
-    return calls + (partition.exchange(name, queue, buffers.cursor) if partition and update.fires else [])
+    return calls + (partition.exchange({name: queue}, buffers.cursor) if partition and update.fires else [])
 
 
 def _sweep(buffers: ThreadBuffers, stage: Stage, update: Update, outbox: Queue, keys: RandomKeys) -> Call:

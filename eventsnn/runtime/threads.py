@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from types import TracebackType
-from typing import Self
+from typing import Self, TypeVar
 
 from eventsnn.checks import whole_number
 from eventsnn.errors import SettingError
 from eventsnn.ops.buffers import REACHED
 from eventsnn.runtime.program import Program
+
+_Result = TypeVar("_Result")
 
 _SLICE_SECONDS = 0.02
 _NANOSECONDS_WORTH_A_THREAD = 500_000
@@ -54,19 +56,18 @@ class ThreadPool:
         if self._executor:
             self._executor.shutdown()
 
-    def each(self, job: Callable[[int], None]) -> None:
+    def each(self, job: Callable[[int], _Result]) -> list[_Result]:
         """Run ``job(k)`` on every thread k, and wait for all. Once one has failed, the pool is `stopping`."""
         if self._executor is None:
-            job(0)
-            return
+            return [job(0)]
         others = [self._executor.submit(self._run_or_stop, job, k) for k in range(1, self.size)]
-        job(0)
-        for other in wait(others).done:
-            other.result()
+        first = job(0)
+        wait(others)
+        return [first, *(other.result() for other in others)]
 
-    def _run_or_stop(self, job: Callable[[int], None], thread: int) -> None:
+    def _run_or_stop(self, job: Callable[[int], _Result], thread: int) -> _Result:
         try:
-            job(thread)
+            return job(thread)
         except BaseException:
             self.stopping = True
             raise

@@ -22,7 +22,7 @@ SIZE, STEPS = SMALLEST + 77, 700
 @pytest.fixture
 def crowded(monkeypatch):
     """Split any network among as many threads as are asked for, however few the cores."""
-    monkeypatch.setattr(partitions, "_NANOSECONDS_WORTH_A_BARRIER", 1e-9)
+    monkeypatch.setattr(partitions, "_NANOSECONDS_WORTH_AN_EXCHANGE", 1e-9)
     monkeypatch.setattr(partitions, "cores", lambda: 64)
 
 
