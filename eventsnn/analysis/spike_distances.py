@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eventsnn.analysis.sorting import sorted_with_order
 from eventsnn.checks import Array
 from eventsnn.model import Spikes
+from eventsnn.model.sorting import sorted_with_order
 from eventsnn.model.spikes import flat_indices
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.analysis.sorting import sorted_with_order
 from eventsnn.checks import Array, finite, numbers, require, unmasked
 from eventsnn.connect.synapses import Shape, Synapses, assemble, checked_shape, row_starts
 from eventsnn.errors import ModelError
+from eventsnn.model.sorting import sorted_with_order
 
 MAX_UNSTATED = 10**7  # neurons that a few edges may imply
 

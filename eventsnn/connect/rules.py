@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from eventsnn.analysis.sorting import sorted_with_order
 from eventsnn.checks import Array, finite, numbers, real_number, require, whole_number
 from eventsnn.connect.synapses import (
     Shape,
@@ -19,6 +18,7 @@ from eventsnn.connect.synapses import (
     rows_of,
 )
 from eventsnn.errors import ModelError
+from eventsnn.model.sorting import sorted_with_order
 
 _DENSE = 0.2  # above this share of all pairs, shuffling them is quicker than drawing repeats again
 _STANDS_FOR = 15

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import sparse
 from eventsnn.checks import Array, finite, frozen, numbers, real_number, require, whole_number
 from eventsnn.errors import ModelError
 from eventsnn.model.conv import Conv
-from eventsnn.model.csr import checked_csr, with_pattern
+from eventsnn.model.csr import checked_csr, values_at, with_pattern
 from eventsnn.model.part import Part
 from eventsnn.model.populations import per_neuron
 
@@ -28,10 +29,11 @@ class Projection(Part):
     Parameters
     ----------
     weights
-        ``[source, target]``: a NumPy array, a SciPy sparse array or a `Conv`. Entries of a sparse array for the same
-        pair add up, and must have the same delay.
+        ``[source, target]``: a NumPy array, a SciPy sparse array or a `Conv`. Each entry of a sparse array is a
+        synapse, and a pair of neurons may have several.
     delay
-        In ms, rounded to the nearest step: one number, or an array shaped like the weights.
+        In ms, rounded to the nearest step: one number, an array shaped like the weights, or for sparse weights a flat
+        array in the order of their ``.data``.
     receptor
         The index of the target's synaptic current, or ``"v"`` to add straight to its voltage. For `Neurons`,
         the name of a state variable or of an input.
@@ -53,40 +55,47 @@ class Projection(Part):
             weights = frozen(finite(what, weights))
         if len(weights.shape) != 2:
             raise ModelError(f"{what} have shape {weights.shape}. They must be [source, target].")
+        self._set(weights=checked_csr(what, weights) if sparse.issparse(weights) else weights)
+        if self.values.dtype.kind != "f" and self.has_repeats:
+            # SciPy adds up a pair's entries in their own type.
+            self._set(weights=self.shaped(self.values.astype(np.int64, copy=False)))
         self._set(
-            weights=checked_csr(what, weights, add_repeats=True) if sparse.issparse(weights) else weights
+            delay=self._checked_delay(weights), receptor=_checked_receptor(f"{self.label}:", self.receptor)
         )
-        self._set(delay=self._checked_delay(), receptor=_checked_receptor(f"{self.label}:", self.receptor))
         if self.bias is not None:
             self._set(bias=per_neuron(f"{self.label}: bias", self.bias, weights.shape[1]))
 
-    def _checked_delay(self) -> Any:
+    def _checked_delay(self, given_weights: Any) -> Any:
         what, weights = f"{self.label}: delay", self.weights
-        delay: Any = (
-            checked_csr(what, self.delay, add_repeats=False)
-            if sparse.issparse(self.delay)
-            else numbers(what, self.delay)
-        )
+        delay: Any = self.delay if sparse.issparse(self.delay) else numbers(what, self.delay)
         if delay.dtype == np.float16:  # It overflows in the checks, and SciPy has no such type.
             delay = delay.astype(np.float32)
-        if delay.shape and (delay.shape != weights.shape or isinstance(weights, Conv)):
-            allowed = (
-                "" if isinstance(weights, Conv) else f", or an array of the weights' shape {weights.shape}"
+        shapes = [] if isinstance(weights, Conv) else [weights.shape]
+        if getattr(given_weights, "format", None) in ("coo", "csr", "csc") and not sparse.issparse(delay):
+            shapes.append(self.values.shape)
+        if delay.shape and delay.shape not in shapes:
+            forms = [
+                "one number",
+                "an array of the weights' shape {}",
+                "a value for each of their {0[0]:,} entries",
+            ]
+            allowed = ", or ".join(
+                form.format(shape) for form, shape in zip(forms, [(), *shapes], strict=False)
             )
-            raise ModelError(f"{what} has shape {delay.shape}. Give one number{allowed}.")
-        if delay.shape and sparse.issparse(weights):
-            aligned = sparse.issparse(delay) and all(
-                np.array_equal(getattr(delay, name), getattr(weights, name)) for name in ("indptr", "indices")
-            )
-            if aligned or not weights.nnz:
-                values = delay.data if aligned else np.zeros(0)
-            else:
-                values = delay[weights.tocoo().coords]
-            delay = with_pattern(values, weights)
+            raise ModelError(f"{what} has shape {delay.shape}. Give {allowed}.")
+        if not delay.shape or not (sparse.issparse(weights) or sparse.issparse(delay)):
+            values = frozen(delay)
+        elif delay.ndim == 1:
+            values = checked_csr(what, given_weights, delay).data
+        elif not sparse.issparse(delay):
+            values = delay[weights.tocoo().coords]
+        elif sparse.issparse(weights):
+            values = values_at(what, checked_csr(what, delay), weights)
         else:
-            delay = values = frozen(delay.toarray() if sparse.issparse(delay) else delay)
+            every_pair = sparse.csr_array(np.ones(weights.shape, bool))
+            values = frozen(values_at(what, checked_csr(what, delay), every_pair).reshape(weights.shape))
         require(what, values, finite(what, values) >= 0, "A delay must be at least 0 ms.")
-        return delay
+        return self.shaped(values)
 
     @property
     def label(self) -> str:
@@ -105,6 +114,22 @@ class Projection(Part):
         delays: Array = self.delay.data if sparse.issparse(self.delay) else self.delay
         return delays
 
+    @cached_property
+    def has_repeats(self) -> bool:
+        """Whether some pair of neurons has several synapses."""
+        return sparse.issparse(self.weights) and not self.weights.has_canonical_format
+
+    @cached_property
+    def synapse_count(self) -> int:
+        """The number of `values`, zeros among them. A kernel's weights count once."""
+        return self.values.size
+
+    @cached_property
+    def delay_range(self) -> tuple[float, float]:
+        """The shortest and the longest delay in ms, or (0, 0) if there is none."""
+        delays = self.delays
+        return (float(delays.min()), float(delays.max())) if delays.size else (0.0, 0.0)
+
     def shaped(self, values: Array) -> Any:
         """Return an array that is shaped like `values` in the form of the weights. One number stays as it is."""
         if not np.ndim(values):
@@ -119,9 +144,9 @@ class Projection(Part):
             form = repr(weights)
         else:
             form = f"{weights.shape[0]}x{weights.shape[1]} {weights.dtype}"
-            form += f", {weights.nnz:,} synapses" if sparse.issparse(weights) else ""
-        if self.delays.any():
-            low, high = self.delays.min(), self.delays.max()
+            form += f", {self.synapse_count:,} synapses" if sparse.issparse(weights) else ""
+        low, high = self.delay_range
+        if high:
             form += f", delay={low:g}" + (f"..{high:g}" if high > low else "")
         form += f", receptor={self.receptor!r}" if self.receptor else ""
         return f"Projection({self.source!r} -> {self.target!r}, {form})"

@@ -36,7 +36,7 @@ def lay_out(network: Network, projection: Projection, dtype: np.dtype[Any]) -> S
         return Convolution(weights, int(delays), dtype, stored)
     size = weights.shape[0] * weights.shape[1]
     crowded = sparse.issparse(weights) and size <= _DENSE_UP_TO and weights.nnz >= _DENSE_FROM * size
-    if not delays.ndim and (crowded or isinstance(weights, np.ndarray)):
+    if not delays.ndim and not projection.has_repeats and (crowded or isinstance(weights, np.ndarray)):
         return Dense(projection, int(delays), dtype, stored)
     return Sparse(projection, delays, stored)
 

@@ -5,8 +5,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import eventsnn as es
 from eventsnn.analysis.blas import one_blas_thread
-from eventsnn.analysis.sorting import sorted_with_order
 from eventsnn.analysis.spike_distances import aligned
+from eventsnn.model.sorting import sorted_with_order
 
 
 @pytest.mark.parametrize("scale", [1, 2**59])

@@ -3,38 +3,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 
 import eventsnn as es
-
-
-def repeated(values, form="coo"):
-    """Two synapses from neuron 0 to neuron 1."""
-    if form == "coo":
-        return sparse.coo_array((values, ([0, 0], [1, 1])), shape=(2, 2))
-    return sparse.csr_array((values, [1, 1], [0, 2, 2]), shape=(2, 2))
-
-
-@pytest.mark.parametrize("form", ["coo", "csr"])
-@pytest.mark.parametrize("delays", [[1, 2], [0, 2.5]])
-def test_a_pair_with_two_delays_is_refused(form, delays):
-    with pytest.raises(es.ModelError, match=rf"'a' -> 'b': delay\[0, 1\] is given as both {delays[0]} and 2"):
-        es.Projection("a", "b", repeated([1.0, 1.0], form), delay=repeated(delays, form))
-
-
-@pytest.mark.parametrize("form", ["coo", "csr"])
-def test_a_pair_that_is_repeated_with_one_delay_arrives_once_with_both_weights(form):
-    projection = es.Projection("a", "b", repeated([0.25, 0.5], form), delay=repeated([2.0, 2.0], form))
-    network = es.Network({"a": es.Input(2), "b": es.Rate(2, "linear")}, [projection])
-
-    run = es.simulate(network, es.Spikes(step=[0], neuron=[0], shape=(6, 2)))
-
-    assert_array_equal(run.output[:, 1], [0, 0, 0.75, 0, 0, 0])
-
-
-@pytest.mark.parametrize(("values", "total"), [(np.ones(2, bool), 2), (np.full(2, 100, np.int8), 200)])
-def test_repeated_weights_add_up_past_the_range_of_their_type(values, total):
-    assert es.Projection("a", "b", repeated(values)).weights[0, 1] == total
 
 
 @pytest.mark.parametrize("threshold", [np.inf, [np.inf, np.inf]])

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.analysis.sorting import sorted_with_order
 from eventsnn.checks import Array
 from eventsnn.compiler.backends.onnx.affine import INT32_MAX, Word
 from eventsnn.compiler.backends.onnx.builder import OnnxBuilder
@@ -13,6 +12,7 @@ from eventsnn.compiler.backends.onnx.words import EXACT, Words
 from eventsnn.compiler.trace import Value, clip
 from eventsnn.errors import UnsupportedError
 from eventsnn.model import Conv, Network, Projection
+from eventsnn.model.sorting import sorted_with_order
 from eventsnn.model.timing import delay_steps
 from eventsnn.model.weights import l1_norms, sum_range, synapse_list, to_dense
 from eventsnn.ops.neurons.lowering import checked_cast

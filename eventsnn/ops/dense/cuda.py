@@ -33,7 +33,8 @@ class CudaDense(CudaSynapses):
         weights = projection.weights
         area = width_of(weights.shape[0]) * width_of(weights.shape[1])
         crowded = sparse.issparse(weights) and _LEAST_DENSITY * area <= weights.nnz and area <= _MOST_ELEMENTS
-        return (crowded or isinstance(weights, np.ndarray)) and bool((delays == delays.max(initial=0)).all())
+        one_matrix = not projection.has_repeats and bool((delays == delays.max(initial=0)).all())
+        return one_matrix and (crowded or isinstance(weights, np.ndarray))
 
     def _matrix(self, flat: Any) -> Matrix:
         return Matrix(flat, self.offset, *self.shape)

@@ -24,10 +24,16 @@ def saturating_terms(network: Network, projection: Projection) -> tuple[int, int
     if network.arithmetic is None or network.arithmetic.rule != "xylo" or projection.receptor == "v":
         return None
     delays = np.unique(delay_steps(projection.delays, network.dt))
-    if isinstance(projection.weights, Conv) or delays.size > 1 or np.any(projection.bias):
+    if (
+        isinstance(projection.weights, Conv)
+        or delays.size > 1
+        or projection.has_repeats
+        or np.any(projection.bias)
+    ):
         raise UnsupportedError(
             f"{projection.label}: rule='xylo' adds sources one by one, and defines no order for a convolution, "
-            "several delays or a bias. Give it a matrix with one delay, and give the bias to the neurons."
+            "several delays, several synapses on a pair or a bias. Give it a matrix with one delay and one entry for "
+            "a pair, and give the bias to the neurons."
         )
     cells = network.populations[projection.target]
     assert isinstance(cells, IntegerLIF)
