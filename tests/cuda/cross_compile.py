@@ -4,6 +4,7 @@ Nothing is executed, so every array reads as zeros. This is a program because Nu
 and its compiler once a process. It prints each case's launches as JSON, with the functions that wrote them.
 """
 
+import gc
 import inspect
 import json
 import re
@@ -78,6 +79,10 @@ def remove_the_card(patch):
     patch.setattr(CudaKernel, "line", noting_authors)
     patch.setattr(gpu.Device, "launching", launching)
     patch.setattr("eventsnn.runtime.cuda.program._LANES_FROM", 0)
+    # Numba's time goes by the line, and two copies of an unrolled line show all that more would.
+    patch.setattr("eventsnn.runtime.cuda.program._LANES", 2)
+    patch.setattr("eventsnn.runtime.cuda.program._CHUNKS", (2,))
+    patch.setattr("eventsnn.ops.encoders.cuda._STEPS", 2)
 
 
 def train(network, x, y=(0, 1, 0, 1), **settings):
@@ -171,6 +176,7 @@ def too_much_shared_memory():
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)
     warnings.simplefilter("ignore", es.TrainingWarning)
     remove_the_card(pytest.MonkeyPatch())
     cases = {}
