@@ -123,6 +123,7 @@ def job(request, tmp_path, monkeypatch):
     here.mkdir()
     temporary.mkdir()
     monkeypatch.chdir(here)
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # It stays a step, but no test need wait for the disk.
     monkeypatch.setattr(tempfile, "tempdir", str(temporary))
     monkeypatch.setattr(
         Processes,
