@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/eventsnn run digits -o out
 
 test: .venv/installed-test
-	$(BIN)/pytest -n 2 -rs
+	$(BIN)/pytest -n 2 --dist worksteal -rs
 
 # Every load and store of a kernel is checked. A fault ends its worker, so the message must get past the capture.
 test-bounds: .venv/installed-test

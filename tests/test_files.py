@@ -204,7 +204,9 @@ path, network = sys.argv[1], feedforward([100, 100])
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 {write}
 """
-    done = subprocess.run([sys.executable, "-c", script, tmp_path / "file"], capture_output=True, text=True)
+    # Without -B, the limit would cut a file of bytecode short too.
+    command = [sys.executable, "-B", "-c", script, tmp_path / "file"]
+    done = subprocess.run(command, capture_output=True, text=True)
 
     assert f"FileError: Cannot write to {tmp_path / 'file'}: File too large" in done.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
