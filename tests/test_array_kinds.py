@@ -249,6 +249,7 @@ TABLE = {
     "connect.random": wiring(connect.random, 3, 3, 0.9),
     "connect.fixed_in_degree": wiring(connect.fixed_in_degree, 3, 3, 2),
     "connect.fixed_out_degree": wiring(connect.fixed_out_degree, 3, 3, 2),
+    "connect.fixed_total": wiring(connect.fixed_total, 3, 3, 7),
     "connect.one_to_one": wiring(connect.one_to_one, 3),
     "connect.from_networkx": keywords(connect.from_networkx, EACH, nx.cycle_graph(3), names="weight delay"),
     "connect.from_matrix": {
@@ -282,7 +283,8 @@ WITHOUT_ARRAYS = """
     PopulationCode Range Schema Splits Target SpikingClassifier Stream Conv.pool Projection.shaped Comparison
     Cost Evaluation Explanation Fit Operations Run Sweep Tradeoff Validation check_fit from_brian2 load
     load_dataset read_heidelberg read_nmnist sweep to_networkx to_nir to_pandas connect.Synapses export.Check
-    export.Export export.Format export.Format.render export.Format.runners
+    connect.Exponential connect.LogNormal connect.Normal connect.Uniform export.Export export.Format
+    export.Format.render export.Format.runners
     export.Runner export.Runner.step export.Runner.wrong_ends plot.accuracy plot.circuit
     plot.error plot.gradients plot.hinton plot.loss plot.mapping plot.matrix plot.metrics plot.metrics_table
     plot.outputs plot.overlay plot.pareto plot.receptive_fields plot.tradeoff plot.weight_change plot.weights

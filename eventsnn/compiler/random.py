@@ -1,6 +1,6 @@
-"""Counter-based random numbers in 32-bit integers, which any device can repeat.
+"""Counter-based random numbers, which any device can repeat.
 
-Each function takes ``uint32`` values that wrap: NumPy arrays, or traced values.
+Words are NumPy arrays or traced values that wrap, and ``uint32`` unless a function says otherwise.
 """
 
 from typing import Any
@@ -62,3 +62,17 @@ def normal(word: Value) -> Value:
 
 
 DISTRIBUTIONS = {"rand": uniform, "randn": normal}
+
+
+def splitmix64(key: Any, counter: Any) -> Any:
+    """Output number `counter` of Vigna's SplitMix64 from the seed `key`, both ``uint64``. It can be a key in turn."""
+    x = key + (counter + 1) * 0x9E3779B97F4A7C15
+    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
+    x = (x ^ (x >> 27)) * 0x94D049BB133111EB
+    return x ^ (x >> 31)
+
+
+def below(word: Any, count: Any) -> Any:
+    """The int32 ``word * count >> 64``, from a ``uint64``. With a 32-bit word, some of 10**7 would be 0.2% likelier."""
+    count = count.astype(np.uint32).astype(np.uint64)
+    return (((word >> 32) * count + ((word & 0xFFFFFFFF) * count >> 32)) >> 32).astype(np.int32)

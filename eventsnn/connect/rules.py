@@ -1,4 +1,4 @@
-"""Connectivity drawn by a rule. A pair of neurons gets at most one synapse."""
+"""Connectivity drawn by a rule."""
 
 from typing import Any
 
@@ -10,14 +10,16 @@ from eventsnn.connect.synapses import (
     Shape,
     Synapses,
     assemble,
-    blocks,
     checked_shape,
+    from_rule,
     generator,
     require_room,
     row_starts,
     rows_of,
 )
 from eventsnn.errors import ModelError
+from eventsnn.model.connectivity.rules import FixedInDegree, FixedTotal
+from eventsnn.model.csr import MAX_SYNAPSES, row_blocks
 from eventsnn.model.sorting import sorted_with_order
 
 _DENSE = 0.2  # above this share of all pairs, shuffling them is quicker than drawing repeats again
@@ -35,6 +37,7 @@ def random(
     delay: Any = 0.0,
     part: slice | range | None = None,
     self_connections: bool = True,
+    per_pair: int = 1,
     dtype: Any = "float64",
 ) -> Synapses:
     """Connect each pair of neurons independently, with one probability.
@@ -44,11 +47,14 @@ def random(
     seed
         Give each projection its own: two that share one are wired alike.
     weight, delay
-        A number, a value a synapse, a ``[source, target]`` array, or a function ``f(i, j, rng)``. Delays are in ms.
+        A number, a distribution such as `Normal`, a value a synapse, a ``[source, target]`` array, or a function
+        ``f(i, j, rng)``. Delays are in ms.
     part
         A slice or range of the sources. Only those connect, and the weights keep their whole shape.
     self_connections
         Whether source i may connect to target i.
+    per_pair
+        The synapses that each connection makes, each with its own weight and delay.
     dtype
         Of the weights: ``"float64"`` or ``"float32"``.
     """
@@ -58,7 +64,17 @@ def random(
     barred = _barred(rows, range(targets), self_connections)
     degrees = rng.binomial(targets - (barred < targets), probability)
     starts, columns = _draw(degrees, targets, barred, rng)
-    return assemble(shape, _padded(starts, rows, shape), columns, weight, delay, dtype, seed, rows.start)
+    return assemble(
+        shape,
+        _padded(starts, rows, shape),
+        columns,
+        weight,
+        delay,
+        dtype,
+        seed,
+        rows.start,
+        per_pair=per_pair,
+    )
 
 
 def fixed_out_degree(
@@ -67,17 +83,29 @@ def fixed_out_degree(
     degree: int,
     *,
     seed: int,
+    repeats: bool = False,
     weight: Any = 1.0,
     delay: Any = 0.0,
     part: slice | range | None = None,
     self_connections: bool = True,
+    per_pair: int = 1,
     dtype: Any = "float64",
 ) -> Synapses:
-    """Connect each source to `degree` different targets. The keywords are those of `random`."""
+    """Connect each source to `degree` targets, which differ unless `repeats`. Other keywords are as for `random`."""
     shape, rows = checked_shape(sources, targets), _part(part, sources)
     rng = generator(seed, "out", *shape, rows.start)
-    starts, columns = _draw_fixed("out-degree", degree, rows, range(targets), self_connections, rng)
-    return assemble(shape, _padded(starts, rows, shape), columns, weight, delay, dtype, seed, rows.start)
+    starts, columns = _draw_fixed("out-degree", degree, rows, range(targets), self_connections, rng, repeats)
+    return assemble(
+        shape,
+        _padded(starts, rows, shape),
+        columns,
+        weight,
+        delay,
+        dtype,
+        seed,
+        rows.start,
+        per_pair=per_pair,
+    )
 
 
 def fixed_in_degree(
@@ -86,20 +114,61 @@ def fixed_in_degree(
     degree: int,
     *,
     seed: int,
+    repeats: bool = False,
     weight: Any = 1.0,
     delay: Any = 0.0,
     part: slice | range | None = None,
     self_connections: bool = True,
+    per_pair: int = 1,
     dtype: Any = "float64",
 ) -> Synapses:
-    """Connect each target from `degree` different sources. The keywords are those of `random`."""
+    """Connect each target from `degree` sources, which differ unless `repeats`. Other keywords are as for `random`.
+
+    With `repeats` the result holds the rule, as that of `fixed_total` does.
+    """
     shape, rows = checked_shape(sources, targets), _part(part, sources)
+    if repeats:
+        rule = FixedInDegree(*shape, rows.start, rows.stop, self_connections, per_pair, seed, degree)
+        return from_rule(rule, weight, delay, dtype)
     rng = generator(seed, "in", *shape, rows.start)
     starts, columns = _draw_fixed("in-degree", degree, range(targets), rows, self_connections, rng)
     pattern = sparse.csc_array((np.zeros(columns.size, bool), columns, starts), (len(rows), targets)).tocsr()
     starts, columns = pattern.indptr, pattern.indices
     del pattern
-    return assemble(shape, _padded(starts, rows, shape), columns, weight, delay, dtype, seed, rows.start)
+    return assemble(
+        shape,
+        _padded(starts, rows, shape),
+        columns,
+        weight,
+        delay,
+        dtype,
+        seed,
+        rows.start,
+        per_pair=per_pair,
+    )
+
+
+def fixed_total(
+    sources: int,
+    targets: int,
+    count: int,
+    *,
+    seed: int,
+    weight: Any = 1.0,
+    delay: Any = 0.0,
+    part: slice | range | None = None,
+    self_connections: bool = True,
+    per_pair: int = 1,
+    dtype: Any = "float64",
+) -> Synapses:
+    """Make `count` connections, each between a random pair, so that pairs repeat. The keywords are those of `random`.
+
+    If `weight` and `delay` are numbers or named distributions, the result holds only the rule. Each thread or
+    process of a simulation then draws its own synapses, and a file stores none.
+    """
+    shape, rows = checked_shape(sources, targets), _part(part, sources)
+    rule = FixedTotal(*shape, rows.start, rows.stop, self_connections, per_pair, seed, count)
+    return from_rule(rule, weight, delay, dtype)
 
 
 def one_to_one(
@@ -108,6 +177,7 @@ def one_to_one(
     weight: Any = 1.0,
     delay: Any = 0.0,
     part: slice | range | None = None,
+    per_pair: int = 1,
     dtype: Any = "float64",
     seed: int = 0,
 ) -> Synapses:
@@ -115,7 +185,7 @@ def one_to_one(
     shape, rows = checked_shape(size, size), _part(part, size)
     starts = _padded(np.arange(len(rows) + 1, dtype=np.int32), rows, shape)
     columns = np.arange(rows.start, rows.stop, dtype=np.int32)
-    return assemble(shape, starts, columns, weight, delay, dtype, seed, rows.start)
+    return assemble(shape, starts, columns, weight, delay, dtype, seed, rows.start, per_pair=per_pair)
 
 
 def distance(
@@ -130,6 +200,7 @@ def distance(
     delay: Any = 0.0,
     part: slice | range | None = None,
     self_connections: bool = True,
+    per_pair: int = 1,
     dtype: Any = "float64",
 ) -> Synapses:
     """Connect neurons that lie at most `radius` apart. Time grows with the number of such pairs.
@@ -158,7 +229,7 @@ def distance(
     candidates = np.cumsum(np.append(0, np.repeat(counts + 1, _STANDS_FOR)[: len(here)]))
     bits = shape[1].bit_length()
     degrees, found, count = np.zeros(len(rows), np.int64), [np.zeros(0, np.int32)], 0
-    for first, last in blocks(candidates, _PAIRS_AT_ONCE):
+    for first, last in row_blocks(candidates, _PAIRS_AT_ONCE):
         pairs = KDTree(here[first:last], boxsize=period).sparse_distance_matrix(
             tree, reach, output_type="ndarray"
         )
@@ -172,7 +243,7 @@ def distance(
         require_room(count := count + found[-1].size)
     starts, columns = _padded(row_starts(degrees), rows, shape), np.concatenate(found)
     del found
-    return assemble(shape, starts, columns, weight, delay, dtype, seed, rows.start)
+    return assemble(shape, starts, columns, weight, delay, dtype, seed, rows.start, per_pair=per_pair)
 
 
 def _positions(sources: Any, targets: Any, period: Any) -> tuple[Array, Array, Array | None]:
@@ -226,18 +297,34 @@ def _barred(choosers: range, choices: range, self_connections: bool) -> Array:
 
 
 def _draw_fixed(
-    what: str, degree: Any, choosers: range, choices: range, self_connections: bool, rng: np.random.Generator
+    what: str,
+    degree: Any,
+    choosers: range,
+    choices: range,
+    self_connections: bool,
+    rng: np.random.Generator,
+    repeats: bool = False,
 ) -> tuple[Array, Array]:
     barred = _barred(choosers, choices, self_connections)
-    degree = whole_number(f"The {what}", degree, 0, len(choices) - int(barred.min() < len(choices)))
-    return _draw(np.full(len(choosers), degree), len(choices), barred, rng)
+    allowed = len(choices) - (barred < len(choices))
+    degree = whole_number(
+        f"The {what}", degree, 0, MAX_SYNAPSES if repeats and allowed.all() else allowed.min()
+    )
+    degrees = np.full(len(choosers), degree)
+    if not repeats:
+        return _draw(degrees, len(choices), barred, rng)
+    starts = row_starts(degrees)
+    picks = rng.integers(allowed[:, None], size=(len(choosers), degree), dtype=np.int32)
+    picks += picks >= barred[:, None]
+    picks.sort()
+    return starts, picks.ravel()
 
 
 def _draw(degrees: Array, choices: int, barred: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """Return a CSR pattern in which each row holds a uniformly random subset of the choices."""
     starts = row_starts(degrees)
     columns = np.empty(starts[-1], np.int32)
-    for first, last in blocks(starts):
+    for first, last in row_blocks(starts):
         out, skipped = columns[starts[first] : starts[last]], barred[first:last]
         if out.size > _DENSE * (last - first) * choices:
             order = rng.random((last - first, choices))

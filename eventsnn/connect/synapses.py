@@ -1,6 +1,6 @@
 """What a builder returns, and how a pattern of synapses gets its weights and delays."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,11 @@ from eventsnn.checks import Array, adopted, finite, numbers, one_of, real_number
 from eventsnn.errors import ModelError
 from eventsnn.memory import require_memory
 from eventsnn.model import Projection
+from eventsnn.model.connectivity.arrays import lazy_csr
+from eventsnn.model.connectivity.distributions import Distribution
+from eventsnn.model.connectivity.rules import ConnectionRule, RuleValues
+from eventsnn.model.csr import MAX_SYNAPSES, row_blocks, with_pattern
 from eventsnn.model.populations import MAX_NEURONS
-
-MAX_SYNAPSES = 2**31 - 1
-BLOCK = 2**15  # synapses at a time: their scratch arrays stay in the cache
 
 Shape = tuple[int, int]
 
@@ -23,6 +24,7 @@ Shape = tuple[int, int]
 class Synapses:
     """Read-only CSR `weights`, ``[source, target]``, and their `delay`: a number, or a CSR array like them.
 
+    Those of a rule with repeats are drawn only when they are read.
     `names` holds each neuron's name, in index order, if the synapses came from named neurons.
     """
 
@@ -72,21 +74,47 @@ def row_starts(degrees: Array) -> Array:
     return starts
 
 
-def blocks(starts: Array, size: int = BLOCK) -> Iterator[tuple[int, int]]:
-    """Yield ranges of whole rows that hold about `size` synapses each, and leave out empty ones."""
-    marks = np.arange(0, starts[-1], size, dtype=starts.dtype)
-    firsts = np.unique(np.searchsorted(starts, marks, "right") - 1).tolist()
-    return zip(firsts, [*firsts[1:], starts.size - 1], strict=False)
-
-
 def rows_of(starts: Array, first: int, last: int) -> Array:
     return np.repeat(np.arange(first, last), np.diff(starts[first : last + 1]))
 
 
+def from_rule(rule: ConnectionRule, weight: Any, delay: Any, dtype: Any) -> Synapses:
+    """Hold the rule in place of the synapses, unless a function or an array gives their values."""
+    dtype = checked_dtype(dtype).name
+
+    def lazy(quantity: str, value: Any, dtype: str) -> Any:
+        if not isinstance(value, Distribution):
+            if callable(value) or (value := numbers(f"The synapses' {quantity}", value)).ndim:
+                return None
+            value = float(value)
+        return lazy_csr(RuleValues(rule, quantity, value, dtype))
+
+    weights, delays = lazy("weight", weight, dtype), lazy("delay", delay, "float64")
+    if weights is None or delays is None:
+        pattern = lazy("weight", 0, "float32") if weights is None else weights
+        weight = weight if weights is None else weights.data
+        delay = delays.data if isinstance(delay, Distribution) else delay
+        return assemble(
+            pattern.shape, pattern.indptr, pattern.indices, weight, delay, dtype, rule.seed, rule.start
+        )
+    return Synapses(weights, delays if isinstance(delay, Distribution) else delays.values.value)
+
+
 def assemble(
-    shape: Shape, starts: Array, targets: Array, weight: Any, delay: Any, dtype: Any, seed: Any, *keys: int
+    shape: Shape,
+    starts: Array,
+    targets: Array,
+    weight: Any,
+    delay: Any,
+    dtype: Any,
+    seed: Any,
+    *keys: int,
+    per_pair: Any = 1,
 ) -> Synapses:
-    """Give values to a canonical CSR pattern, whose arrays the result takes over."""
+    """Give values to a CSR pattern with sorted rows, whose arrays the result takes over."""
+    if (per_pair := whole_number("The number of synapses per_pair", per_pair, 1)) > 1:
+        require_room(targets.size * per_pair)
+        starts, targets = starts * per_pair, targets.repeat(per_pair)
     pattern = adopted(targets), adopted(starts)
 
     def matrix(name: str, value: Any, dtype: np.dtype[Any]) -> sparse.csr_array:
@@ -94,7 +122,7 @@ def assemble(
         with np.errstate(over="ignore"):
             _fill(data, f"The synapses' {name}", value, shape, starts, targets, rng)
         finite(f"The synapses' {dtype} {name}", data)
-        return sparse.csr_array((adopted(data), *pattern), shape=shape)
+        return with_pattern(adopted(data), sparse.csr_array((data, *pattern), shape=shape))
 
     weights = matrix("weight", weight, checked_dtype(dtype))
     if not callable(delay) and not (delay := numbers("The synapses' delay", delay)).ndim:
@@ -114,7 +142,7 @@ def _fill(
             data[:] = value
             return
         value = _lookup(what, value, shape, data.size)
-    for first, last in blocks(starts):
+    for first, last in row_blocks(starts):
         span = slice(starts[first], starts[last])
         values = numbers(what, value(rows_of(starts, first, last), targets[span].astype(np.int64), rng))
         # One number is refused too: rng.normal() without a size would give a whole block the same value.

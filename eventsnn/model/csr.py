@@ -10,6 +10,7 @@ from eventsnn.checks import Array, adopted, finite, frozen
 from eventsnn.errors import ModelError
 from eventsnn.model.sorting import sorted_with_order
 
+MAX_SYNAPSES = 2**31 - 1
 _BLOCK = 2**15  # synapses at a time: their scratch arrays stay in the cache
 _READ_ONLY = "A projection's arrays are read-only. Change a .copy(), and give it to projection.replace."
 

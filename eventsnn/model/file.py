@@ -16,6 +16,7 @@ from eventsnn.checks import Array, adopted
 from eventsnn.errors import FileError
 from eventsnn.files import PathLike, as_path, replacing
 from eventsnn.model import other_files
+from eventsnn.model.connectivity.arrays import LazyCsr
 from eventsnn.model.first_fields import FIRST_FIELDS
 from eventsnn.model.part import Part
 
@@ -46,6 +47,8 @@ def _serialize(part: Part) -> tuple[dict[str, Array], dict[str, str]]:
         if isinstance(value, Part):
             described = {name: describe(item) for name, item in stored_fields(value).items()}
             return {"kind": type(value).__name__, "fields": described}
+        if isinstance(value, LazyCsr):
+            return describe(value.values)
         if sparse.issparse(value):
             return {"csr": describe((value.data, value.indices, value.indptr)), "shape": value.shape}
         if isinstance(value, np.ndarray):

@@ -5,6 +5,7 @@ with them the digests that checkpoints and sweeps hold.
 """
 
 _NEURONS = "size v_threshold v_reset v_drop v_min reset fire max_spikes v_init bias refractory adaptation"
+_RULE = "sources targets seed start stop self_connections per_pair version"
 _NAMES = {
     "Arithmetic": "target weight_bits state_bits decay_bits rounding rule max_input",
     "Arrays": "",
@@ -16,21 +17,27 @@ _NAMES = {
     "Constant": "steps levels",
     "Conv": "kernel source_shape stride padding groups fixed",
     "Delta": "threshold",
+    "Exponential": "mean low high",
     "FilterBank": "rate bands hop low high width floor span adaptation max_spikes coefficients",
+    "FixedInDegree": f"{_RULE} degree",
+    "FixedTotal": f"{_RULE} count",
     "ImageLayout": "height width channels channels_first",
     "Input": "size",
     "IntegerLIF": f"{_NEURONS} v_decay i_decay gain v_gain w_decay v_scale",
     "LIF": f"{_NEURONS} tau_mem tau_syn resistance v_rest tau_adapt method",
     "Latency": "steps threshold",
+    "LogNormal": "mu sigma low high",
     "Material": "samples snapshots shape",
     "Network": "populations projections dt background output encoder scaling readout classes schema arithmetic",
     "Neurons": "size equations update threshold reset refractory method parameters initial sends bounds",
+    "Normal": "mean std low high",
     "Pixels": "height width channels",
     "Poisson": "steps peak seed",
     "PopulationCode": "steps neurons width seed",
     "Projection": "source target weights delay receptor bias",
     "Rate": "size activation bias",
     "Record": "epoch batch loss accuracy validation_loss validation_accuracy rates gradient_norms",
+    "RuleValues": "rule quantity value dtype",
     "Scaling": "offset scale",
     "Schema": "",
     "Sound": "rate length pattern",
@@ -38,6 +45,7 @@ _NAMES = {
     "Split": "samples digest held",
     "State": "step batch dtype variables in_flight deferred seed",
     "Tally": "batches samples steps loss correct events norms",
+    "Uniform": "low high",
 }
 
 FIRST_FIELDS = {kind: frozenset(names.split()) for kind, names in _NAMES.items()}

@@ -10,11 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from eventsnn.checks import exact, finite, frozen, one_of, real_number, require, whole_number
+from eventsnn.checks import Array, exact, finite, frozen, one_of, real_number, require, whole_number
 from eventsnn.errors import Error, ModelError
 from eventsnn.files import PathLike
 from eventsnn.model import file
 from eventsnn.model.arithmetic import Arithmetic, require_width
+from eventsnn.model.connectivity.arrays import LazyCsr
 from eventsnn.model.conv import Conv
 from eventsnn.model.encoders import Encoder, FilterBank
 from eventsnn.model.equations.neurons import Neurons
@@ -213,23 +214,32 @@ class Network(Part):
                 f"{what}: a Conv takes its channels last, and the Input is {layout}. Give the Input "
                 "channels_first=False; samples that know their order are renumbered."
             )
-        delays = projection.delays
-        rule = f"It must be at most {MAX_DELAY_STEPS:,} steps of dt={dt:g} ms."
-        require(f"{what}: delay", delays, delays <= MAX_DELAY_STEPS * dt, rule)
-        rule = (
-            f"That rounds to 0 steps at dt={dt:g} ms, and a positive delay must last at least one step. "
-            f"Set delay={dt:g} or delay=0, or lower dt."
-        )
-        require(f"{what}: delay", delays, (delays == 0) | (delay_steps(delays, dt) > 0), rule)
+        if isinstance(projection.delay, LazyCsr):
+            for delay in projection.delay_range:
+                remedy = f"Give its distribution low={dt / 2:g} or more"
+                self._check_delays(f"{what}: a delay that its rule can draw", np.asarray(delay), remedy)
+        else:
+            self._check_delays(f"{what}: delay", projection.delays, f"Set delay={dt:g} or delay=0")
         if self.arithmetic is not None:
-            require_width(f"{what}: weights", projection.values, self.arithmetic.weight_bits)
+            weights = projection.weights.values.range if projection.is_rule else projection.values
+            require_width(f"{what}: weights", weights, self.arithmetic.weight_bits)
             if projection.bias is not None:
                 require_width(f"{what}: bias", projection.bias, 32)
+
+    def _check_delays(self, what: str, delays: Array, remedy: str) -> None:
+        dt = self.dt
+        rule = f"It must be at most {MAX_DELAY_STEPS:,} steps of dt={dt:g} ms."
+        require(what, delays, delays <= MAX_DELAY_STEPS * dt, rule)
+        rule = (
+            f"That rounds to 0 steps at dt={dt:g} ms, and a positive delay must last at least one step. "
+            f"{remedy}, or lower dt."
+        )
+        require(what, delays, (delays == 0) | (delay_steps(delays, dt) > 0), rule)
 
     def _check_cycles(self) -> None:
         order: TopologicalSorter[str] = TopologicalSorter()
         for projection in self.projections:
-            if not self.is_jump(projection) and not projection.delays.all():
+            if not self.is_jump(projection) and projection.delay.size and not projection.delay_range[0]:
                 order.add(projection.target, projection.source)
         try:
             order.prepare()

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from eventsnn.checks import Array, finite, frozen, numbers, real_number, require, whole_number
 from eventsnn.errors import ModelError
+from eventsnn.model.connectivity.arrays import LazyCsr, lazy_csr
+from eventsnn.model.connectivity.rules import RuleValues
 from eventsnn.model.conv import Conv
 from eventsnn.model.csr import checked_csr, values_at, with_pattern
 from eventsnn.model.part import Part
@@ -20,6 +22,14 @@ from eventsnn.model.populations import per_neuron
 def _checked_receptor(what: str, receptor: Any) -> int | str:
     named = isinstance(receptor, str) and receptor.isidentifier()
     return str(receptor) if named else whole_number(f"{what} receptor", receptor, 0)
+
+
+def _is_rule(weights: Any, delay: Any) -> bool:
+    if not isinstance(weights, LazyCsr):
+        return False
+    if isinstance(delay, LazyCsr):
+        return delay.has_pattern_of(weights)
+    return np.isscalar(delay) or getattr(delay, "shape", None) == ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,8 +65,10 @@ class Projection(Part):
             weights = frozen(finite(what, weights))
         if len(weights.shape) != 2:
             raise ModelError(f"{what} have shape {weights.shape}. They must be [source, target].")
-        self._set(weights=checked_csr(what, weights) if sparse.issparse(weights) else weights)
-        if self.values.dtype.kind != "f" and self.has_repeats:
+        self._set(
+            weights=checked_csr(what, weights) if sparse.issparse(weights) and not self.is_rule else weights
+        )
+        if self.weights.dtype.kind != "f" and self.has_repeats:
             # SciPy adds up a pair's entries in their own type.
             self._set(weights=self.shaped(self.values.astype(np.int64, copy=False)))
         self._set(
@@ -65,14 +77,33 @@ class Projection(Part):
         if self.bias is not None:
             self._set(bias=per_neuron(f"{self.label}: bias", self.bias, weights.shape[1]))
 
+    @classmethod
+    def _from_stored(cls, fields: dict[str, Any]) -> Self:
+        """Refuse what would make the constructor draw a rule, and what no projection stores."""
+        weights, delay = (
+            lazy_csr(one) if isinstance(one, RuleValues) else one
+            for one in (fields["weights"], fields.get("delay", 0))
+        )
+        if isinstance(weights, LazyCsr):
+            if not _is_rule(weights, delay):
+                raise ValueError("a projection's delays are not those of its rule")
+        elif isinstance(delay, LazyCsr):
+            if not sparse.issparse(weights) or (weights.shape, weights.nnz) != (delay.shape, delay.nnz):
+                raise ValueError("the rule of a projection's delays does not fit its weights")
+            delay = delay.sharing(weights)
+        return cls(**fields | {"weights": weights, "delay": delay})
+
     def _checked_delay(self, given_weights: Any) -> Any:
-        what, weights = f"{self.label}: delay", self.weights
+        what, weights, rule = f"{self.label}: delay", self.weights, "A delay must be at least 0 ms."
+        if isinstance(self.delay, LazyCsr) and self.delay.has_pattern_of(weights):
+            require(what, least := self.delay.values.range[0], least >= 0, rule)
+            return self.delay.sharing(weights)
         delay: Any = self.delay if sparse.issparse(self.delay) else numbers(what, self.delay)
         if delay.dtype == np.float16:  # It overflows in the checks, and SciPy has no such type.
             delay = delay.astype(np.float32)
         shapes = [] if isinstance(weights, Conv) else [weights.shape]
         if getattr(given_weights, "format", None) in ("coo", "csr", "csc") and not sparse.issparse(delay):
-            shapes.append(self.values.shape)
+            shapes.append((self.synapse_count,))
         if delay.shape and delay.shape not in shapes:
             forms = [
                 "one number",
@@ -94,12 +125,17 @@ class Projection(Part):
         else:
             every_pair = sparse.csr_array(np.ones(weights.shape, bool))
             values = frozen(values_at(what, checked_csr(what, delay), every_pair).reshape(weights.shape))
-        require(what, values, finite(what, values) >= 0, "A delay must be at least 0 ms.")
+        require(what, values, finite(what, values) >= 0, rule)
         return self.shaped(values)
 
     @property
     def label(self) -> str:
         return f"Projection {self.source!r} -> {self.target!r}"
+
+    @property
+    def is_rule(self) -> bool:
+        """Whether it holds a rule in place of its synapses. Reading `values` or `delays` then draws them."""
+        return _is_rule(self.weights, self.delay)
 
     @property
     def values(self) -> Array:
@@ -116,19 +152,19 @@ class Projection(Part):
 
     @cached_property
     def has_repeats(self) -> bool:
-        """Whether some pair of neurons has several synapses."""
-        return sparse.issparse(self.weights) and not self.weights.has_canonical_format
+        """Whether some pair of neurons has several synapses, or by a rule may have."""
+        return self.is_rule or (sparse.issparse(self.weights) and not self.weights.has_canonical_format)
 
     @cached_property
     def synapse_count(self) -> int:
         """The number of `values`, zeros among them. A kernel's weights count once."""
-        return self.values.size
+        return int(self.weights.nnz if self.is_rule else self.values.size)
 
     @cached_property
     def delay_range(self) -> tuple[float, float]:
-        """The shortest and the longest delay in ms, or (0, 0) if there is none."""
-        delays = self.delays
-        return (float(delays.min()), float(delays.max())) if delays.size else (0.0, 0.0)
+        """The shortest and the longest delay in ms, or (0, 0) if there is none. For a rule, those that it can draw."""
+        delays = self.delay.values.range if isinstance(self.delay, LazyCsr) else self.delays
+        return (float(delays.min()), float(delays.max())) if self.delay.size else (0.0, 0.0)
 
     def shaped(self, values: Array) -> Any:
         """Return an array that is shaped like `values` in the form of the weights. One number stays as it is."""

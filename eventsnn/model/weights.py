@@ -1,6 +1,8 @@
 """What holds for dense, sparse and convolutional weights alike: reductions by target neuron, and lists of synapses."""
 
-from typing import Any
+from collections.abc import Iterator
+from itertools import starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -49,7 +51,7 @@ def bias_of(projection: Projection) -> Array:
 
 def longest_delay(projection: Projection, dt: float) -> int:
     """In steps."""
-    return int(delay_steps(projection.delays.max(initial=0), dt))
+    return int(delay_steps(projection.delay_range[1], dt))
 
 
 def to_dense(weights: Any) -> Array:
@@ -67,3 +69,30 @@ def synapse_list(projection: Projection) -> list[Array]:
         return [column[edges.data != 0] for column in columns]
     places = np.nonzero(weights)
     return [*places, weights[places], np.broadcast_to(projection.delays, weights.shape)[places]]
+
+
+class Block(NamedTuple):
+    """The synapses onto consecutive targets from `first`, as CSC arrays. One value for all has shape ``()``."""
+
+    first: int
+    indptr: Array
+    sources: Array
+    weights: Array
+    delays: Array
+
+
+def drawn_blocks(projection: Projection, targets: range, values: bool) -> Iterator[Block] | None:
+    """Draw a rule's synapses onto all these targets, or return None if the projection holds arrays.
+
+    Without `values`, the weights and delays that would have to be drawn are empty.
+    """
+    if not projection.is_rule:
+        return None
+    weights, delay = projection.weights.values, projection.delay
+
+    def block(first: int, indptr: Array, sources: Array) -> Block:
+        rows = indptr if values else indptr[:1]
+        delays = delay.values.draw(first, rows) if delay.ndim else delay
+        return Block(first, indptr, sources, weights.draw(first, rows), np.asarray(delays, float))
+
+    return starmap(block, weights.rule.blocks(targets))

@@ -11,8 +11,9 @@ import numpy as np
 from eventsnn.checks import Array, exact, frozen
 from eventsnn.errors import DataError, ModelError
 from eventsnn.memory import require_memory
-from eventsnn.model import IntegerLIF, Network, Projection
+from eventsnn.model import IntegerLIF, Network, Projection, file
 from eventsnn.model.arithmetic import INT32_MAX
+from eventsnn.model.connectivity.arrays import LazyCsr
 from eventsnn.model.timing import delay_steps
 from eventsnn.model.weights import l1_norms, longest_delay
 from eventsnn.ops.dropout import Dropout
@@ -31,11 +32,14 @@ def delay_keys(projections: Sequence[Projection]) -> Iterator[str]:
 
 
 def _delay_summary(projection: Projection, dt: float) -> tuple[int, int]:
-    """The longest delay in steps and, if they differ, a checksum of all."""
-    delays = projection.delays.ravel()
-    shortest, longest = delay_steps([delays.min(), delays.max()] if delays.size else [0, 0], dt).tolist()
-    checksum = 0
-    for first in range(0, delays.size if shortest < longest else 0, _DELAYS_AT_ONCE):
+    """The longest delay in steps and, if they differ, a checksum of all, or of the rule that draws them."""
+    shortest, longest = delay_steps(projection.delay_range, dt).tolist()
+    if shortest == longest:
+        return longest, 0
+    if isinstance(projection.delay, LazyCsr):
+        return longest, zlib.crc32(file.to_bytes(projection.delay.values))
+    delays, checksum = projection.delays.ravel(), 0
+    for first in range(0, delays.size, _DELAYS_AT_ONCE):
         checksum = zlib.crc32(delay_steps(delays[first : first + _DELAYS_AT_ONCE], dt).data, checksum)
     return longest, checksum
 

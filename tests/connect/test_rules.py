@@ -1,3 +1,4 @@
+import hashlib
 import tracemalloc
 
 import numpy as np
@@ -37,6 +38,41 @@ def test_the_seed_alone_sets_the_pattern(rule):
     weighted = rule(seed=1, weight=lambda i, j, rng: rng.normal(size=i.size), dtype="float32").weights
     assert_array_equal(weighted.indices, plain.indices)
     assert (plain != other).nnz > 1000
+
+
+@pytest.mark.parametrize(
+    ("name", "digest"),
+    [
+        ("sparse", "493e57c5c4cb"),
+        ("dense", "3846784bda32"),
+        ("in", "ff4adb14c91c"),
+        ("out", "4c94bf4b400e"),
+        ("distance", "a1320a1162ed"),
+    ],
+)
+def test_a_seed_gives_the_synapses_that_it_gave_in_release_0_2(name, digest):
+    values = dict.fromkeys(("weight", "delay"), lambda i, j, rng: rng.random(i.size))
+    built = RULES[name](seed=5, part=slice(20, 280), self_connections=False, **values)
+    arrays = built.weights.indptr, built.weights.indices, built.weights.data, built.delay.data
+    assert hashlib.sha256(b"".join(arrays)).hexdigest().startswith(digest)
+
+
+def test_a_connection_makes_several_synapses_with_their_own_values(rule):
+    single, triple = rule(seed=0).weights, rule(seed=0, per_pair=3, delay=connect.Uniform(1, 2))
+    assert_array_equal(triple.weights.indices, single.indices.repeat(3))
+    assert_array_equal(triple.projection("a", "b").weights.toarray(), 3 * single.toarray())
+    assert np.ptp(triple.delay.data.reshape(-1, 3), axis=1).all()
+    assert stats.kstest(triple.delay.data, stats.uniform(1, 1).cdf).pvalue > 0.001
+
+
+@pytest.mark.parametrize(("builder", "axis"), [(connect.fixed_in_degree, 0), (connect.fixed_out_degree, 1)])
+def test_with_repeats_a_degree_is_drawn_evenly_with_replacement(builder, axis):
+    weights = builder(20, 20, 500, repeats=True, self_connections=False, seed=0).weights
+    counts = weights.toarray()
+    assert weights.has_sorted_indices
+    assert_array_equal(counts.sum(axis), 500)
+    assert not counts.diagonal().any()
+    assert 0.001 < stats.chisquare(counts[~np.eye(20, dtype=bool)], ddof=19).pvalue < 0.999
 
 
 def test_only_the_part_connects_and_never_to_itself(rule):
@@ -122,6 +158,9 @@ def test_one_to_one_is_a_diagonal():
         ({"part": slice(5, 11)}, "part is 11"),
         ({"part": slice(0, 8, 2)}, "consecutive"),
         ({"dtype": "int8"}, "'float32', 'float64'"),
+        ({"per_pair": 0}, "per_pair is 0"),
+        ({"per_pair": 2**30}, "32,212,254,720 synapses"),
+        ({"targets": 1, "repeats": True, "self_connections": False}, "from 0 to 0"),
         ({"seed": -1}, "seed is -1"),
         ({"sources": 10**5, "targets": 10**5, "degree": 10**5}, "10,000,000,000 synapses"),
     ],

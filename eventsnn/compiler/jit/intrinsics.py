@@ -31,6 +31,11 @@ def lowest_bit(word: Any) -> Any:
     return Value(word.tracer, word.tracer.builder.cttz(word.ref, cgutils.true_bit), np.int64)
 
 
+@traced
+def count_ones(word: Any) -> Any:
+    return Value(word.tracer, word.tracer.builder.ctpop(word.ref), np.int64)
+
+
 def fori_loop(
     start: Any, stop: Any, body: Callable[[Value, list[Value]], Any], carry: Sequence[Value] = ()
 ) -> list[Value]:
