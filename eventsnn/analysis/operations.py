@@ -11,6 +11,8 @@ from eventsnn.analysis.replay import runs_of
 from eventsnn.checks import Array
 from eventsnn.errors import DataError, SettingError
 from eventsnn.model import Conv, Network
+from eventsnn.model.connectivity.arrays import LazyCsr
+from eventsnn.model.connectivity.rules import RuleValues
 from eventsnn.runtime.plan import resolve_dtype
 from eventsnn.runtime.simulation import Run
 
@@ -114,10 +116,20 @@ def fan_out(weights: Any) -> Array:
     """Return each source neuron's number of synapses whose weight is not zero."""
     if isinstance(weights, Conv):
         return _conv_fan_out(weights, weights.kernel != 0)
+    if isinstance(weights, LazyCsr):
+        return _rule_fan_out(weights.values)
     if sparse.issparse(weights):
         zeros = np.searchsorted(np.flatnonzero(weights.data == 0), weights.indptr)
         return np.asarray(np.diff(weights.indptr) - np.diff(zeros), np.int64)
     return np.asarray(np.count_nonzero(weights, axis=1))
+
+
+def _rule_fan_out(weights: RuleValues) -> Array:
+    """From the sources alone: a distribution that is not all 0 has at most a few zeros among its millions of values."""
+    rule, counts = weights.rule, np.zeros(weights.rule.sources, np.int64)
+    for _, _, sources in rule.blocks(range(rule.targets)) if weights.range.any() else ():
+        np.add.at(counts, sources, 1)
+    return counts
 
 
 def _conv_fan_out(conv: Conv, counted: Array) -> Array:

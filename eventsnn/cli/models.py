@@ -252,7 +252,9 @@ def inspect(
     facts = structure(network)
     size = f"{facts['neurons']:,} neurons, {facts['weights']:,} weights in {facts['weight_bytes']:,} bytes"
     classes = f"\nClasses: {list(network.classes)}" if network.classes else ""
-    fits = [es.check_fit(network, one, bits=bits) for one in (TARGETS if target is None else [target])]
+    # A check of fit needs the synapses, and a rule may hold more than the memory does.
+    unasked = [] if any(projection.is_rule for projection in network.projections) else TARGETS
+    fits = [es.check_fit(network, one, bits=bits) for one in (unasked if target is None else [target])]
     verdicts = [fit.verdict for fit in fits] + ["--target lists a target's limits, and the remedies."]
     facts["targets"] = {fit.target.name: fit.summary() for fit in fits}
     shown = "\n".join(verdicts) if target is None else str(fits[0])

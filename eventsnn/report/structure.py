@@ -9,7 +9,7 @@ from eventsnn.model import Network
 
 def structure(network: Network) -> dict[str, Any]:
     """`weights` counts stored numbers, so a convolution's kernel counts once. `neurons` leaves out inputs."""
-    weights = sum(projection.values.size for projection in network.projections)
+    weights = sum(projection.synapse_count for projection in network.projections)
     bits = network.arithmetic.weight_bits if network.arithmetic else 8 * network.dtype.itemsize
     populations = network.populations.items()
     return {
@@ -27,8 +27,8 @@ def structure(network: Network) -> dict[str, Any]:
                 "source": projection.source,
                 "target": projection.target,
                 "receptor": projection.receptor,
-                "weights": projection.values.size,
-                "longest_delay": float(projection.delays.max(initial=0)),
+                "weights": projection.synapse_count,
+                "longest_delay": projection.delay_range[1],
             }
             for projection in network.projections
         ],
