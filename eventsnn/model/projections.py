@@ -90,7 +90,7 @@ class Projection(Part):
         elif isinstance(delay, LazyCsr):
             if not sparse.issparse(weights) or (weights.shape, weights.nnz) != (delay.shape, delay.nnz):
                 raise ValueError("the rule of a projection's delays does not fit its weights")
-            delay = delay.sharing(weights)
+            delay = delay.sharing(weights := checked_csr("A projection's weights", weights))
         return cls(**fields | {"weights": weights, "delay": delay})
 
     def _checked_delay(self, given_weights: Any) -> Any:

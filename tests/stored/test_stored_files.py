@@ -1,6 +1,7 @@
 """Files of each format's first version must open for ever. Never write the folder v1 again."""
 
 import dataclasses
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -89,6 +90,20 @@ def test_a_graph_of_every_kind_of_synapse_runs_its_events_and_goes_on():
     assert graph.schema == es.Camera(8, 8, crop=(1, 1, 6, 6), downsample=2, duration=10)
     assert es.simulate(graph, events).counts["cells"].tolist() == PARTS["graph"]["counts"]
     assert_allclose(later.output, PARTS["graph"]["later"], rtol=1e-4)
+
+
+def test_connectivity_rules_give_their_synapses_and_go_on():
+    network, state = es.load(V1 / "parts/rules.esnn"), es.State.load(V1 / "parts/rules.state")
+    counts = es.simulate(network, steps=100, state=state).counts["cells"]
+    arrays = [
+        (one.weights.indptr, one.weights.indices, one.values, one.delays) for one in network.projections
+    ]
+
+    assert hashlib.sha256(b"".join(map(b"".join, arrays))).hexdigest().startswith("71924953913f")
+    assert (
+        "".join(map(str, counts))
+        == "10050100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100"
+    )
 
 
 @pytest.mark.parametrize("name", ["latency", "populationcode", "delta", "filterbank"])

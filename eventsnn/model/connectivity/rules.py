@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from eventsnn.checks import Array, one_of, real_number, whole_number
-from eventsnn.errors import ModelError
+from eventsnn.errors import FileError, ModelError
 from eventsnn.model.connectivity.distributions import Distribution
 from eventsnn.model.csr import row_blocks
 from eventsnn.model.part import Part
@@ -40,8 +40,8 @@ class ConnectionRule(Part):
 
     def __post_init__(self) -> None:
         if self.version != GENERATOR_VERSION:
-            raise ModelError(
-                f"The {self.name} rule is for version {self.version!r} of the generator, and this eventsnn has "
+            raise FileError(
+                f"The stored {self.name} rule is for version {self.version!r} of the generator, and this eventsnn has "
                 f"version {GENERATOR_VERSION}. Upgrade eventsnn."
             )
         self._whole("sources", 1, MAX_NEURONS)
