@@ -91,8 +91,8 @@ def _build(objects, model, dtype, threads, folder):
     parts, monitor = objects(model)
     b2.Network(*parts, monitor).run(model.peer_seconds * b2.second)
     b2.device.build(directory=str(folder), run=False)
-    count = b2.device.get_array_filename(monitor.variables["N"])
-    (folder / "built.json").write_text(json.dumps({"compile": time.perf_counter() - began, "count": count}))
+    files = {name: b2.device.get_array_filename(monitor.variables[name]) for name in "Nit"}
+    (folder / "built.json").write_text(json.dumps({"compile": time.perf_counter() - began, **files}))
 
 
 def measure(objects, model, dtype, threads, folder, rounds):
@@ -105,6 +105,13 @@ def measure(objects, model, dtype, threads, folder, rounds):
         subprocess.run(["./main", "--results_dir", "results/"], cwd=folder, check=True, capture_output=True)
         whole = time.perf_counter() - began
         loops.append(float((folder / "results/last_run_info.txt").read_text().split()[0]))
-    spikes = int(np.fromfile(folder / "results" / built["count"], np.int32)[0])
+    spikes = int(np.fromfile(folder / "results" / built["N"], np.int32)[0])
     prepare = built["compile"] + whole - loops[-1]
     return {"run": min(loops), "compile": built["compile"], "prepare": prepare, "spikes": spikes}
+
+
+def recorded_spikes(folder):
+    """Return the steps and neurons of the last run's spikes."""
+    built = json.loads((folder / "built.json").read_text())
+    seconds = np.fromfile(folder / "results" / built["t"])
+    return np.rint(seconds * 1000 / models.DT), np.fromfile(folder / "results" / built["i"], np.int32)

@@ -90,6 +90,7 @@ class Model:
 MODELS = {
     "cuba": Model("CUBA, 4,000 neurons, 2% connected", "cuba", 4000, 5, 5),
     "cuba-small": Model("CUBA, 333 neurons, 80 synapses each", "cuba", 333, 20, 20),
+    "cuba-medium": Model("CUBA, 25,000 neurons, 80 synapses each", "cuba", 25_000, 2, 2),
     "cuba-large": Model("CUBA, 100,000 neurons, 80 synapses each", "cuba", 100_000, 0.5, 0.5),
     "brunel": Model("Brunel, 12,500 neurons, 15.6 million synapses", "brunel", 12_500, 0.5, 0.5),
     "brunel-small": Model("Brunel, 1,111 neurons", "brunel", 1111, 2, 2),

@@ -6,7 +6,6 @@ thread count. "Loop to loop" takes the time of a 10 ms call off ours. ANNarchy r
 """
 
 import argparse
-import hashlib
 import json
 import os
 import subprocess
@@ -19,7 +18,7 @@ import numpy as np
 import pooch
 from large_networks import MODELS
 from scipy import sparse
-from timing import machine, print_table, race
+from timing import digest_of, machine, print_table, race
 
 import eventsnn as es
 from eventsnn.runtime.threads import cores
@@ -63,12 +62,9 @@ def annarchy(model, dtype, threads, folder, options):
 def at_its_best(peer, name, dtype, options):
     """A peer's builds are kept for as long as its script and the networks stay the same."""
     model = MODELS[name]
-    sources = [
-        HERE / f"{peer.__name__}_peer.py",
-        HERE / "large_networks.py",
-        *Path(es.connect.__path__[0]).glob("*.py"),
-    ]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:8]
+    sources = [HERE / f"{peer.__name__}_peer.py", HERE / "large_networks.py"]
+    wiring = [weights.indices for weights in model.synapses("float32")]
+    digest = digest_of(*(path.read_bytes() for path in sources), *wiring)
     results = {
         threads: peer(
             model,

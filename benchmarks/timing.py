@@ -1,5 +1,6 @@
 """Timing contenders side by side, and printing the result."""
 
+import hashlib
 import os
 import platform
 import time
@@ -26,6 +27,15 @@ def machine():
         (line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.processor()
     )
     return f"{name}, {os.cpu_count()} cores, Python {platform.python_version()}"
+
+
+def peak_memory():
+    """This process's, in bytes, on Linux. `getrusage` would count that of its parent too."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
+def digest_of(*buffers):
+    return hashlib.sha256(b"".join(buffers)).hexdigest()[:8]
 
 
 def print_table(header, rows):

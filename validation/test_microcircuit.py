@@ -1,0 +1,33 @@
+"""The cortical microcircuit: NEST's rates from its rules, and Brian2's spikes from arrays."""
+
+import brian2 as b2
+import numpy as np
+import pytest
+
+import eventsnn as es
+
+from . import microcircuit, twins
+from . import microcircuit_arrays as arrays
+
+
+def test_the_full_model_has_the_published_size():
+    full = microcircuit.scaled()
+    assert full.sizes.sum() == 77_169
+    assert full.synapses.sum() == pytest.approx(298_880_968, abs=55)
+    assert not full.currents.any()
+
+
+def test_drawn_arrays_with_repeated_pairs_give_the_spikes_of_brian2():
+    circuit, steps = arrays.draw(0.01, 0.1), 500
+    assert np.unique([circuit.source, circuit.target], axis=1).shape[1] < circuit.source.size / 1.2
+    counts = arrays.background_counts(circuit, steps)
+    cells, synapses = arrays.in_brian2(circuit)
+    arrays.replay_in_brian2(circuit, cells, counts)
+    monitor = b2.SpikeMonitor(cells)
+    b2.Network(cells, synapses, monitor).run(steps * cells.dt, namespace={})
+    expected = twins.events(cells, monitor.i[:], monitor.t[:], steps)
+
+    run = es.simulate(arrays.replay_in_eventsnn(circuit, counts), counts, dtype="float64")
+
+    assert expected.step.size > 100
+    assert microcircuit.joined(run) == expected
