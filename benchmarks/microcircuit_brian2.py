@@ -5,6 +5,8 @@ background as input. cuts: eventsnn alone, with the same synapses in 1, 8 and 64
 """
 
 import argparse
+import inspect
+import sys
 import time
 from functools import partial
 from itertools import pairwise
@@ -20,7 +22,7 @@ from timing import digest_of, machine, print_table, race
 
 import eventsnn as es
 from eventsnn.runtime.threads import cores
-from validation import microcircuit, twins
+from validation import microcircuit
 from validation import microcircuit_arrays as arrays
 
 THREADS = sorted({1, cores()})
@@ -47,8 +49,8 @@ def with_replay(circuit):
 
 
 def brian2(objects, circuit, steps, dtype, threads, options, rounds):
-    """A build is kept for as long as the scripts and the arrays stay the same."""
-    sources = [Path(path).read_bytes() for path in (__file__, brian2_peer.__file__, arrays.__file__)]
+    """A build is kept for as long as its code and the arrays stay the same."""
+    sources = [inspect.getsource(code).encode() for code in (objects, brian2_peer, arrays)]
     digest = digest_of(*sources, circuit.weight, circuit.currents)
     folder = options.cache / f"brian2-microcircuit-{objects.__name__}-{dtype}-{threads}-{digest}"
     duration = SimpleNamespace(peer_seconds=steps * microcircuit.DT / 1000)
@@ -95,22 +97,15 @@ def spikes(circuit, options):
     theirs = es.Spikes(step=step, neuron=neuron, shape=counts.shape)
     print(f"Brian2 fires {step.size:,} spikes in {REPLAYED_STEPS * microcircuit.DT:g} ms, in float64.")
     network = arrays.replay_in_eventsnn(circuit, counts)
-    for dtype in ("float64", "float32"):
-        found = microcircuit.joined(es.simulate(network, counts, dtype=dtype, progress=False))
-        if found == theirs:
-            print(f"In {dtype}, eventsnn fires the same.")
-            continue
-        step, neuron = twins.first_difference(found, theirs)
-        k = np.searchsorted(circuit.edges, neuron, "right") - 1
-        probe = es.Probe(f"p{k}.v", neurons=[neuron - circuit.edges[k]])
-        # Of the two precisions, the one that did not fire was not reset.
-        runs = [
-            es.simulate(network, counts[: step + 1], record=[probe], dtype=d) for d in ("float32", "float64")
-        ]
-        gap = microcircuit.VOLTAGES["v_threshold"] - max(run.traces[f"p{k}.v"][-1, 0] for run in runs)
-        print(
-            f"In {dtype}, the first other spike is at {step * microcircuit.DT:g} ms, {gap:.0e} mV from threshold."
-        )
+    double, single = (es.simulate(network, counts, dtype=d, progress=False) for d in ("float64", "float32"))
+    if microcircuit.joined(double) != theirs:
+        sys.exit("In float64, eventsnn fires other spikes.")
+    print("In float64, eventsnn fires the same.")
+    if (found := es.compare(double, single, inputs=counts)).equal:
+        print("So it does in float32.")
+    else:
+        when = found.first.step * microcircuit.DT
+        print(f"In float32 it parts at {when:g} ms, on a voltage {abs(found.margin):.0e} mV from threshold.")
 
 
 def cuts(circuit, options):

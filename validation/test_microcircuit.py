@@ -1,7 +1,6 @@
 """The cortical microcircuit: NEST's rates from its rules, and Brian2's spikes from arrays."""
 
 import brian2 as b2
-import numpy as np
 import pytest
 
 import eventsnn as es
@@ -18,8 +17,8 @@ def test_the_full_model_has_the_published_size():
 
 
 def test_drawn_arrays_with_repeated_pairs_give_the_spikes_of_brian2():
-    circuit, steps = arrays.draw(0.01, 0.1), 500
-    assert np.unique([circuit.source, circuit.target], axis=1).shape[1] < circuit.source.size / 1.2
+    circuit, steps = arrays.draw(0.01, 0.1), 800
+    assert len(set(zip(circuit.source, circuit.target, strict=True))) < 0.8 * circuit.source.size
     counts = arrays.background_counts(circuit, steps)
     cells, synapses = arrays.in_brian2(circuit)
     arrays.replay_in_brian2(circuit, cells, counts)
