@@ -112,7 +112,7 @@ def figure(run, shown=200):
     left.set(xlabel="time (ms)", xlim=(0, shown), ylim=(edges[-1], 0))
     left.set_yticks((edges[1:] + edges[:-1]) / 2, NAMES)
     right.barh(NAMES, [es.firing_rates(run, name).mean() for name in NAMES], color=colours, alpha=0.6)
-    right.plot(RATES, NAMES, "k|", markersize=20, markeredgewidth=2, label="published")
+    right.plot(RATES, NAMES, "k|", markersize=20, markeredgewidth=2, label="published, at full scale")
     right.set(xlabel="rate (Hz)", ylim=(7.5, -0.5))
     right.legend(frameon=False, markerscale=0.6)
     return page
