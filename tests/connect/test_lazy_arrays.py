@@ -18,13 +18,13 @@ from eventsnn.model.connectivity.arrays import LazyCsr
 
 
 def synapses(size=60, count=3000, **options):
-    options = {"weight": Normal(0, 0.05), "delay": Normal(1.5, 0.75, low=0.25), "seed": 0} | options
+    options = {"weight": Normal(0, 0.1), "delay": Normal(1.5, 0.75, low=0.25), "seed": 0} | options
     return fixed_total(size, size, count, **options)
 
 
 def network_of(projection):
     size = projection.weights.shape[0]
-    return es.Network({"a": es.LIF(size, bias=np.linspace(1, 3, size))}, [projection], dt=0.5)
+    return es.Network({"a": es.LIF(size, bias=np.linspace(0.05, 0.2, size))}, [projection], dt=0.5)
 
 
 def rule_network(*args, **options):

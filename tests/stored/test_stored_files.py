@@ -100,10 +100,7 @@ def test_connectivity_rules_give_their_synapses_and_go_on():
     ]
 
     assert hashlib.sha256(b"".join(map(b"".join, arrays))).hexdigest().startswith("71924953913f")
-    assert (
-        "".join(map(str, counts))
-        == "10050100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100100"
-    )
+    assert "".join(f"{count:x}" for count in counts) == "0000000000000000000000000112103332212234"
 
 
 @pytest.mark.parametrize("name", ["latency", "populationcode", "delta", "filterbank"])
