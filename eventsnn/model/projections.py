@@ -65,6 +65,10 @@ class Projection(Part):
             weights = frozen(finite(what, weights))
         if len(weights.shape) != 2:
             raise ModelError(f"{what} have shape {weights.shape}. They must be [source, target].")
+        if isinstance(weights, LazyCsr) and isinstance(self.delay, LazyCsr) and not self.is_rule:
+            raise ModelError(
+                f"{what} and delay are from different rules. Take both from one call of a builder."
+            )
         self._set(
             weights=checked_csr(what, weights) if sparse.issparse(weights) and not self.is_rule else weights
         )
@@ -98,6 +102,10 @@ class Projection(Part):
         if isinstance(self.delay, LazyCsr) and self.delay.has_pattern_of(weights):
             require(what, least := self.delay.values.range[0], least >= 0, rule)
             return self.delay.sharing(weights)
+        if callable(self.delay):
+            raise ModelError(
+                f"{what} is {self.delay!r}. Give that to the builder in es.connect, which draws the delays."
+            )
         delay: Any = self.delay if sparse.issparse(self.delay) else numbers(what, self.delay)
         if delay.dtype == np.float16:  # It overflows in the checks, and SciPy has no such type.
             delay = delay.astype(np.float32)

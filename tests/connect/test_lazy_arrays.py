@@ -56,6 +56,15 @@ def test_a_huge_rule_is_built_changed_copied_stored_and_inspected_without_drawin
     assert facts["weights"] == 10**11
 
 
+@pytest.mark.usefixtures("no_arrays")
+def test_delays_that_belong_to_no_synapse_are_refused():
+    projection = synapses().projection("a", "a")
+    with pytest.raises(es.ModelError, match="from different rules"):
+        projection.replace(weights=synapses(seed=1).weights)
+    with pytest.raises(es.ModelError, match="Give that to the builder"):
+        es.Projection("a", "a", np.eye(2), delay=Uniform(1, 2))
+
+
 def test_the_arrays_are_read_only_and_within_the_stated_range():
     projection = synapses().projection("a", "a")
     low, high = projection.delay_range
