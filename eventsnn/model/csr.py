@@ -1,6 +1,7 @@
 """Sparse weights and delays, as checked CSR arrays that never change. A pair may have several entries."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,36 @@ class FrozenCsr(sparse.csr_array):  # type: ignore[misc]
             raise ValueError(_READ_ONLY)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return sparse.csr_array, ((self.data, self.indices, self.indptr), self.shape)
+        arrays, copy = (self.data, self.indices, self.indptr), not self.has_canonical_format
+        return sparse.csr_array, (arrays, self.shape, None, copy)
+
+    def sum_duplicates(self) -> None:
+        if not self.has_canonical_format:
+            raise ValueError(_READ_ONLY)
+
+    def astype(self, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> sparse.csr_array:
+        """SciPy's would add up the repeats, and so part the weights from their delays."""
+        if self.dtype == dtype and not copy:
+            return self
+        data = self.data.astype(dtype, casting=casting)
+        return sparse.csr_array((data, self.indices.copy(), self.indptr.copy()), self.shape)
+
+
+def _on_a_copy(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def wrapper(self: FrozenCsr, *args: Any, **keywords: Any) -> Any:
+        return method(self if self.has_canonical_format else self.copy(), *args, **keywords)
+
+    return wrapper
+
+
+# These first add up the repeats in place, or return a view that would.
+for _name in (
+    *(f"__{name}__" for name in ("abs", "round", "pow", "eq", "ne", "lt", "le", "gt", "ge")),
+    *("sum", "max", "min", "nanmax", "nanmin", "count_nonzero", "tolil", "transpose"),
+    *(name for name in dir(sparse.csr_array) if isinstance(vars(np).get(name), np.ufunc)),
+):
+    setattr(FrozenCsr, _name, _on_a_copy(getattr(sparse.csr_array, _name)))
 
 
 def row_blocks(starts: Array, size: int = _BLOCK) -> Iterator[tuple[int, int]]:
@@ -117,8 +147,8 @@ def values_at(what: str, matrix: sparse.csr_array, pattern: sparse.csr_array) ->
             source, target = divmod(wanted[k], pattern.shape[1])
             raise ModelError(
                 f"{what}[{first + source}, {target}] has {high[k] - low[k]} entries that differ, and the weights have "
-                f"{end[k] - own[k]} there. Give one for each synapse, or one for the pair. To keep the weights' "
-                "repeats apart, give a coo_array: csr_array((values, (i, j))) adds them up."
+                f"{end[k] - own[k]} there. Give one for each synapse, or one for the pair. SciPy adds up repeats "
+                "in csr_array((values, (i, j))) and in most arithmetic: give a coo_array, or projection.shaped(values)."
             )
         places = np.where(high > low, low + matched * (np.arange(wanted.size) - own), -1)
         found[pattern.indptr[first] : pattern.indptr[last]] = values[places]

@@ -1,8 +1,11 @@
 """Several synapses on one pair of neurons, in a projection's arrays."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import eventsnn as es
@@ -88,3 +91,75 @@ def test_a_flat_delay_of_another_length_is_refused():
 @pytest.mark.parametrize(("values", "total"), [(np.ones(2, bool), 2), (np.full(2, 100, np.int8), 200)])
 def test_repeated_weights_add_up_past_the_range_of_their_type(values, total):
     assert es.Projection("a", "b", pair(values)).weights[0, 1] == total
+
+
+def repeated():
+    i, j, w, d = entries()
+    return es.Projection("a", "b", stored("coo", w / 20, i, j), delay=d)
+
+
+def dense(result):
+    return result.toarray() if sparse.issparse(result) else result
+
+
+USES = """w; w[2,3]; w[[1,2],[3,0]]; w[1:4]; w[w>0]; w.sum(); w.sum(axis=0); w.sum(axis=1); w.mean(axis=0); w.max();
+    w.min(axis=1); w.argmax(); abs(w); abs(w.T); np.abs(w); round(w,1); w*2; w/2; w**2; w+w; w*w; w@w.T; w@np.ones(5);
+    np.ones(7)@w; w>0; w<=-0.01; w!=0; w.copy(); w.astype("f4"); w.diagonal(); abs(copy.copy(w));
+    abs(copy.deepcopy(w)); abs(pickle.loads(pickle.dumps(w,5)))"""
+
+
+@pytest.mark.parametrize("use", [use.strip() for use in USES.split(";")])
+def test_the_weights_act_as_the_matrix_of_each_pairs_sum(use):
+    weights, modules = repeated().weights, {"np": np, "copy": copy, "pickle": pickle}
+    summed = sparse.csr_array(weights.toarray())
+
+    found, expected = (dense(eval(use, modules | {"w": w})) for w in (weights, summed))
+
+    assert_allclose(found, expected, atol=1e-7)
+    assert_array_equal(weights.data, repeated().weights.data)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_no_method_of_scipys_fails_on_repeats():
+    weights = repeated().weights
+    in_place = {"eliminate_zeros", "sum_duplicates"}
+    for name in {name for name in dir(weights) if name[0] != "_"} - in_place:
+        try:
+            getattr(weights.copy(), name)()
+        except TypeError:  # It needs arguments, or is no method.
+            continue
+        getattr(weights, name)()
+    with pytest.raises(ValueError, match=r"Change a \.copy\(\)"):
+        weights.sum_duplicates()
+
+
+@pytest.mark.parametrize("change", [lambda w: w * 2, lambda w: w / 0.5, lambda w: 2 * w.astype("f4")])
+def test_scaled_weights_keep_their_delays(change):
+    projection = repeated()
+
+    doubled = projection.replace(weights=change(projection.weights))
+
+    assert_allclose([doubled.values, doubled.delays], [2 * projection.values, projection.delays], rtol=1e-6)
+
+
+def test_weights_that_scipy_has_added_up_no_longer_fit_their_delays():
+    projection = repeated()
+    with pytest.raises(es.ModelError, match=r"entries that differ, and the weights have 1 there.*shaped"):
+        projection.replace(weights=abs(projection.weights))
+    assert_array_equal(
+        projection.replace(weights=projection.shaped(abs(projection.values))).delays, projection.delays
+    )
+
+
+def test_repeats_are_saved_and_copied(tmp_path):
+    network = es.Network({"a": es.Input(7), "b": es.LIF(5)}, [projection := repeated()])
+    network.save(tmp_path / "model.esnn")
+
+    for other in (
+        es.load(tmp_path / "model.esnn"),
+        copy.deepcopy(network),
+        pickle.loads(pickle.dumps(network)),
+    ):
+        (found,) = other.projections
+        assert_array_equal([found.values, found.delays], [projection.values, projection.delays])
+        assert_array_equal(found.weights.indices, projection.weights.indices)
