@@ -31,7 +31,7 @@ def from_edges(
     dtype: Any = "float64",
     seed: int = 0,
 ) -> Synapses:
-    """Make a synapse of each edge. The weights of repeated edges add up, and their delays must be equal.
+    """Make a synapse of each edge. A pair of neurons may have several, each with its weight and delay.
 
     Parameters
     ----------
@@ -72,7 +72,7 @@ def from_edges(
         shape = square
     shape = _fitting_shape(i, j, shape)
     weight, delay = 1.0 if weight is None else weight, 0.0 if delay is None else delay
-    return replace(_merged(i, j, shape, weight, delay, dtype, seed), names=labels)
+    return replace(_sorted(i, j, shape, weight, delay, dtype, seed), names=labels)
 
 
 def from_networkx(
@@ -181,34 +181,17 @@ def _fitting_shape(i: Array, j: Array, shape: Any) -> Shape:
     return int(shape[0]), int(shape[1])
 
 
-def _merged(i: Array, j: Array, shape: Shape, weight: Any, delay: Any, dtype: Any, seed: int) -> Synapses:
+def _sorted(i: Array, j: Array, shape: Shape, weight: Any, delay: Any, dtype: Any, seed: int) -> Synapses:
     bits = shape[1].bit_length()
     places, order = sorted_with_order(i.astype(np.int64, copy=False) << bits | j.astype(np.int64, copy=False))
-    fresh = np.ones(i.size, bool)
-    fresh[1:] = places[1:] != places[:-1]
-    again = np.flatnonzero(~fresh)
-    places = places[fresh]
-    repeated = again - np.arange(1, again.size + 1)  # the synapse that each repeat joins
 
-    def listed(name: str, value: Any) -> Array | None:
-        array = np.zeros(()) if callable(value) else finite(f"The edges' {name}", value)
-        if array.ndim == 1 and array.size != i.size:
+    def in_order(name: str, value: Any) -> Any:
+        if callable(value) or (array := finite(f"The edges' {name}", value)).ndim != 1:
+            return value
+        if array.size != i.size:
             raise ModelError(f"The edges' {name} has {array.size:,} values. Give one for each of {i.size:,}.")
-        return array.take(order).astype(float, copy=False) if array.ndim == 1 else None
+        return array.take(order)
 
-    if (delays := listed("delay", delay)) is not None:
-        delay = delays[fresh]
-        if (clashes := order[again[delays[again] != delay[repeated]]]).size:
-            raise ModelError(
-                f"Edge {clashes[0]:,} repeats an earlier one with another delay. A projection has one synapse "
-                "for a pair of neurons: put the others in a projection of their own."
-            )
     starts = row_starts(np.diff(np.searchsorted(places, np.arange(shape[0] + 1) << bits)))
     columns = places.astype(np.int32) & (1 << bits) - 1
-    if (weights := listed("weight", weight)) is not None:
-        weight = weights[fresh]
-        np.add.at(weight, repeated, weights[again])
-    elif again.size:
-        repeats = 1 + np.bincount(repeated, minlength=places.size)
-        weight = assemble(shape, starts, columns, weight, 0, "float64", seed).weights.data * repeats
-    return assemble(shape, starts, columns, weight, delay, dtype, seed)
+    return assemble(shape, starts, columns, in_order("weight", weight), in_order("delay", delay), dtype, seed)

@@ -14,6 +14,7 @@ from eventsnn.connect.synapses import Synapses
 from eventsnn.data.arrays import named_arrays
 from eventsnn.data.reading import reading, user_path
 from eventsnn.errors import DataError, ModelError
+from eventsnn.model.csr import checked_csr
 
 Labels = list[Any]  # empty where an axis has none
 
@@ -57,7 +58,7 @@ def from_matrix(
     matrix = matrix if sparse.issparse(matrix) else finite("The matrix", matrix)
     if matrix.ndim != 2:
         raise ModelError(f"The matrix has shape {matrix.shape}. It must be [source, target].")
-    i, j, entries = sparse.find(matrix if sparse.issparse(matrix) else matrix.astype(float, copy=False))
+    i, j, entries = _entries(matrix)
     shape, names = matrix.shape, None if names is None else list(names)
     rows, columns = _labels(rows, columns)
     if rows or columns or names is not None:
@@ -75,6 +76,14 @@ def from_matrix(
         dtype=dtype,
         seed=seed,
     )
+
+
+def _entries(matrix: Any) -> list[Array]:
+    """The row, column and value of each that is not 0, row by row. `sparse.find` would add up repeats."""
+    listed = sparse.coo_array(
+        checked_csr("The matrix", matrix) if sparse.issparse(matrix) else matrix.astype(float, copy=False)
+    )
+    return [column[listed.data != 0] for column in (*listed.coords, listed.data)]
 
 
 def _labels(rows: Labels, columns: Labels) -> tuple[Labels, Labels]:

@@ -1,5 +1,7 @@
 """A network as a NetworkX graph."""
 
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,8 @@ def to_networkx(network: Network, level: str = "populations") -> Any:
 
     With ``level="populations"`` a node is a name, with `kind` and `size`, and an edge has `synapses`,
     `receptor`, `min_delay` and `max_delay`. With ``"neurons"`` a node is ``(population, index)``, and an edge
-    has `weight`, `delay` and `receptor`. An edge's key is its projection's index. A weight of 0 is no synapse.
+    has `weight`, `delay` and `receptor`. An edge's key is its projection's index, and ``(index, 1)``, ``(index, 2)``
+    and so on for further synapses of one pair. A weight of 0 is no synapse.
     """
     import networkx as nx
 
@@ -29,15 +32,14 @@ def to_networkx(network: Network, level: str = "populations") -> Any:
         for name, population in network.populations.items():
             graph.add_node(name, kind=type(population).__name__, size=population.size)
         for key, projection in enumerate(network.projections):
-            delays = projection.delays if projection.delays.size else np.zeros(1)
             graph.add_edge(
                 projection.source,
                 projection.target,
                 key,
                 synapses=_count(projection),
                 receptor=projection.receptor,
-                min_delay=float(delays.min()),
-                max_delay=float(delays.max()),
+                min_delay=projection.delay_range[0],
+                max_delay=projection.delay_range[1],
             )
         return graph
 
@@ -48,12 +50,11 @@ def to_networkx(network: Network, level: str = "populations") -> Any:
         graph.add_nodes_from(members, population=name)
     for key, projection in enumerate(network.projections):
         sources, targets = nodes[projection.source], nodes[projection.target]
-        for i, j, weight, delay in zip(
-            *(column.tolist() for column in synapse_list(projection)), strict=True
-        ):
-            graph.add_edge(
-                sources[i], targets[j], key, weight=weight, delay=delay, receptor=projection.receptor
-            )
+        synapses = zip(*(column.tolist() for column in synapse_list(projection)), strict=True)
+        for (i, j), repeats in groupby(synapses, itemgetter(0, 1)):
+            for rank, (_, _, weight, delay) in enumerate(repeats):
+                fields = {"weight": weight, "delay": delay, "receptor": projection.receptor}
+                graph.add_edge(sources[i], targets[j], (key, rank) if rank else key, **fields)
     return graph
 
 

@@ -11,12 +11,12 @@ from eventsnn import connect
 EXPECTED = [[0, 0.5, 0], [0, 0, -1.25], [2, 0, 0]]
 
 
-def test_edges_come_in_any_order_and_repeats_add_up():
+def test_edges_come_in_any_order_and_repeats_stay_apart():
     ends = [2, 0, 1, 0], [0, 1, 2, 1]
-    built = connect.from_edges(ends, weight=[2, 0.25, -1.25, 0.25], delay=[3, 1, 2, 1])
+    built = connect.from_edges(ends, weight=[2, 0.25, -1.25, 0.25], delay=[3, 4, 2, 1])
     assert_array_equal(built.weights.toarray(), EXPECTED)
-    assert_array_equal(built.delay.data, [1, 2, 3])
-    assert_array_equal(connect.from_edges(ends, weight=3, shape=(3, 9)).weights.data, [6, 3, 3])
+    assert_array_equal(built.delay.data, [4, 1, 2, 3])
+    assert_array_equal(connect.from_edges(ends, weight=3, shape=(3, 9)).weights.data, [3, 3, 3, 3])
     assert (
         connect.from_edges(([], []), shape=(2, 3), weight=[], delay=[]).projection("a", "b").values.size == 0
     )
@@ -62,7 +62,6 @@ def test_a_header_above_names_is_no_edge_and_long_identifiers_stay_apart(tmp_pat
         ("pre,post,count\n0,1,4\n", "weight='count'"),
         ("pre,post,weight,delay (s)\n0,1,4,2\n", r"delay \(s\)"),
         ("one,other,weight\n0,1,4\n", "source= and target="),
-        ("pre,post,delay\n0,1,1\n0,1,2\n", "another delay"),
         ("pre,post\nAVAL,AVM\nAVM,aval\n", "both 'AVAL' and 'aval'"),
         ("pre,post\n0,-1\n", "target.* is -1"),
         ("pre,post\n0,720575940600000001\n", "names="),
@@ -88,6 +87,7 @@ def test_a_graph_gives_its_adjacency_matrix(kind):
     graph.add_weighted_edges_from([(5, (1, 2), 2.0), (5, (1, 2), 3.0), (5, 5, 7.0), ("b", 5, -1.0)])
     built = connect.from_networkx(graph)
     assert built.names == tuple(graph)
+    assert built.weights.nnz == graph.to_directed().number_of_edges()
     assert_array_equal(built.weights.toarray(), nx.to_numpy_array(graph))
     graph.add_edge("b", "alone")
     with pytest.raises(es.ModelError, match="has no 'weight'"):
@@ -117,14 +117,23 @@ def test_a_network_goes_to_networkx_and_back():
 
 
 @pytest.mark.parametrize("size", [7, 2**30])
-def test_many_repeated_edges_add_up_as_in_scipy(size):
+def test_many_repeated_edges_keep_their_order(size):
     random = np.random.default_rng(0)
     i, j, weights = random.integers(9, size=300), size - 1 - random.integers(7, size=300), random.random(300)
-    built = connect.from_edges((i, j), shape=(9, size), weight=weights).weights
-    expected = sparse.csr_array((weights, (i, j)), shape=(9, size))
-    assert_array_equal(built.indptr, expected.indptr)
-    assert_array_equal(built.indices, expected.indices)
-    assert built.data == pytest.approx(expected.data)
+    built = connect.from_edges((i, j), shape=(9, size), weight=weights).weights.tocoo()
+    order = np.lexsort((j, i))
+    assert_array_equal([*built.coords, built.data], [i[order], j[order], weights[order]])
+
+
+def test_repeats_go_from_a_sparse_matrix_to_networkx_and_back():
+    matrix = sparse.coo_array(([3, 0, -1, 2, 1], ([1, 1, 0, 0, 0], [0, 1, 1, 1, 1])))
+    built = connect.from_matrix(matrix, delay=[3, 1, 2, 4])
+    graph = es.to_networkx(es.Network({"a": es.LIF(2)}, [built.projection("a", "a")]), "neurons")
+
+    assert list(graph["a", 0]["a", 1]) == [0, (0, 1), (0, 2)]
+    for one in (built, connect.from_networkx(graph)):
+        assert_array_equal([one.weights.data, one.delay.data], [[-1, 2, 1, 3], [3, 1, 2, 4]])
+        assert one.weights.max(axis=1).toarray().tolist() == [2, 3]
 
 
 def test_an_identifier_is_not_taken_for_an_index():

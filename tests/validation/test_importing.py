@@ -225,3 +225,18 @@ def test_a_weight_may_use_a_subgroups_indices_and_subexpressions():
     loop = b2.Synapses(cells[1:], cells[2:], on_pre="u += boost_post * int(i != j) / N_incoming")
     loop.connect()
     assert_same_run(cells, loop, scale=0.013)
+
+
+def test_several_synapses_on_a_pair_come_as_one_projection_and_go_back():
+    cells = b2.NeuronGroup(6, "du/dt = (1.2 - u) / (5*ms) : 1", "exact", threshold="u > 1", reset="u = 0")
+    cells.u = "rand()"
+    loop = b2.Synapses(cells, cells, "w : 1", on_pre="u += w", multisynaptic_index="k")
+    loop.connect(p=0.7, n=3)
+    loop.w, loop.delay = "0.1 * randn()", "(1 + int(3*rand())) * ms"
+
+    network = es.from_brian2(b2.Network(cells, loop), lif=True).network
+
+    (projection,) = network.projections
+    assert_allclose([projection.values, projection.delays], [loop.w[:], loop.delay / ms])
+    assert es.validate(network, steps=300).passed
+    assert_same_run(cells, loop)

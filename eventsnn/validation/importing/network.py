@@ -1,6 +1,6 @@
 """`from_brian2`: the objects of a live network, wired together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -223,24 +223,7 @@ class _Reader:
         """`steps` is Brian2's delay."""
         rows, columns = ((self.sources | self.neurons)[name].size for name in (source, target))
         weights = np.broadcast_to(weights * (port.scale[j] if port.scale.ndim else port.scale), i.shape)
-        for matrix, delay in _matrices(i, j, weights, np.ravel(steps) + port.lag, (rows, columns)):
-            self.projections.append(
-                Projection(source, target, matrix, delay=delay * self.dt, receptor=port.receptor)
-            )
-
-
-def _matrices(i: Array, j: Array, weights: Array, steps: Array, shape: tuple[int, int]) -> Iterator[Any]:
-    """Yield weights and delays: more than once only if synapses between one pair differ in delay."""
-    if not steps.size or (steps == steps[0]).all():
-        yield sparse.csr_array((weights, (i, j)), shape=shape), steps[0] if steps.size else 1
-        return
-    pairs = i.astype(np.int64) * shape[1] + j
-    order = np.lexsort((steps, pairs))
-    pairs, steps = pairs[order], steps[order]
-    starts = np.flatnonzero((np.diff(pairs, prepend=-1) != 0) | (np.diff(steps, prepend=-1) != 0))
-    pairs, steps, weights = pairs[starts], steps[starts], np.add.reduceat(weights[order], starts)
-    ranks = np.arange(pairs.size) - np.searchsorted(pairs, pairs)
-    for rank in range(ranks.max() + 1):
-        chosen = ranks == rank
-        places = np.divmod(pairs[chosen], shape[1])
-        yield tuple(sparse.csr_array((values[chosen], places), shape=shape) for values in (weights, steps))
+        matrix = sparse.coo_array((weights, (i, j)), shape=(rows, columns))
+        delays = np.ravel(steps) + port.lag if np.size(steps) else np.ones(1)
+        delay = (delays if np.ptp(delays) else delays[0]) * self.dt
+        self.projections.append(Projection(source, target, matrix, delay=delay, receptor=port.receptor))
