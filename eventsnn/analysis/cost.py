@@ -105,7 +105,7 @@ def cost(network: Network, samples: Any, *, threads: int | None = None) -> Cost:
 
     edges, arithmetic, real_bits = network.projections, network.arithmetic, 8 * plan.dtype.itemsize
     places = sum(e.values.size if isinstance(e.weights, Conv) else math.prod(e.weights.shape) for e in edges)
-    used = sum(np.count_nonzero(edge.values) for edge in edges)
+    used = sum(e.weights.count_nonzero() if e.has_repeats else np.count_nonzero(e.values) for e in edges)
     parameters = sum(edge.values.size for edge in edges) * (
         arithmetic.weight_bits if arithmetic else real_bits
     )

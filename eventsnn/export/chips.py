@@ -1,7 +1,7 @@
 """What the vendors' formats share: refusing a network that does not fit, and running a file in `reader`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,9 +43,14 @@ def refuse(network: Network, chip: Target, format_name: str, reasons: Iterable[s
         raise UnsupportedError(message)
 
 
-def common_refusals(network: Network, parts: Iterable[Projection]) -> list[str]:
+def common_refusals(network: Network, parts: Sequence[Projection]) -> list[str]:
     """What neither format has a place for."""
     reasons = [f"{part.label} has a bias. Give it to the neurons." for part in parts if np.any(part.bias)]
+    reasons += [
+        f"{part.label} has several synapses on one pair of neurons. Give them one delay, and quantize adds them up."
+        for part in parts
+        if part.has_repeats
+    ]
     if len(network.inputs) != 1 or network.output in network.inputs:
         reasons.append(f"It has {len(network.inputs)} Inputs. Give it one, which is not the output.")
     return reasons

@@ -137,6 +137,9 @@ class ProjectionReader:
         if self.kind == "conv" or len(self.lags) > 1 or self.bias.any():
             raise FormatError(f"With the rule 'xylo', {self.source!r} needs a matrix, one delay and no bias.")
         self.rows = {lag: self.sums(lag, np.eye(sources, dtype=np.int64)) for lag in self.lags}
+        for lag, rows in self.rows.items() if self.kind == "sparse" else ():
+            if np.count_nonzero(rows) < np.count_nonzero(self.lags[lag][1]):
+                raise FormatError(f"With the rule 'xylo', {self.source!r} may have one synapse for a pair.")
 
     def sums(self, lag: int, sent: Array) -> Array:
         """What the synapses with this delay make of ``[batch, sources]``."""

@@ -55,7 +55,7 @@ def longest_delay(projection: Projection, dt: float) -> int:
 
 
 def to_dense(weights: Any) -> Array:
-    """The ``[source, target]`` matrix."""
+    """The ``[source, target]`` matrix, in which the synapses of one pair add up."""
     weights = weights.to_sparse() if isinstance(weights, Conv) else weights
     return np.asarray(weights.toarray() if sparse.issparse(weights) else weights)
 
@@ -96,3 +96,16 @@ def drawn_blocks(projection: Projection, targets: range, values: bool) -> Iterat
         return Block(first, indptr, sources, weights.draw(first, rows), np.asarray(delays, float))
 
     return starmap(block, weights.rule.blocks(targets))
+
+
+def merged(projection: Projection, dt: float) -> Projection:
+    """Add up the synapses of a pair whose delays round to the same step."""
+    if not projection.has_repeats:
+        return projection
+    (sources, targets), delays = projection.weights.tocoo().coords, projection.delays
+    keys = np.array(np.broadcast_arrays(delay_steps(delays, dt), targets, sources))
+    order = np.lexsort(keys)
+    firsts = np.flatnonzero(np.diff(keys[:, order], prepend=-1).any(axis=0))
+    sums, kept = np.add.reduceat(projection.values[order], firsts), order[firsts]
+    weights = sparse.coo_array((sums, (sources[kept], targets[kept])), shape=projection.weights.shape)
+    return projection.replace(weights=weights, delay=delays[kept] if delays.ndim else delays)

@@ -16,7 +16,7 @@ from eventsnn.model.weights import per_weight
 from eventsnn.ops.neurons.lowering import lower
 from eventsnn.quantization import relays
 from eventsnn.quantization.fit.limits import columns
-from eventsnn.quantization.latency import in_order_of_source
+from eventsnn.quantization.latency import in_order_of_source, with_merged_synapses
 from eventsnn.quantization.overflow import input_limit
 from eventsnn.quantization.units import integer_lif, unit_sent
 from eventsnn.quantization.verdict import metric_of, sample_losses, with_targets
@@ -97,7 +97,7 @@ def cost(
     arithmetic = integer_network.arithmetic
     if float_network.arithmetic is not None or arithmetic is None:
         raise SettingError("cost takes the float network first, and then the integer one.")
-    original = float_network
+    original, float_network = float_network, with_merged_synapses(float_network)
     if arithmetic.rule == "xylo":
         float_network = in_order_of_source(float_network)
     owners = relays.owners(float_network, integer_network)

@@ -9,6 +9,7 @@ import numpy as np
 
 from eventsnn.model import Network, Projection
 from eventsnn.model.timing import delay_steps
+from eventsnn.model.weights import merged
 from eventsnn.quantization.bursts import with_bursts
 from eventsnn.quantization.targets import Target
 
@@ -36,6 +37,7 @@ def lags(network: Network, target: Target) -> dict[str, int] | None:
 
 def retimed(network: Network, target: Target) -> Network:
     """Return the network with the target's latency in its delays, and Xylo's order of sources and spikes a step."""
+    network = with_merged_synapses(network)
     late = lags(network, target)
     assert late is not None
     projections = []
@@ -46,6 +48,13 @@ def retimed(network: Network, target: Target) -> Network:
         projections.append(part)
     network = network.replace(projections=projections, latency=network.latency + late[network.output])
     return with_bursts(in_order_of_source(network), target) if target.rule == "xylo" else network
+
+
+def with_merged_synapses(network: Network) -> Network:
+    """Synapses that act as one are rounded and stored as one. An integer network's sums might not fit its width."""
+    if network.arithmetic is not None or not any(part.has_repeats for part in network.projections):
+        return network
+    return network.replace(projections=[merged(part, network.dt) for part in network.projections])
 
 
 def source_order(network: Network) -> list[str]:

@@ -141,6 +141,7 @@ class Pruner:
                 continue
             edge, kept = projections[number], np.flatnonzero(self.parameters.view(one, alive))
             places = tuple(axis[kept] for axis in coordinates(edge))
-            weights = sparse.csr_array((edge.values.ravel()[kept], places), shape=edge.weights.shape)
-            projections[number] = edge.replace(weights=weights)
+            weights = sparse.coo_array((edge.values.ravel()[kept], places), shape=edge.weights.shape)
+            delay = edge.delays.ravel()[kept] if edge.delays.ndim else edge.delays
+            projections[number] = edge.replace(weights=weights, delay=delay)
         return network.replace(projections=projections)

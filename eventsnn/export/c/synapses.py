@@ -60,7 +60,12 @@ class Delivery:
         listed = synapses * (self.bits + 8 * narrowest(0, targets - 1).itemsize)
         listed += (sources + 1) * 8 * narrowest(0, synapses).itemsize
         width = targets if self.floats else dense.padded(targets)
-        if self.saturating or self.later.any() or listed < sources * width * self.bits:
+        if (
+            self.saturating
+            or self.later.any()
+            or self.projection.has_repeats
+            or listed < sources * width * self.bits
+        ):
             return self._csr()
         if self.floats:
             return dense.deliver_floats(

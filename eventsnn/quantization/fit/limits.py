@@ -133,7 +133,7 @@ def check_fit(network: Network, target: TargetLike, *, bits: int | None = None) 
 
 def check_limits(network: Network, target: TargetLike, *, bits: int | None = None) -> TargetFit:
     """`check_fit` for a caller that has its own answer to a network without an integer form."""
-    target = load_target(target)
+    network, target = latency.with_merged_synapses(network), load_target(target)
     bits = target.width(network.arithmetic.weight_bits if network.arithmetic and bits is None else bits)
     late, plan = latency.lags(network, target), NodePlan(network)
     limits = [
