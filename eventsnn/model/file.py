@@ -1,5 +1,6 @@
 """The stored form of a `Part`: a safetensors file whose header describes the part in JSON."""
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -38,6 +39,15 @@ def write(part: Part, path: PathLike) -> Path:
 
 def to_bytes(part: Part) -> bytes:
     return safetensors.numpy.save(*_serialize(part))
+
+
+def digest(part: Part) -> str:
+    """Equal for parts that are stored alike. It makes no copy of their arrays."""
+    arrays, metadata = _serialize(part)
+    found = hashlib.sha256(repr((metadata, [(one.shape, one.dtype) for one in arrays.values()])).encode())
+    for array in arrays.values():
+        found.update(array.data)
+    return found.hexdigest()
 
 
 def _serialize(part: Part) -> tuple[dict[str, Array], dict[str, str]]:
