@@ -57,7 +57,7 @@ class DeviceError(Error):
 
 
 class ClusterError(Error):
-    """Dask is missing, a scheduler cannot be reached, or workers die or have another version of eventsnn."""
+    """Dask or MPI is missing or cannot be reached, or another process fails or has another version of eventsnn."""
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from eventsnn.errors import install_command
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-EXTRAS = ["cuda", "dask", "events", "neo"]
+EXTRAS = ["cuda", "dask", "events", "mpi", "neo"]
 
 
 def files_in(folder):

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from eventsnn import __version__
-from eventsnn.cli import comparing, models, process, scenarios, sweep
+from eventsnn.cli import comparing, models, mpi, process, scenarios, sweep
 from eventsnn.cli.common import finish, say, tell
 from eventsnn.errors import Error
 
@@ -61,6 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         arguments = sys.argv[1:]
         process.take_over()
     try:
+        if list(arguments[:1]) == ["simulate"]:
+            mpi.launched()  # before a wrong command line is reported by every process
         app(list(arguments), prog_name="eventsnn")
     except SystemExit as ended:
         if ended.code != 2:

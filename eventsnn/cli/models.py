@@ -1,6 +1,7 @@
 """The commands that take a saved network."""
 
 import dataclasses
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -24,6 +25,7 @@ from eventsnn.cli.common import (
     finish,
     load,
 )
+from eventsnn.cli.mpi import launched
 
 if TYPE_CHECKING:
     from eventsnn.cli.inputs import CommandInput
@@ -49,6 +51,19 @@ def simulate(
     data: Data = None,
     steps: Steps = None,
     samples: Samples = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(
+            min=0, metavar="N", help="For backgrounds and noise. By default the state's, or else 0."
+        ),
+    ] = None,
+    record: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder for each spiking population's .npz file.")
+    ] = None,
+    state: Annotated[Path | None, typer.Option(metavar="FILE", help="A saved state to go on from.")] = None,
+    save_state: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where to save the state at the end.")
+    ] = None,
     device: Device = "cpu",
     threads: Threads = None,
     dt: Dt = None,
@@ -57,21 +72,17 @@ def simulate(
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a network: its spikes and its predictions."""
-    from eventsnn.cli.simulation import output_kind, simulated
-    from eventsnn.outputs import Destination, Origin, file_digest
+    """Run a network: its spikes and its predictions. Under mpiexec, the processes share it."""
+    with (processes := launched()) or nullcontext():
+        from eventsnn.cli.simulation import SimulateCommand
 
-    network = load(model, dt, method, reset)
-    given = _given(network, source, data, samples, steps)
-    run = partial(simulated, network, given, steps or DEFAULT_STEPS, device, threads)
-    if output is None:
-        return finish(*run(None)[:2], as_json)
-    kind = output_kind(output, given)
-    destination = Destination(output.parent, Origin("simulate", file_digest(model)), force)
-    destination.check_writable([output.name])
-    facts, text, content = run(kind)
-    destination.write({output.name: content})
-    return finish(facts, f"{text}\nSaved {output}.", as_json)
+        network = load(model, dt, method, reset)
+        given = _given(network, source, data, samples, steps)
+        files = state, output, record, save_state
+        facts, text = SimulateCommand(
+            model, network, given, steps or DEFAULT_STEPS, seed, *files, force, device, threads, processes
+        )()
+    finish(facts, text, as_json)
 
 
 def validate(

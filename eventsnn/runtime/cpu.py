@@ -9,10 +9,12 @@ from eventsnn.model import Network
 from eventsnn.ops.buffers import STEP_OFFSET
 from eventsnn.ops.observers import SaveVariable, SumByNeuron
 from eventsnn.progress import progress_bar
+from eventsnn.runtime import distributed
 from eventsnn.runtime.job import SimulationJob
 from eventsnn.runtime.lazy_update import LazyState
 from eventsnn.runtime.partitions import PartitionedRun, partition_count
 from eventsnn.runtime.plan import Plan, plan_for
+from eventsnn.runtime.processes import ProcessGroup
 from eventsnn.runtime.program import Program
 from eventsnn.runtime.recording import EventLog
 from eventsnn.runtime.spike_exchange import Partition, SharedState
@@ -130,17 +132,25 @@ def _arguments(job: SimulationJob, role: str, name: Any) -> Mapping[str, Any]:
 _cached: WeakKeyDictionary[Network, _Simulator] = WeakKeyDictionary()
 
 
-def simulate(job: SimulationJob, threads: int | None, progress: bool | None) -> None:
+def simulate(
+    job: SimulationJob, threads: int | None, progress: bool | None, processes: ProcessGroup | None = None
+) -> None:
     plan, samples, steps = plan_for(job.network, job.lowered.dtype), job.samples, job.steps
     work = plan.step_nanoseconds * samples * steps
-    partitions = partition_count(plan, thread_count(threads, 1024, work)) if samples == 1 else 1
-    size = partitions if partitions > 1 else thread_count(threads, samples, work)
+    most, shared = thread_count(threads, 1024, work), None
+    if processes:
+        shared, progress = (
+            distributed.divide(job, plan, most, processes),
+            False if processes.rank else progress,
+        )
+    elif samples == 1 and (partitions := partition_count(plan, most)) > 1:
+        shared = SharedState(plan, partitions)
+    size = len(shared.partitions) if shared else thread_count(threads, samples, work)
     cached = _cached.pop(job.network, None)
     short = work < _NANOSECONDS_WORTH_A_BAR
     shown = False if short and not progress else progress
     with ThreadPool(size) as pool:
-        if partitions > 1:
-            shared = SharedState(plan, partitions)
+        if shared:
             simulator = _Simulator(job, plan, pool, shared.partitions)
             run = PartitionedRun(shared, simulator.programs, pool, job.lengths, steps).run
         else:
@@ -157,16 +167,20 @@ def simulate(job: SimulationJob, threads: int | None, progress: bool | None) -> 
         with progress_bar("Simulating", samples * max(steps, 1), shown) as advance:
 
             def collect(thread: int, start: int, stop: int) -> None:
+                if processes:
+                    processes.check()
                 for log in (*simulator.logs.values(), *simulator.tails.values()):
                     log.drain(thread, start)
                 advance(stop - start)
 
             run(collect)
 
+    if processes:
+        distributed.gather(job, plan, simulator.lazy_states, processes)
     for name, kept in simulator.lazy_states.items():
         job.deferred.update(kept.entries(name))
     job.spikes.update({name: log.spikes(job.leading, job.lengths) for name, log in simulator.logs.items()})
     job.in_flight.update({name: log.spikes((samples, log.tail)) for name, log in simulator.tails.items()})
-    if short and partitions == 1 and not plan.propagators:
+    if short and not shared and not plan.propagators:
         simulator.release(job)
         _cached[job.network] = simulator

@@ -1,4 +1,4 @@
-"""One sample of a large network, partitioned among threads. `spike_exchange` has what they do at each step."""
+"""A large network, partitioned among threads and processes. `spike_exchange` has what they do at each step."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,9 +7,9 @@ from typing import Any
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Call, CallTable
+from eventsnn.model import Conv, Projection
 from eventsnn.ops.buffers import LENGTH, REACHED
 from eventsnn.ops.control import Repeat
-from eventsnn.ops.convolution.forward import Convolution
 from eventsnn.runtime.plan import Plan
 from eventsnn.runtime.program import Program
 from eventsnn.runtime.spike_exchange import SharedState, Wait
@@ -29,11 +29,17 @@ def _least_nanoseconds(plan: Plan) -> float:
     return max(sum(turns), 1 / plan.block) * _NANOSECONDS_WORTH_AN_EXCHANGE
 
 
-def partition_count(plan: Plan, threads: int) -> int:
-    """How many of so many threads one sample can keep busy."""
-    if any(isinstance(synapses, Convolution) for synapses in plan.synapses):
+def convolutions(plan: Plan) -> list[Projection]:
+    """They deliver to all their targets at once, so a network that has any is not partitioned."""
+    return [edge for edge in plan.projections if isinstance(edge.weights, Conv)]
+
+
+def partition_count(plan: Plan, threads: int, processes: int = 1, neighbours: int = 1) -> int:
+    """How many of so many threads one sample can keep busy in each process. `neighbours` of those share cores."""
+    if convolutions(plan):
         return 1
-    return max(min(threads, cores(), int(plan.step_nanoseconds / _least_nanoseconds(plan))), 1)
+    busy = int(plan.step_nanoseconds / processes / _least_nanoseconds(plan))
+    return max(min(threads, cores() // neighbours, busy), 1)
 
 
 def _interleaved(lists: Sequence[Sequence[Call]]) -> list[Call]:
@@ -104,7 +110,7 @@ class PartitionedRun:
             for partition in self.shared.partitions:
                 partition.resume()
             began = time.perf_counter()
-            if serial := began < serial_until or quiet:
+            if serial := began < serial_until or quiet or pool.size == 1:
                 self._serial(start, stop)
             else:
                 lost, now = self._parallel(start, stop), time.perf_counter()

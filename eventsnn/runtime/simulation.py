@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from eventsnn.checks import Array, adopted, whole_number
-from eventsnn.errors import DataError, SettingError
+from eventsnn.errors import DataError, SettingError, UnsupportedError
 from eventsnn.memory import require_memory
 from eventsnn.model import Network, Spikes
 from eventsnn.ops.encoders import sources
@@ -21,6 +21,7 @@ from eventsnn.runtime.input_checks import checked_input
 from eventsnn.runtime.job import SimulationJob
 from eventsnn.runtime.lowered_network import LoweredNetwork
 from eventsnn.runtime.plan import plan_for, resolve_dtype
+from eventsnn.runtime.processes import ProcessGroup
 from eventsnn.runtime.recording import Probe, Trace, resolve_probes
 from eventsnn.runtime.state import State, require_finite, sources_in_flight
 
@@ -92,8 +93,9 @@ def simulate(
     device: str = "cpu",
     seed: int | None = None,
     progress: bool | None = None,
+    comm: Any = None,
 ) -> Run:
-    """Run a network on encoded input. The result does not depend on threads, batches or how a run is cut.
+    """Run a network on encoded input. The result does not depend on threads, processes, batches or cuts.
 
     Parameters
     ----------
@@ -118,7 +120,34 @@ def simulate(
         Whether to show a bar. By default a long run does, on a terminal.
     seed
         For the network's `Background` input and its neurons' noise. By default that of the `state`, or else 0.
+    comm
+        An mpi4py communicator, whose processes then share the network. Each must give the same arguments, and
+        gets the whole `Run`. An error in one is raised in all. `threads` counts for each process.
     """
+    run = partial(_simulate, network, inputs, steps, state, record, dtype, threads, device, seed, progress)
+    if comm is None:
+        return run(None)
+    with comm if isinstance(comm, ProcessGroup) else ProcessGroup(comm) as processes:
+        if on_gpu(device):
+            raise UnsupportedError(
+                "device='cuda' cannot be shared among processes. Leave out comm or device."
+            )
+        return run(processes if processes.count > 1 else None)
+
+
+def _simulate(
+    network: Network,
+    inputs: Any,
+    steps: int | None,
+    state: State | None,
+    record: Any,
+    dtype: Any,
+    threads: int | None,
+    device: str,
+    seed: int | None,
+    progress: bool | None,
+    processes: ProcessGroup | None,
+) -> Run:
     if not isinstance(state, State | None):
         raise DataError(f"state is a {type(state).__name__}. Give the .state of an earlier run.")
     if (
@@ -181,9 +210,9 @@ def simulate(
         simulate_on_gpu(job)
     else:
         try:
-            cpu.simulate(job, threads, progress)
+            cpu.simulate(job, threads, progress, processes)
         except DivergenceError as error:
-            raise (error if error.exact else _located(job, threads) or error) from None
+            raise (error if error.exact or processes else _located(job, threads) or error) from None
 
     ends = {f"{name}.{key}": adopted(values) for (name, key), values in finals.items()}
     require_finite(ends)

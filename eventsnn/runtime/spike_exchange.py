@@ -52,11 +52,11 @@ def announce(mailbox: Mailbox, exchange: Index, partition: Index) -> None:
     store_release(mailbox.numbers, message(mailbox, exchange, partition) >> 1, exchange)
 
 
-def neuron_range(plan: Plan, name: str, first: int, stop: int, count: int) -> range:
-    """The neurons of the partitions from `first` to `stop`, of `count`. Whole tiles avoid false sharing."""
+def neuron_range(plan: Plan, name: str, index: int, count: int) -> range:
+    """One of `count` shares of a population. Whole tiles avoid false sharing."""
     size = plan.populations[name].size
     tiles, width = tiling(size, plan.dtype)
-    low, high = (k * tiles // count * width for k in (first, stop))
+    low, high = (k * tiles // count * width for k in (index, index + 1))
     return range(low, min(high, size))
 
 
@@ -112,7 +112,7 @@ class Partition:
 
     def neurons(self, name: str) -> range:
         """It may be empty, and always starts on a tile."""
-        return neuron_range(self.shared.plan, name, self.index, self.index + 1, self.count)
+        return neuron_range(self.shared.plan, name, self.index, self.count)
 
     def outbox(self, name: str, graded: bool) -> Queue:
         """Where the partition's neurons send, for up to a block of steps."""

@@ -1,4 +1,4 @@
-"""What Numba has no name for in a kernel: prefetches, bit scans, loops in traced code, atomics and yielding."""
+"""What Numba has no name for in a kernel: prefetches, bit scans, loops in traced code, atomics and C functions."""
 
 import ctypes
 import sys
@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from eventsnn.compiler.backends.llvm import I32, I64
+from eventsnn.compiler.backends.llvm import I32, I64, Span
 from eventsnn.compiler.jit.traced import traced
 from eventsnn.compiler.trace import Value, where
 
@@ -119,6 +119,14 @@ def yield_address() -> int:
 
 
 @traced
+def call_c(address: Any, *arguments: Any) -> Any:
+    """Call a C function that returns an int. An array is passed as a pointer, and an integer as one word."""
+    tracer, build = address.tracer, address.tracer.builder
+    refs = [one.address(0) if isinstance(one, Span) else tracer.index(one).ref for one in arguments]
+    pointer = ir.FunctionType(I32, [ref.type for ref in refs]).as_pointer()
+    return Value(tracer, build.call(build.inttoptr(address.ref, pointer), refs), np.int32)
+
+
+@traced
 def yield_core(address: Any) -> None:
-    build = address.tracer.builder
-    build.call(build.inttoptr(address.ref, ir.FunctionType(I32, []).as_pointer()), [])
+    call_c(address)
