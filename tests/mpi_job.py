@@ -27,14 +27,15 @@ def scattered(rng, sources, targets, each, weight):
     return sparse.csr_array((weight * rng.uniform(0.5, 1, sources * each), places), (sources, targets))
 
 
-def mixed_network(seed=0, growth=-0.1):
+def mixed_network(seed=0, growth=-0.2):
     """Cycles with and without delay, noise, a background, graded events, and a population of one tile."""
     rng = np.random.default_rng(seed)
     loop = scattered(rng, 700, 700, 10, -0.05)
     delays = loop.copy()
     delays.data = rng.integers(3, 9, loop.nnz).astype(float)
+    g = np.append(np.full(299, -0.1), growth)
     noisy = es.Neurons(
-        300, "dx/dt = g * x + 0.2 * xi", threshold="x > 1 and g < 0", reset="x = 0", parameters={"g": growth}
+        300, "dx/dt = g * x + 0.2 * xi", threshold="x > 1 and g < 0", reset="x = 0", parameters={"g": g}
     )
     populations = {"in": es.Input(20), "cells": es.LIF(700), "noisy": noisy, "rates": es.Rate(90)}
     projections = [
@@ -57,12 +58,12 @@ def quiet_network():
 
 
 def jobs():
-    network, frames = mixed_network(), np.random.default_rng(1).random((3, 150, 20)) < 0.1
-    ragged = es.Spikes.stack([frames[0], frames[1, :7], frames[2, :131]])
+    network, frames = mixed_network(), np.random.default_rng(1).random((3, 100, 20)) < 0.1
+    ragged = es.Spikes.stack([frames[0], frames[1, :7], frames[2, :93]])
     return {
         "one sample": {"network": network, "inputs": frames[0], "record": RECORD, "seed": 5},
         "a batch": {"network": network, "inputs": ragged, "record": RECORD},
-        "all fire, and logs fill": {"network": network, "inputs": np.full((400, 20), 99.0), "record": RECORD},
+        "all fire, and logs fill": {"network": network, "inputs": np.full((120, 20), 99.0), "record": RECORD},
         "no step": {"network": network, "steps": 0, "record": RECORD},
         "lazy": {
             "network": quiet_network(),
@@ -87,7 +88,7 @@ def any_division_gives_the_same_bits(world, folder):
     given = jobs()
     alone = {name: es.simulate(**job, threads=1) for name, job in given.items()}
     assert all(sent.count.size for sent in alone["one sample"].spikes.values())
-    assert (alone["all fire, and logs fill"].counts["cells"] == 400).all()
+    assert (alone["all fire, and logs fill"].counts["cells"] == 120).all()
     assert "cells.records" in alone["lazy"].state.deferred
     with (
         mock.patch.multiple(partitions, _NANOSECONDS_WORTH_AN_EXCHANGE=1e-9, cores=lambda: 64),
@@ -145,7 +146,7 @@ def an_error_in_one_is_raised_in_all(world, folder):
     ):
         es.simulate(network, **hours)
     with pytest.raises(es.DataError, match="'noisy': x of neuron 299 became NaN"):
-        es.simulate(mixed_network(growth=np.where(np.arange(300) == 299, 50, -0.1)), **hours)
+        es.simulate(mixed_network(growth=50), **hours)
 
     def interrupt(*arguments):
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()

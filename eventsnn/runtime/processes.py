@@ -1,11 +1,13 @@
 """The MPI processes that share one simulation: they agree on the job, gather its results, and fail together."""
 
+import atexit
 import hashlib
 import json
 import os
 import platform
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -49,6 +51,8 @@ class ProcessGroup:
         if not mpi.Is_initialized() or mpi.Is_finalized():
             raise SettingError("comm cannot be used before MPI.Init() or after MPI.Finalize().")
         self.comm, self.rank, self.count = comm, int(comm.rank), int(comm.size)
+        if self.count > 1:
+            _abort_if_script_fails()
         self._outcome = aligned(3, np.int64)
         # Made now, since a process that has run out of memory must still be able to say so.
         self._latest = self._short = Allgather.of(comm, 0, self._outcome)
@@ -135,6 +139,14 @@ class ProcessGroup:
         stride = self._outcome[STRIDE]
         messages = self._latest.received[: self.count * stride].reshape(self.count, stride)
         return [one[PAYLOAD : one[SIZE]] for one in messages]
+
+
+@cache
+def _abort_if_script_fails() -> None:
+    """A process whose script ends with an exception would wait in MPI_Finalize, and the others in their next run."""
+    from mpi4py.run import set_abort_status
+
+    atexit.register(lambda: set_abort_status(getattr(sys, "last_value", None)))
 
 
 def _text(payload: Array) -> str:

@@ -67,12 +67,15 @@ def test_four_processes_pass_every_check(mpiexec, tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("*.[0-3]"))) == 4 * len(mpi_job.CHECKS)
 
 
-def test_the_manuals_script_runs(mpiexec, tmp_path):
+def test_the_manuals_script_runs_and_a_later_exception_ends_the_job(mpiexec, tmp_path):
     page = (Path(__file__).parents[2] / "docs/large-networks.md").read_text("utf-8")
-    (tmp_path / "script.py").write_text(page.partition("```py\n")[2].partition("```")[0])
-    out, err = mpiexec(2, sys.executable, "-m", "mpi4py", "script.py").communicate(timeout=300)
-    assert re.fullmatch(r"Run\(.*cells: [1-9][\d,]+\)\n", out), err
+    more = "    raise OSError('disk full')\nes.simulate(network, steps=1, comm=MPI.COMM_WORLD)"
+    (tmp_path / "script.py").write_text(page.partition("```py\n")[2].partition("```")[0] + more)
+    job = mpiexec(2, sys.executable, "script.py")
+    out, err = job.communicate(timeout=300)
+    assert re.match(r"Run\(.*cells: [1-9][\d,]+\)\n", out), err
     assert es.State.load(tmp_path / "state.esnn").step == 1000
+    assert (job.returncode, err.count("OSError: disk full")) == (1, 1)
 
 
 def test_the_command_goes_on_under_mpiexec_and_one_process_reports(command, mpiexec):
