@@ -66,8 +66,7 @@ def parameters(network, every=False):
 
 def propagate(projection, values, past, dt):
     """`past[d]` is what the source sent d steps ago."""
-    weights, delay = projection.weights, projection.delay
-    delay = np.rint((delay.toarray() if sparse.issparse(delay) else delay) / dt).astype(int)
+    weights, delay = projection.weights, np.rint(projection.delays / dt).astype(int)
     if isinstance(weights, es.Conv):
         images = past[int(delay)].reshape(-1, *weights.source_shape)
         padding, layout = [(p, p) for p in weights.padding], ("NHWC", "HWIO", "NHWC")
@@ -80,10 +79,9 @@ def propagate(projection, values, past, dt):
             feature_group_count=weights.groups,
         )
         return maps.reshape(len(images), -1)
-    if sparse.issparse(weights):
-        values = jnp.zeros(weights.shape).at[weights.tocoo().coords].set(values)
+    places = weights.tocoo().coords if sparse.issparse(weights) else ...
     return sum(
-        past[d] @ (values * (delay == d)) for d in np.unique(np.rint(projection.delays / dt).astype(int))
+        past[d] @ jnp.zeros(weights.shape).at[places].add(values * (delay == d)) for d in np.unique(delay)
     )
 
 

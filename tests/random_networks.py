@@ -25,6 +25,7 @@ FEATURES = (
     "rate",
     # projections
     "sparse",
+    "repeats",  # several synapses on some pairs of a sparse matrix
     "conv",
     "delays",
     "synapse_delays",
@@ -218,6 +219,20 @@ class _Builder:
             weights = conv.replace(kernel=weights)
         elif density < 1:
             weights = sparse.csr_array(weights)
+            if "repeats" in self.allowed:
+                weights, delay = self.repeated(weights.tocoo(), delay)
         self.projections.append(
             es.Projection(source, target, weights, delay=delay, receptor=receptor, bias=bias)
         )
+
+    def repeated(self, weights, delay):
+        """In two of three cases, share each weight among up to three synapses, with delays from other pairs."""
+        random = self.random.spawn(1)[0]  # The rest of the network is the same with and without repeats.
+        if random.random() < 1 / 3:
+            return weights, delay
+        counts = random.integers(1, 4, weights.nnz)
+        chosen = random.permutation(np.repeat(np.arange(weights.nnz), counts))
+        values = (weights.data / counts)[chosen] * random.uniform(0.5, 1.5, chosen.size)
+        places = weights.row[chosen], weights.col[chosen]
+        repeated = sparse.coo_array((values.astype(self.dtype), places), shape=weights.shape)
+        return repeated, random.choice(delay.ravel(), chosen.size) if np.ndim(delay) else delay

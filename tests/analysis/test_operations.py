@@ -57,7 +57,8 @@ def test_the_counts_are_those_of_multiplying_out_dense_masks(seed):
     assert work.acs + work.macs > 0
     for edge, counted in zip(network.projections, work.projections, strict=True):
         sent = run.spikes[edge.source].to_dense()
-        pairs = ((sent != 0).astype(int) @ (expanded(edge.weights) != 0)).sum() / len(sent)
+        synapses = expanded(edge.shaped(1 * (edge.values != 0)))
+        pairs = ((sent != 0) @ synapses).sum() / len(sent)
         assert (counted.acs, counted.macs) == ((pairs, 0) if np.isin(sent, [-1, 0, 1]).all() else (0, pairs))
 
 

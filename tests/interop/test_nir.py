@@ -10,7 +10,7 @@ import eventsnn as es
 
 RANDOM = np.random.default_rng(0)
 IN_NIR = (
-    *("cycles", "skips", "shuffled", "several_inputs", "integrators", "sparse", "conv", "delays"),
+    *("cycles", "skips", "shuffled", "several_inputs", "integrators", "sparse", "repeats", "conv", "delays"),
     *("synapse_delays", "projection_biases", "currents", "resistance", "euler", "offsets", "resets", "dt"),
 )
 

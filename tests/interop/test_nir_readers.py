@@ -12,7 +12,7 @@ from eventsnn.interop import nir_plan
 from eventsnn.scenario import load_scenario
 
 IN_NIR = (
-    *("cycles", "skips", "shuffled", "several_inputs", "integrators", "sparse", "conv", "delays"),
+    *("cycles", "skips", "shuffled", "several_inputs", "integrators", "sparse", "repeats", "conv", "delays"),
     *("synapse_delays", "projection_biases", "currents", "resistance", "euler", "offsets", "resets", "dt"),
 )
 
