@@ -249,4 +249,5 @@ def _excerpt(
         kept = [tick for tick in ax.get_yticks().astype(int) if rows.size <= 16 or tick < rows.size - 1]
         ax.set_yticks([*kept, rows.size], [*(str(row_names[tick]) for tick in kept), "bias"])
         ax.axhline(rows.size - 0.5, color=GREY, linewidth=0.8)
-    return ax, parts[0], _scale(np.array(parts)) if biased else _scale(guide.values, 0.995)
+    sums = sizes.data if sparse.issparse(sizes) else sizes
+    return ax, parts[0], _scale(np.array(parts)) if biased else _scale(sums, 0.995)

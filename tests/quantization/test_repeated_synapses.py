@@ -1,11 +1,14 @@
 """Several synapses on one pair of neurons, on their way to integers and to a chip."""
 
+import json
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import eventsnn as es
+from eventsnn.export import reader
 
 SPIKES = (np.random.default_rng(0).random((2, 40, 12)) < 0.3).astype(np.uint8)
 CHIPS = {"generic": {}, "loihi": {}, "xylo-audio2": {"reset": "subtract", "max_spikes": 31}}
@@ -25,7 +28,7 @@ def in_halves(network, delays=(0, 0)):
         else [entries.data / 2] * 2
     )
     weights = sparse.coo_array((values, np.tile(entries.coords, 2)), shape=entries.shape)
-    delay = first.delay + np.repeat(delays, entries.nnz)
+    delay = first.delay_range[0] + np.repeat(delays, entries.nnz)
     return network.replace(projections=[first.replace(weights=weights, delay=delay), *others])
 
 
@@ -63,7 +66,20 @@ def test_integer_synapses_are_never_added_up_past_their_width(tmp_path):
     assert result.passed, str(result)
 
 
-def test_xylos_rule_refuses_integer_repeats():
-    chip = in_halves(es.quantize(whole("xylo-audio2"), SPIKES, target="xylo-audio2"))
+def test_xylos_rule_refuses_integer_repeats(tmp_path):
+    chip = es.quantize(in_halves(whole("xylo-audio2")), SPIKES, target="xylo-audio2")
+    es.export.write(chip, tmp_path, SPIKES, formats=["params"])
+    file = json.loads((tmp_path / "params.json").read_text())
+    file["projections"][0]["targets"][:2] = 0, 0
+
     with pytest.raises(es.UnsupportedError, match="several synapses on a pair"):
-        es.simulate(chip, SPIKES)
+        es.simulate(in_halves(chip), SPIKES)
+    with pytest.raises(reader.FormatError, match="one synapse for a pair"):
+        reader.Model(file)
+
+
+def test_operations_count_synapses_and_sparsity_counts_pairs():
+    once, twice = (es.cost(one, SPIKES) for one in (whole(), in_halves(whole())))
+
+    assert twice.connection_sparsity == 0
+    assert twice.operations.projections[0].acs == 2 * once.operations.projections[0].acs
