@@ -13,7 +13,7 @@ from eventsnn.errors import DataError
 from eventsnn.inference.encoding import Samples, refuse_raw_samples, split_by_input
 from eventsnn.inference.prediction import encode_samples
 from eventsnn.model import Conv, Network, Projection, Spikes
-from eventsnn.model.spikes import to_spikes
+from eventsnn.model.spikes import time_slice, to_spikes
 from eventsnn.model.weights import longest_delay
 from eventsnn.runtime.input_checks import checked_input
 from eventsnn.runtime.input_order import aligned_samples
@@ -74,9 +74,13 @@ class ReplayBatch:
     def replay(self, network: Network, also: Sequence[str] = ()) -> Iterator[Window]:
         """Yield the input, the `variables` and what is `also` recorded, a window at a time."""
         names, state = [*variables(network), *also], None
+        # A sample that has ended goes on with empty steps.
+        padded = {
+            name: x if x.lengths is None else x.replace(lengths=None) for name, x in self.inputs.items()
+        }
         for start in range(0, self.steps, self.window):
             steps = min(self.window, self.steps - start)
-            inputs = {name: _time_slice(spikes, start, steps) for name, spikes in self.inputs.items()}
+            inputs = {name: time_slice(spikes, start, start + steps) for name, spikes in padded.items()}
             run = simulate(
                 network, inputs or None, steps=steps, state=state, record=names, threads=self.threads
             )
@@ -179,17 +183,3 @@ def _by_name(network: Network, data: Any) -> dict[str, Spikes]:
         shapes = {name: spikes.shape for name, spikes in found.items()}
         raise DataError(f"The inputs have shapes {shapes}. They must agree in batch and steps.")
     return found
-
-
-def _time_slice(spikes: Spikes, start: int, steps: int) -> Spikes:
-    """A sample that has ended is padded with empty steps."""
-    if steps == spikes.steps and spikes.lengths is None:
-        return spikes
-    kept = (spikes.step >= start) & (spikes.step < start + steps)
-    return Spikes(
-        sample=spikes.sample[kept],
-        step=spikes.step[kept] - start,
-        neuron=spikes.neuron[kept],
-        count=spikes.count[kept],
-        shape=(spikes.batch, steps, spikes.neurons),
-    )

@@ -229,6 +229,17 @@ def lengths_of(spikes: Spikes) -> Array:
     return np.full(spikes.batch, spikes.steps, np.int32) if spikes.lengths is None else spikes.lengths
 
 
+def time_slice(spikes: Spikes, start: int, stop: int) -> Spikes:
+    """The events of steps `start` to `stop`, counted from `start`, with a batch axis."""
+    shape = spikes.batch, stop - start, spikes.neurons
+    if shape == spikes.shape:
+        return spikes
+    kept = (spikes.step >= start) & (spikes.step < stop)
+    columns = spikes.sample[kept], spikes.step[kept] - start, spikes.neuron[kept], spikes.count[kept]
+    lengths = None if spikes.lengths is None else np.clip(spikes.lengths - start, 0, stop - start)
+    return adopt_sorted(shape, columns, lengths, spikes.layout)
+
+
 def flat_indices(spikes: Spikes) -> Array:
     """Each event's index in the flattened dense array, as int64."""
     return _places(spikes.shape, spikes.sample, spikes.step, spikes.neuron).astype(np.int64, copy=False)

@@ -9,6 +9,7 @@ import numpy as np
 from eventsnn.checks import Array, whole_number
 from eventsnn.errors import DataError, SettingError
 from eventsnn.model import Network, Spikes
+from eventsnn.model.spikes import time_slice
 from eventsnn.runtime.input_checks import checked_input
 
 
@@ -32,17 +33,7 @@ class Drive:
 
     def window(self, start: int, stop: int) -> dict[str, Spikes]:
         """Return the events of steps `start` to `stop`, counted from `start`."""
-        return {name: _window(spikes, start, stop) for name, spikes in self.inputs.items()}
-
-
-def _window(spikes: Spikes, start: int, stop: int) -> Spikes:
-    inside = (spikes.step >= start) & (spikes.step < stop)
-    return Spikes(
-        step=spikes.step[inside] - start,
-        **{name: getattr(spikes, name)[inside] for name in ("sample", "neuron", "count")},
-        shape=(spikes.batch, stop - start, spikes.neurons),
-        lengths=None if spikes.lengths is None else np.clip(spikes.lengths - start, 0, stop - start),
-    )
+        return {name: time_slice(spikes, start, stop) for name, spikes in self.inputs.items()}
 
 
 def drive_of(network: Network, inputs: Any, steps: int | None) -> Drive:
