@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from eventsnn.errors import Error, ModelError
 
 Array = NDArray[Any]
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
 
 def exact(value: Any) -> str:
@@ -21,7 +22,7 @@ def exact(value: Any) -> str:
 
 
 def whole_number(
-    what: str, value: Any, low: int, high: int = 2**31 - 1, error: type[Error] = ModelError
+    what: str, value: Any, low: int, high: int = INT32_MAX, error: type[Error] = ModelError
 ) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise error(f"{what} is {value!r}. It must be a whole number from {low:,} to {high:,}.")

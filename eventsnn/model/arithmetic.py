@@ -3,11 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from eventsnn.checks import Array, one_of, require, whole_number
+from eventsnn.checks import INT32_MAX, Array, one_of, require, whole_number
 from eventsnn.errors import ModelError
 from eventsnn.model.part import Part
 
-INT32_MAX = 2**31 - 1
 WIDEST = {"weight_bits": 16, "state_bits": 32, "decay_bits": 30}
 RULES = ("generic", "loihi", "xylo")
 ROUNDINGS = ("zero", "floor", "nearest")

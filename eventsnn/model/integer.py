@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from eventsnn.checks import Array, frozen, require, whole_number
+from eventsnn.checks import INT32_MAX, Array, frozen, require, whole_number
 from eventsnn.compiler.trace import Value, Values, clip, maximum, where
 from eventsnn.errors import ModelError
-from eventsnn.model.arithmetic import INT32_MAX, Arithmetic, require_width
+from eventsnn.model.arithmetic import Arithmetic, require_width
 from eventsnn.model.dynamics import Dynamics
 from eventsnn.model.lif import MAX_RECEPTORS, IntegrateAndFire, LifStep
 from eventsnn.model.populations import per_neuron

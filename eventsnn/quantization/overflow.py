@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from eventsnn.checks import INT32_MAX
 from eventsnn.errors import UnsupportedError
 from eventsnn.model import Network
-from eventsnn.model.arithmetic import INT32_MAX
 from eventsnn.model.weights import bias_of, l1_norms
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from eventsnn.checks import one_of, whole_number
+from eventsnn.checks import INT32_MAX, one_of, whole_number
 from eventsnn.data.toml import read_toml
 from eventsnn.errors import Error, FileError, SettingError, UnsupportedError
 from eventsnn.model import Arithmetic
-from eventsnn.model.arithmetic import INT32_MAX, RULES, WIDEST
+from eventsnn.model.arithmetic import RULES, WIDEST
 from eventsnn.quantization.features import FEATURES
 
 VERSION = 1

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array, exact, frozen
+from eventsnn.checks import INT32_MAX, Array, exact, frozen
 from eventsnn.errors import DataError, ModelError
 from eventsnn.memory import require_memory
 from eventsnn.model import IntegerLIF, Network, Projection, file
-from eventsnn.model.arithmetic import INT32_MAX
 from eventsnn.model.connectivity.arrays import LazyCsr
 from eventsnn.model.timing import delay_steps
 from eventsnn.model.weights import l1_norms, longest_delay

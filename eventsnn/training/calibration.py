@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array
+from eventsnn.checks import INT32_MAX, Array
 from eventsnn.data import Dataset
 from eventsnn.data.splitting import spread
 from eventsnn.errors import UnsupportedError
 from eventsnn.model import Constant, Network
-from eventsnn.model.arithmetic import INT32_MAX, LOIHI_UNIT
+from eventsnn.model.arithmetic import LOIHI_UNIT
 from eventsnn.model.weights import per_target, per_weight
 from eventsnn.quantization import Target
 from eventsnn.quantization.calibration import refuse_what_has_no_integer_form

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eventsnn.checks import Array
+from eventsnn.checks import INT32_MAX, Array
 from eventsnn.model import Network
-from eventsnn.model.arithmetic import INT32_MAX, LOIHI_UNIT
+from eventsnn.model.arithmetic import LOIHI_UNIT
 from eventsnn.model.weights import per_weight
 from eventsnn.ops.neurons.backward_sweep import FloatStep
 from eventsnn.ops.neurons.lowering import lower

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array
-from eventsnn.compiler.backends.onnx.affine import INT32_MAX, Word
+from eventsnn.checks import INT32_MAX, Array
+from eventsnn.compiler.backends.onnx.affine import Word
 from eventsnn.compiler.backends.onnx.builder import OnnxBuilder
 from eventsnn.compiler.backends.onnx.words import EXACT, Words
 from eventsnn.compiler.trace import Value, clip

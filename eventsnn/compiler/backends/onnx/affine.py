@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array
-
-INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+from eventsnn.checks import INT32_MAX, INT32_MIN, Array
 
 
 def in_int32(low: Any, high: Any) -> bool:

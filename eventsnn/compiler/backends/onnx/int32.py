@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array
+from eventsnn.checks import INT32_MAX, INT32_MIN, Array
 from eventsnn.compiler.backends.onnx.affine import (
-    INT32_MAX,
-    INT32_MIN,
     Affine,
     Word,
     affine,

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array
-from eventsnn.compiler.backends.onnx.affine import INT32_MAX, INT32_MIN, Affine, Word, affine, toward_zero
+from eventsnn.checks import INT32_MAX, INT32_MIN, Array
+from eventsnn.compiler.backends.onnx.affine import Affine, Word, affine, toward_zero
 from eventsnn.compiler.backends.onnx.builder import OnnxBuilder
 
 EXACT = 2**24  # float32 holds every integer below this
