@@ -30,7 +30,8 @@ WARM_UP = 5000  # steps
 NEST_ENVIRONMENT = {
     "PYNEST_QUIET": "1",
     "OMP_WAIT_POLICY": "active",
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # huge pages, which eventsnn has too
+    # Huge pages, which eventsnn has too. The padding extends them to the heaps of further threads.
+    "GLIBC_TUNABLES": f"glibc.malloc.hugetlb=1:glibc.malloc.top_pad={2**26}",
 }
 
 
