@@ -16,6 +16,16 @@ def test_the_full_model_has_the_published_size():
     assert not full.currents.any()
 
 
+def test_a_tenth_of_the_model_fires_at_the_rates_of_nest():
+    # NEST 3.10 at this scale, over five seeds of 10 s. Between seeds, L5E varies by 3% and the others by half that.
+    expected = [0.476, 2.104, 3.982, 5.016, 6.562, 7.831, 0.842, 7.006]
+
+    run = es.simulate(microcircuit.build(0.1, 0.1), steps=22_000)
+
+    rates = [es.firing_rates(run, name, start=200).mean() for name in microcircuit.NAMES]
+    assert rates == pytest.approx(expected, rel=0.08)
+
+
 def test_drawn_arrays_with_repeated_pairs_give_the_spikes_of_brian2():
     circuit, steps = arrays.draw(0.01, 0.1), 800
     assert len(set(zip(circuit.source, circuit.target, strict=True))) < 0.8 * circuit.source.size
