@@ -58,19 +58,23 @@ def brian2(objects, circuit, steps, dtype, threads, options, rounds):
 
 
 def ours(circuit, dtype, rounds):
-    """Return the seconds up to the first step, those of a run on each number of threads, and its spikes."""
+    """Return the seconds up to the first step, those of a run on each number of threads, and that run."""
     began = time.perf_counter()
     run = partial(es.simulate, arrays.in_eventsnn(circuit), dtype=dtype, progress=False)
     run(steps=1)
     built = time.perf_counter() - began
     times = [race({"run": partial(run, steps=STEPS, threads=count)}, rounds)["run"] for count in THREADS]
-    return built, times, microcircuit.joined(run(steps=STEPS)).step.size
+    return built, times, run(steps=STEPS)
+
+
+def fired(run):
+    return sum(counts.sum() for counts in run.counts.values())
 
 
 def speed(circuit, options):
     rows = []
     for dtype in options.dtypes:
-        built, times, spikes = ours(circuit, dtype, options.rounds)
+        built, times, run = ours(circuit, dtype, options.rounds)
         peers = [
             brian2(with_background, circuit, STEPS, dtype, n, options, options.rounds)[0] for n in THREADS
         ]
@@ -81,7 +85,7 @@ def speed(circuit, options):
                 *(", ".join(f"{pace:.3g}" for pace in side) for side in (times, paces)),
                 f"{min(paces) / min(times):.1f}",
                 f"{paces[0] / times[0]:.1f}",
-                f"{spikes:,}; {peers[0]['spikes']:,}",
+                f"{fired(run):,}; {peers[0]['spikes']:,}",
                 f"{built:.1f}, {peers[0]['prepare']:.0f}",
             ]
         )
@@ -116,11 +120,11 @@ def cuts(circuit, options):
     circuit, rows = circuit._replace(background_sources=sources, currents=currents), []
     eighths = np.unique([np.linspace(*ends, 9).astype(int) for ends in pairwise(circuit.edges)])
     for edges in (circuit.edges[[0, -1]], circuit.edges, eighths):
-        built, times, spikes = ours(circuit._replace(edges=edges), "float32", options.rounds)
-        rows.append(
-            [edges.size - 1, f"{built:.1f}", ", ".join(f"{pace:.3g}" for pace in times), f"{spikes:,}"]
-        )
-    print_table(["populations", "build, s", f"a simulated second on {ON_THREADS}, s", "spikes"], rows)
+        built, times, run = ours(circuit._replace(edges=edges), "float32", options.rounds)
+        paces = ", ".join(f"{pace:.3g}" for pace in times)
+        rows.append([edges.size - 1, len(run.network.projections), paces, f"{fired(run):,}", f"{built:.1f}"])
+    print(f"Seconds for a simulated second on {ON_THREADS}:\n")
+    print_table(["populations", "projections", "eventsnn", "spikes", "build, s"], rows)
 
 
 def main():
