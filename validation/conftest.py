@@ -1,6 +1,6 @@
 import brian2
 import pytest
-from conftest import data_folder  # noqa: F401 (a fixture, from tests/)
+from conftest import data_folder, pytest_runtest_setup  # noqa: F401 (a fixture and a hook, from tests/)
 
 
 @pytest.fixture(autouse=True)
