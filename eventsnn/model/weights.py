@@ -60,6 +60,16 @@ def to_dense(weights: Any) -> Array:
     return np.asarray(weights.toarray() if sparse.issparse(weights) else weights)
 
 
+def coordinates(projection: Projection) -> tuple[Array, Array]:
+    """The source and the target of each of a matrix's flattened values."""
+    weights = projection.weights
+    sources = np.arange(weights.shape[0], dtype=np.int32)
+    if sparse.issparse(weights):
+        return np.repeat(sources, np.diff(weights.indptr)), weights.indices
+    targets = np.arange(weights.shape[1], dtype=np.int32)
+    return np.repeat(sources, targets.size), np.tile(targets, sources.size)
+
+
 def synapse_list(projection: Projection) -> list[Array]:
     """The source, target, weight and delay (ms) of each synapse whose weight is not 0, in order of source."""
     weights = projection.weights.to_sparse() if isinstance(projection.weights, Conv) else projection.weights

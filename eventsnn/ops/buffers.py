@@ -32,8 +32,8 @@ class Rows(NamedTuple):
     stride: int
 
     @classmethod
-    def of(cls, steps: int, stride: int, dtype: Any) -> "Rows":
-        return cls(aligned(_slots(steps) * stride, dtype), _slots(steps) - 1, stride)
+    def of(cls, steps: int, stride: int, dtype: Any, spare: int = 0) -> "Rows":
+        return cls(aligned(_slots(steps) * stride + spare, dtype), _slots(steps) - 1, stride)
 
     @property
     def matrix(self) -> Array:
@@ -134,12 +134,13 @@ def weighted(queue: Queue, event: Index, weights: Array, offset: Index, count: i
 
 class Fill(Kernel):
     rows: Rows
+    width: int
     value: PerNeuron
     lanes: Fixed
 
     def run(a, start: int, stop: int) -> None:
         for t in range(start, stop):
-            for first in range(0, a.rows.stride, a.lanes):
+            for first in range(0, a.width, a.lanes):
                 store(a.rows.data, row(a.rows, t) + first, each_neuron(a.value, first, a.lanes))
 
 

@@ -5,15 +5,6 @@ from eventsnn.compiler.jit import CallTable, Kernel, invoke
 from eventsnn.ops.buffers import LENGTH, REACHED, SAMPLE, SAMPLE_BEGIN, SAMPLE_END, STOP
 
 
-class RunAll(Kernel):
-    """Several calls as one."""
-
-    body: CallTable
-
-    def run(a, start: int, stop: int) -> None:
-        invoke(a.body, start, stop)
-
-
 class Repeat(Kernel):
     """Run `body` over the steps, `stride` at a time."""
 

@@ -1,44 +1,69 @@
 """Choosing how a projection's weights are laid out. The choice never changes a sum."""
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from eventsnn.checks import Array
-from eventsnn.model import Conv, Network, Projection
+from eventsnn.model import Arithmetic, Conv, Network, Projection
 from eventsnn.model.timing import delay_steps
 from eventsnn.ops.convolution.forward import Convolution
 from eventsnn.ops.dense.forward import Dense
 from eventsnn.ops.dense.saturating import Saturating, saturating_terms
 from eventsnn.ops.neurons.lowering import checked_cast
-from eventsnn.ops.sparse.forward import Sparse
+from eventsnn.ops.sparse.layout import Sparse, TrainableSparse
 
-# A small sparse matrix above this density is faster with its zeros.
 _DENSE_FROM = 0.04
-_DENSE_UP_TO = 2**20
+_DENSE_UP_TO = 2**20  # elements
 
 Synapses = Dense | Sparse | Convolution
+Trainable = Dense | TrainableSparse | Convolution
 
 
-def lay_out(network: Network, projection: Projection, dtype: np.dtype[Any]) -> Synapses:
-    """Choose a layout for the projection. It holds no weights until they are loaded."""
-    stored = dtype
-    if network.arithmetic is not None:
-        stored = np.dtype(np.int8 if network.arithmetic.weight_bits <= 8 else np.int16)
-        if terms := saturating_terms(network, projection):
-            return Saturating(projection, *terms, network.arithmetic.state_bits, stored)
-    delays = delay_steps(projection.delays, network.dt)
-    if delays.size and delays.min() == delays.max():
-        delays = np.asarray(delays.flat[0])
-    weights = projection.weights
+def stored_dtype(arithmetic: Arithmetic | None, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if arithmetic is None else np.dtype(np.int8 if arithmetic.weight_bits <= 8 else np.int16)
+
+
+def is_crowded(projection: Projection) -> bool:
+    """Whether it is sparse, and yet faster with its zeros."""
+    size = math.prod(projection.weights.shape)
+    full = size <= _DENSE_UP_TO and projection.synapse_count >= _DENSE_FROM * size
+    return sparse.issparse(projection.weights) and full and not projection.has_repeats
+
+
+def lay_out(network: Network, projection: Projection, dtype: np.dtype[Any], fills_in: bool) -> Synapses:
+    """Only if it `fills_in` does a crowded matrix become dense."""
+    layout = _dense_layout(network, projection, dtype, fills_in)
+    if layout is None:
+        return Sparse([projection], network.dt, stored_dtype(network.arithmetic, dtype))
+    layout.load(weights_in(projection, dtype))
+    return layout
+
+
+def lay_out_trainable(
+    network: Network, projection: Projection, dtype: np.dtype[Any], values: Array
+) -> Trainable:
+    """Return a layout with these weights, which can load others."""
+    layout = _dense_layout(network, projection, dtype, True)
+    loaded = layout or TrainableSparse(projection, network.dt, stored_dtype(network.arithmetic, dtype))
+    loaded.load(values)
+    return loaded
+
+
+def _dense_layout(
+    network: Network, projection: Projection, dtype: np.dtype[Any], fills_in: bool
+) -> Dense | Convolution | None:
+    stored, weights = stored_dtype(network.arithmetic, dtype), projection.weights
+    shortest, longest = delay_steps(projection.delay_range, network.dt).tolist()
+    if network.arithmetic is not None and (terms := saturating_terms(network, projection)):
+        return Saturating(projection, *terms, network.arithmetic.state_bits, stored)
     if isinstance(weights, Conv):
-        return Convolution(weights, int(delays), dtype, stored)
-    size = weights.shape[0] * weights.shape[1]
-    crowded = sparse.issparse(weights) and size <= _DENSE_UP_TO and weights.nnz >= _DENSE_FROM * size
-    if not delays.ndim and not projection.has_repeats and (crowded or isinstance(weights, np.ndarray)):
-        return Dense(projection, int(delays), dtype, stored)
-    return Sparse(projection, delays, stored)
+        return Convolution(weights, longest, dtype, stored)
+    if shortest == longest and (isinstance(weights, np.ndarray) or (fills_in and is_crowded(projection))):
+        return Dense(projection, longest, dtype, stored)
+    return None
 
 
 def weights_in(projection: Projection, dtype: np.dtype[Any]) -> Array:

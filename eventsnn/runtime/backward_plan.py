@@ -14,10 +14,9 @@ from eventsnn.ops.convolution.backward import ConvolutionBackward
 from eventsnn.ops.convolution.forward import Convolution
 from eventsnn.ops.dense.backward import DenseBackward
 from eventsnn.ops.dense.forward import Dense
-from eventsnn.ops.layouts import Synapses
+from eventsnn.ops.layouts import Trainable
 from eventsnn.ops.neurons.backward_sweep import BackwardSweep, FloatStep, SurrogateShape
 from eventsnn.ops.sparse.backward import SparseBackward
-from eventsnn.ops.sparse.forward import Sparse
 from eventsnn.ops.tasks import Phase
 from eventsnn.runtime.plan import Plan
 
@@ -48,7 +47,7 @@ class BackwardPlan:
     Parameters
     ----------
     plan
-        It must be the caller's own: its weights and wanted coefficients become writable.
+        It must be trainable, and the caller's own: its wanted coefficients become writable.
     surrogate, shapes
         The kind of surrogate derivative, and its `Surrogate.shapes`.
     float_synapses
@@ -63,13 +62,10 @@ class BackwardPlan:
         shapes: Mapping[str, Mapping[str, float]],
         batch_size: int,
         steps: int,
-        float_synapses: Sequence[Synapses] = (),
+        float_synapses: Sequence[Trainable] = (),
     ) -> None:
         self.plan, self.inputs, self.batch_size, self.steps = plan, wanted.inputs, batch_size, steps
         dtype = self.dtype = plan.dtype if plan.dtype.kind == "f" else np.dtype(np.float32)
-        for synapses in (*plan.synapses, *float_synapses):
-            if isinstance(synapses, Sparse):  # So far it may hold the network's own array.
-                synapses.weights = synapses.weights.copy()
         self.layouts = [_backward_layout(synapses, dtype) for synapses in float_synapses or plan.synapses]
         # For an integer plan, the caller replaces these.
         self.float_steps = {
@@ -129,7 +125,7 @@ class BackwardPlan:
         return layout.unpack_gradient(self.total[offset : offset + layout.size], gradient)
 
 
-def _backward_layout(synapses: Synapses, dtype: np.dtype[Any]) -> BackwardLayout:
+def _backward_layout(synapses: Trainable, dtype: np.dtype[Any]) -> BackwardLayout:
     if isinstance(synapses, Convolution):
         return ConvolutionBackward(synapses, dtype)
     return DenseBackward(synapses, dtype) if isinstance(synapses, Dense) else SparseBackward(synapses)

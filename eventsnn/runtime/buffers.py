@@ -11,6 +11,7 @@ from eventsnn.compiler.jit import Call, Fixed, aligned, lanes_of
 from eventsnn.memory import require_memory
 from eventsnn.ops.buffers import Queue, Rows
 from eventsnn.ops.encoders.sources import Source
+from eventsnn.ops.tiles import tiling
 from eventsnn.runtime.plan import Plan
 from eventsnn.runtime.spike_exchange import Partition
 
@@ -39,7 +40,8 @@ class ThreadBuffers:
         self.queues: dict[str, Queue] = {}
         self.state: dict[str, dict[str, Rows]] = {}
         self.recorded: dict[str, dict[str, Rows]] = {}
-        self.sums: dict[str, dict[str, Rows]] = {}
+        self.sums: dict[str, dict[str, Rows]] = {name: {} for name in plan.cells}
+        self.columns: dict[tuple[str, str], int] = {}  # where each input's sums begin, in its stage's row
         for stage in plan.stages:
             for name in stage.populations:
                 graded = sources[name].graded if name in sources else not plan.cells[name].model.binary
@@ -49,7 +51,10 @@ class ThreadBuffers:
                 require_memory(f"The queue of {name!r}", 8.0 * steps * size, remedy)
                 self.queues[name] = Queue.of(steps, size, plan.dtype, graded or name in dropout_mask)
                 if name in plan.cells:
-                    self._allocate(name, min(stage.stride, plan.block), probed)
+                    self._allocate_state(name, probed)
+            inputs = [(name, key) for name in stage.populations for key in plan.biases.get(name, ())]
+            for together in [[one] for one in inputs] if tape else [inputs] * bool(inputs):
+                self._allocate_sums(together, tape or min(stage.stride, plan.chunk))
 
     def neurons(self, name: str) -> range:
         """The neurons of a population that this thread steps."""
@@ -69,9 +74,9 @@ class ThreadBuffers:
         """Scratch, with one value for each neuron of a population."""
         return self.shared((name, key), partial(Rows.of, 1, self.plan.width(name), dtype))
 
-    def _allocate(self, name: str, stride: int, probed: Collection[tuple[str, str]]) -> None:
+    def _allocate_state(self, name: str, probed: Collection[tuple[str, str]]) -> None:
         cell, width = self.plan.cells[name], self.plan.width(name)
-        self.state[name], self.sums[name] = {}, {}
+        self.state[name] = {}
         for key, initial in cell.initial.items():
             kept = self.tape or (self.plan.block if (name, key) in probed else 0)
             self.state[name][key] = self.shared((name, key), partial(Rows.of, kept + 1, width, initial.dtype))
@@ -80,8 +85,24 @@ class ThreadBuffers:
             for key in cell.model.observables
             if (name, key) in probed
         }
-        for key, bias in self.plan.biases[name].items():
-            make = partial(Rows.of, self.tape or stride, width, self.plan.dtype)
-            rows = self.sums[name][key] = self.shared((name, key), make)
-            if not self.tape and np.any(bias):
-                rows.matrix[:] = bias
+
+    def _allocate_sums(self, inputs: list[tuple[str, str]], steps: int) -> None:
+        """The sums of this thread's neurons lie side by side, so that one table of synapses reaches all of them."""
+        spans, stride = {}, 0
+        for name, key in inputs:
+            own, tile = self.neurons(name), tiling(self.plan.cells[name].size, self.plan.dtype)[1]
+            spans[name], self.columns[name, key] = (
+                slice(own.start, own.start + -(-len(own) // tile) * tile),
+                stride,
+            )
+            stride += spans[name].stop - own.start
+        # Kernels index a row by the neuron's number, so a view may begin before the sums do.
+        margin = max(span.start for span in spans.values())
+        ring = Rows.of(steps, stride, self.plan.dtype, margin)
+        for name, key in inputs:
+            span, bias = spans[name], self.plan.biases[name][key]
+            rows = self.sums[name][key] = ring._replace(
+                data=ring.data[margin + self.columns[name, key] - span.start :]
+            )
+            for slot in range(ring.mask + 1) if not self.tape and np.any(bias) else ():
+                rows.data[slot * stride :][span] = bias[span] if np.ndim(bias) else bias

@@ -55,7 +55,7 @@ class CompiledVjp:
 
     def __init__(self, call: VjpCall, options: VjpOptions, saves: bool | None) -> None:
         network, dtype, (wrt, surrogate, threads) = call.network, call.lowered.dtype, options
-        plan = self.plan = Plan(network, dtype)
+        plan = self.plan = Plan(network, dtype, trainable=True)
         for name, cell in plan.cells.items():  # One value a lane, so that any other can be loaded.
             plan.coefficients[name] = {key: plan.pad(name, x) for key, x in cell.coefficients.items()}
             plan.biases[name] = {key: plan.pad(name, x) for key, x in cell.biases.items()}

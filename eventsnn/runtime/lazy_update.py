@@ -6,6 +6,7 @@ import numpy as np
 
 from eventsnn.checks import Array, adopted
 from eventsnn.compiler.jit import Call, CallTable, Fixed, aligned
+from eventsnn.model.weights import longest_delay
 from eventsnn.ops.buffers import Queue, Restore, Rows
 from eventsnn.ops.neurons.lazy import switch
 from eventsnn.ops.neurons.lazy.records import Records, Selection, StepActive, ToRecords, ToRows
@@ -14,7 +15,6 @@ from eventsnn.ops.neurons.lazy.transpose import LANES, record_width
 from eventsnn.ops.neurons.lowering import LoweredPopulation
 from eventsnn.ops.observers import CountEvents, SaveVariable
 from eventsnn.ops.scatter import RecordSums
-from eventsnn.ops.sparse.forward import Sparse
 from eventsnn.runtime.buffers import ThreadBuffers
 
 # In events for each neuron and step. The gap keeps a population from changing back and forth.
@@ -109,11 +109,11 @@ class LazyUpdate:
             CountEvents(
                 total=records.mode[switch.EVENTS :],
                 queue=self.buffers.queues[edge.source],
-                delay=synapses.longest_delay,
-                weight=synapses.targets.size / synapses.shape[0],  # the mean fan-out
+                delay=longest_delay(edge, plan.dt),
+                weight=edge.synapse_count / edge.weights.shape[0],  # the mean fan-out
             )
-            for edge, synapses in zip(plan.projections, plan.synapses, strict=True)
-            if edge.target == self.name and isinstance(synapses, Sparse)
+            for edge in plan.projections
+            if edge.target == self.name
         )
         return [choice, *estimates]
 

@@ -1,5 +1,6 @@
 """A network made ready to run on the CPU: all that does not depend on the input, and that threads share."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,64 +11,114 @@ from eventsnn.checks import Array
 from eventsnn.compiler.jit import aligned
 from eventsnn.errors import ModelError, SettingError
 from eventsnn.model import Network
+from eventsnn.model.timing import delay_steps
 from eventsnn.ops.background import PoissonBackground
 from eventsnn.ops.dense.saturating import Saturating
-from eventsnn.ops.layouts import lay_out, weights_in
+from eventsnn.ops.layouts import Synapses, is_crowded, lay_out, lay_out_trainable, stored_dtype, weights_in
 from eventsnn.ops.neurons.lazy.propagator import Propagator, propagator_of
 from eventsnn.ops.neurons.model import SMALLEST_OFFSET, NeuronModel, without_flushes
-from eventsnn.ops.sparse.forward import Sparse
+from eventsnn.ops.sparse.layout import Sparse
 from eventsnn.ops.tiles import padded
 from eventsnn.runtime.lowered_network import LoweredNetwork
-from eventsnn.runtime.schedule import stages
+from eventsnn.runtime.merging import merged_deliveries
+from eventsnn.runtime.schedule import Update, stages, summation_order
 
 # From so many neurons on, a population is worth kernels of its own.
 LARGE = 1024
 _MAX_BLOCK_STEPS = 128
-_BLOCK_BYTES = 2**18
+_CHUNK_BYTES, _BLOCK_BYTES = 2**18, 2**27  # of one variable of the widest population
+_MAX_CROWDED = 8
 _INPUT_SHARE = 64
 _MAX_CONSTANT_GROUP = 32
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Plan(LoweredNetwork):
-    """`block` is the number of steps that a stage runs before the next, so that its weights stay in cache.
+    """`block` is the number of steps that a stage runs before the next. It sweeps a population for at most a `chunk`
+    of them at a time, so that its weights and sums stay in cache.
 
-    `synapses` has each projection's layout. `coefficients` and `biases` are scalars, or padded to whole tiles.
+    `synapses` has each projection's layout, which merged ones share, and `deliveries` the groups of projections to
+    deliver before each update. A `trainable` plan merges none, and its layouts can load other weights.
+    `coefficients` and `biases` are scalars, or padded to whole tiles.
     """
 
-    def __init__(self, network: Network, dtype: np.dtype[Any]) -> None:
+    def __init__(self, network: Network, dtype: np.dtype[Any], *, trainable: bool = False) -> None:
         super().__init__(network, dtype)
-        self.stages = stages(network)
-        self.synapses = [lay_out(network, projection, dtype) for projection in self.projections]
+        self.stages, self._order = stages(network), summation_order(network)
+        self.synapses: list[Any] = (
+            self._layouts(network)
+            if not trainable
+            else [lay_out_trainable(network, one, dtype, weights_in(one, dtype)) for one in self.projections]
+        )
         self.backgrounds = [
             PoissonBackground(network, stream, dtype) for stream in range(len(network.background))
         ]
-        for projection, synapses in zip(self.projections, self.synapses, strict=True):
-            synapses.load(weights_in(projection, dtype))
         self.coefficients = {
             name: self._per_lane(name, cell.coefficients) for name, cell in self.cells.items()
         }
         self.biases = {name: self._per_lane(name, cell.biases) for name, cell in self.cells.items()}
+        self.propagators = self._propagators()
+        self._choose_steps(network.inputs, trainable)
+        self.deliveries: dict[Update, list[tuple[int, ...]]] = {
+            update: [(n,) for n in update.incoming] for one in self.stages for update in one.updates
+        }
+        if not trainable and not any(isinstance(synapses, Saturating) for synapses in self.synapses):
+            self._merge({name for name in network.inputs if self.folds_into_bias(name)})
+
+    def _layouts(self, network: Network) -> list[Synapses]:
+        found = {}
+        for stage in self.stages:
+            numbers = [number for update in stage.updates for number in update.incoming]
+            # A dense delivery costs its call in every step, whatever the events.
+            few = sum(is_crowded(self.projections[number]) for number in numbers) <= _MAX_CROWDED
+            for number in numbers:
+                found[number] = lay_out(network, self.projections[number], self.dtype, fills_in=few)
+        return [found[number] for number in range(len(found))]
+
+    def _choose_steps(self, inputs: Collection[str], trainable: bool) -> None:
         # Only the start of an Input's bucket is ever touched.
         sizes = (
-            one.size // (_INPUT_SHARE if name in network.inputs else 1)
-            for name, one in self.populations.items()
+            one.size // (_INPUT_SHARE if name in inputs else 1) for name, one in self.populations.items()
         )
-        widest = max(sizes) or 1
-        self.block = min(max(_BLOCK_BYTES // (widest * dtype.itemsize), 1), _MAX_BLOCK_STEPS)
-        self.propagators = self._propagators()
-        if self.propagators:
-            self.block = 1
+        row = (max(sizes) or 1) * self.dtype.itemsize
+        self.chunk = 1 if self.propagators else min(max(_CHUNK_BYTES // row, 1), _MAX_BLOCK_STEPS)
+        # Partitions exchange spikes in every block, so it lasts as long as the shortest delay lets them wait.
+        delays = [stage.stride for stage in self.stages if stage.cyclic] or [
+            int(delay_steps(edge.delay_range[0], self.dt))
+            for edge in self.projections
+            if edge.source in self.cells
+        ]
+        longest = 1 if trainable else min(_BLOCK_BYTES // row, _MAX_BLOCK_STEPS)
+        wait = max(min(*delays, longest), 1) if delays else 1
+        self.block = max(self.chunk - self.chunk % wait, wait)
         self.constant_group = min(
-            self.block, _MAX_CONSTANT_GROUP
+            self.chunk, _MAX_CONSTANT_GROUP
         )  # samples whose constant input is summed at once
+
+    def _merge(self, maybe_constant: Collection[str]) -> None:
+        mergeable = {
+            number
+            for number, (edge, synapses) in enumerate(zip(self.projections, self.synapses, strict=True))
+            if isinstance(synapses, Sparse)
+            and not synapses.has_long_rows
+            and edge.source not in maybe_constant
+            and edge.target not in self.propagators
+        }
+        for stage in self.stages:
+            self.deliveries |= merged_deliveries(stage, self.projections, self.dt, mergeable)
+        for group in (group for groups in self.deliveries.values() for group in groups if len(group) > 1):
+            merged = Sparse(
+                [self.projections[n] for n in group], self.dt, stored_dtype(self.arithmetic, self.dtype)
+            )
+            for number in group:
+                self.synapses[number] = merged
 
     def folds_into_bias(self, name: str) -> bool:
         """Whether all that a constant Input sends arrives at once, and before anything else on its receptor."""
         if name == self.output:  # The readout needs its queue step by step.
             return False
         taken, found = {(background.target, background.key) for background in self.backgrounds}, False
-        for projection, synapses in zip(self.projections, self.synapses, strict=True):
+        for projection, synapses in ((self.projections[n], self.synapses[n]) for n in self._order):
             receptor = projection.target, f"x{projection.receptor}"
             if projection.source == name:
                 if receptor in taken or synapses.longest_delay or isinstance(synapses, Saturating):
@@ -133,7 +184,7 @@ class Plan(LoweredNetwork):
             one.size * (self.cells[name].model.cost if name in self.cells else 1)
             for name, one in self.populations.items()
         )
-        return 50 + neurons / 4 + sum(projection.values.size for projection in self.projections) / 500
+        return 50 + neurons / 4 + sum(projection.synapse_count for projection in self.projections) / 500
 
 
 _plans: WeakKeyDictionary[Network, dict[np.dtype[Any], Plan]] = WeakKeyDictionary()
@@ -157,9 +208,5 @@ def plan_for(network: Network, dtype: Any) -> Plan:
     dtype = resolve_dtype(network, dtype)
     plans = _plans.setdefault(network, {})
     if dtype not in plans:
-        plan = Plan(network, dtype)
-        for synapses in plan.synapses:
-            if isinstance(synapses, Sparse):
-                synapses.compact()
-        plans[dtype] = plan
+        plans[dtype] = Plan(network, dtype)
     return plans[dtype]

@@ -12,6 +12,7 @@ from eventsnn.ops.constant_input import CopyRow, RunForGroup
 from eventsnn.ops.encoders.sources import Source
 from eventsnn.ops.keys import RandomKeys
 from eventsnn.runtime.buffers import ThreadBuffers
+from eventsnn.runtime.delivery import Delivery
 from eventsnn.runtime.divergence import CHECK_EVERY, DivergenceCheck
 from eventsnn.runtime.lazy_update import LazyUpdate
 from eventsnn.runtime.plan import Plan
@@ -66,6 +67,8 @@ class Program(ThreadBuffers):
         self.lazy_updates = {
             name: LazyUpdate(self, name) for name in plan.propagators if lazy and not self.recorded[name]
         }
+        # Records are brought up to date for a probe one step at a time.
+        self.block = 1 if any(name in self.lazy_updates for name, key in probed if key) else plan.block
         self.feeds = {
             name: self._as_fed(name, source).call(self.queues[name], self.cursor)
             for name, source in sources.items()
@@ -87,15 +90,15 @@ class Program(ThreadBuffers):
         """What a constant Input delivers is a bias that changes with the sample. These calls set it."""
         plan, lanes = self.plan, self.lanes
         group, each, fills = [self.feeds[name]], [], []
-        for projection, synapses in zip(plan.projections, plan.synapses, strict=True):
+        for number, projection in enumerate(plan.projections):
             if projection.source == name:
                 target, key = projection.target, f"x{projection.receptor}"
                 sums = Rows.of(plan.constant_group, plan.width(target), plan.dtype)
                 bias = self.biases[target][key] = aligned(sums.stride, plan.dtype)
-                group.append(Fill(rows=sums, value=plan.biases[target][key], lanes=lanes))
-                group.append(synapses.delivery(self.queues[name], sums, self.neurons(target)))
+                group.append(Fill(rows=sums, width=sums.stride, value=plan.biases[target][key], lanes=lanes))
+                group.append(Delivery(self, (number,)).into({key: sums}.__getitem__))
                 each.append(CopyRow(rows=sums, values=bias, lanes=lanes))
-                fills.append(Fill(rows=self.sums[target][key], value=bias, lanes=lanes))
+                fills.append(Fill(rows=self.sums[target][key], width=sums.stride, value=bias, lanes=lanes))
         products = RunForGroup(
             group=CallTable(group), each=CallTable(each), cursor=self.cursor, group_size=plan.constant_group
         )
@@ -148,7 +151,7 @@ class Program(ThreadBuffers):
             body=CallTable(body),
             end=CallTable(end),
             cursor=self.cursor,
-            block=self.plan.block,
+            block=self.block,
             lengths=lengths,
             steps=steps,
         )

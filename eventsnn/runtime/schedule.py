@@ -12,7 +12,7 @@ from eventsnn.model.timing import MAX_DELAY_STEPS, delay_steps
 
 @dataclass(frozen=True)
 class Update:
-    """Deliver the `incoming` projections, given by their numbers, and then step the population.
+    """Deliver the `incoming` projections, whose numbers are in the order of the sums, and step the population.
 
     Most updates do both: the population `fires`, and it `commits` its new state. One that is late takes two.
     """
@@ -35,10 +35,10 @@ class Stage:
     stride: int
     cyclic: bool
     updates: tuple[Update, ...]
-    # The projections from earlier stages. Their gradients leave after the loop, for all its steps at once.
+    # The projections from earlier stages. They come first in every sum, so they may be delivered before the loop, and
+    # their gradients leave after it, for all its steps at once.
     entering: tuple[int, ...]
-    # Those of them that may also be delivered before the loop, since that changes the order of no sum.
-    hoistable: tuple[int, ...]
+    sources: tuple[str, ...]  # of all its projections, in the order of the sums
 
     @property
     def split_updates(self) -> frozenset[str]:
@@ -65,11 +65,22 @@ def stages(network: Network) -> list[Stage]:
             edge.target,
             edge.receptor,
             network.is_jump(edge),
-            int(delay_steps(edge.delays.min(), network.dt)) if edge.delays.size else None,
+            int(delay_steps(edge.delay_range[0], network.dt)) if edge.synapse_count else None,
         )
         for edge in network.projections
     )
-    return list(_scheduled(tuple(network.populations), tuple(network.inputs), tuple(edges)))
+    # Xylo's sums saturate, so there the order is part of the network.
+    by_source = network.arithmetic is None or network.arithmetic.rule != "xylo"
+    return list(_scheduled(tuple(network.populations), tuple(network.inputs), tuple(edges), by_source))
+
+
+def summation_order(network: Network) -> list[int]:
+    """The numbers of all projections, in the order in which their targets add them up.
+
+    That is by source: first those from outside the target's stage, and each kind in the order of the populations.
+    One source's projections can then be delivered together.
+    """
+    return [number for stage in stages(network) for update in stage.updates for number in update.incoming]
 
 
 class _Edge(NamedTuple):
@@ -82,7 +93,7 @@ class _Edge(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _scheduled(
-    names: tuple[str, ...], inputs: tuple[str, ...], projections: tuple[_Edge, ...]
+    names: tuple[str, ...], inputs: tuple[str, ...], projections: tuple[_Edge, ...], by_source: bool
 ) -> list[Stage]:
     edges = [(one.source, one.target, one.delay, one.jumps) for one in projections if one.delay is not None]
     graph, instant = nx.DiGraph(), nx.DiGraph()
@@ -102,7 +113,11 @@ def _scheduled(
             for source, target, delay, _ in edges
             if source in members and target in members and place[source] >= place[target]
         ]
-        found.append(_stage(inputs, projections, tuple(sorted(members, key=place.__getitem__)), feedback))
+        incoming = {n: edge for n, edge in enumerate(projections) if edge.target in members}
+        if by_source:
+            ranks = {name: (name in members, k) for k, name in enumerate(names)}
+            incoming = dict(sorted(incoming.items(), key=lambda item: ranks[item[1].source]))
+        found.append(_stage(inputs, incoming, tuple(sorted(members, key=place.__getitem__)), feedback))
     return found
 
 
@@ -113,25 +128,19 @@ def firing_order(network: Network) -> list[str]:
 
 def _stage(
     inputs: tuple[str, ...],
-    edges: tuple[_Edge, ...],
+    edges: dict[int, _Edge],
     members: tuple[str, ...],
     feedback: list[tuple[str, int]],
 ) -> Stage:
     late = {target for target, delay in feedback if not delay}
     first, second = [], []
     for name in (name for name in members if name not in inputs):
-        incoming = [n for n, edge in enumerate(edges) if edge.target == name]
+        incoming = [n for n, edge in edges.items() if edge.target == name]
         jumps = tuple(n for n in incoming if name in late and edges[n].jumps)
         first.append(Update(name, tuple(n for n in incoming if n not in jumps), True, name not in late))
         second += [Update(name, jumps, False, True)] if name in late else []
 
-    entering, hoistable, looped = [], [], set()
-    for n in (n for update in reversed(first) for n in update.incoming):
-        receptor = edges[n].target, edges[n].receptor
-        if edges[n].source in members:
-            looped.add(receptor)
-        else:
-            entering.append(n)
-            hoistable += [] if receptor in looped else [n]
+    entering = (n for update in reversed(first) for n in update.incoming if edges[n].source not in members)
     stride = max(min((delay for _, delay in feedback), default=MAX_DELAY_STEPS), 1)
-    return Stage(members, stride, bool(feedback), (*first, *second), tuple(entering), tuple(hoistable))
+    sources = dict.fromkeys(edge.source for edge in edges.values())
+    return Stage(members, stride, bool(feedback), (*first, *second), tuple(entering), tuple(sources))

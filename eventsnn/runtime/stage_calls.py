@@ -1,55 +1,88 @@
 """The calls that take a thread through one stage: the deliveries to each population, and its step."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
 from eventsnn.compiler.jit import Call, CallTable, Fixed, aligned
 from eventsnn.ops import control
 from eventsnn.ops.buffers import Fill, Queue
-from eventsnn.ops.dense.saturating import Saturating
 from eventsnn.ops.keys import RandomKeys
 from eventsnn.ops.neurons.model import around_jumps, next_name
 from eventsnn.ops.neurons.sweep import ForwardSweep, Softmax, StepContext
 from eventsnn.ops.tiles import tiling
 from eventsnn.runtime.buffers import ThreadBuffers
+from eventsnn.runtime.delivery import Delivery, SumsOf
 from eventsnn.runtime.lazy_update import LazyUpdate
+from eventsnn.runtime.merging import waits_for_source
 from eventsnn.runtime.plan import LARGE
 from eventsnn.runtime.schedule import Stage, Update
 
 # From so many bytes a variable on, a population's state has outgrown L2.
 _ALTERNATES_FROM = 2**17
 
-_Sums = Callable[[str], Any]  # where a population's input is added up, by the input's name
-
 
 def stage_calls(
     buffers: ThreadBuffers, stage: Stage, lazy_updates: Mapping[str, LazyUpdate], keys: RandomKeys
 ) -> list[Call]:
     plan = buffers.plan
-    names = [name for name in stage.populations if name in plan.cells]
     fills = [
-        Fill(rows=buffers.sums[name][key], value=bias, lanes=buffers.lanes)
-        for name in names
-        for key, bias in buffers.biases[name].items()
+        Fill(rows=buffers.sums[name][key], width=plan.width(name), value=bias, lanes=buffers.lanes)
+        for name in stage.populations
+        for key, bias in buffers.biases.get(name, {}).items()
         if buffers.tape
     ]
     # Only a tape has room for a whole block's input. Background and saturating input fix the order of the sums.
     hoists = buffers.tape and not plan.backgrounds and plan.dtype.kind != "i"
-    hoisted = stage.hoistable if hoists else ()
-    early = [
-        call for n in hoisted for call in _delivery(buffers, n, buffers.sums[plan.projections[n].target].get)
-    ]
-    calls: list[Call] = []
-    for update in stage.updates:
-        name, incoming = update.population, tuple(n for n in update.incoming if n not in hoisted)
-        calls += _update(buffers, stage, replace(update, incoming=incoming), lazy_updates.get(name), keys)
-        calls += _softmax(buffers, name)
+    hoisted = [(number,) for number in stage.entering if hoists]
+    early = [delivery.into_rows() for delivery in _deliveries(buffers, hoisted)]
+    calls = _turn(buffers, stage, hoisted, lazy_updates, keys)
     if stage.stride < plan.block:
         calls = [control.Repeat(body=CallTable(calls), stride=stage.stride)]
     return fills + early + calls
+
+
+def _turn(
+    buffers: ThreadBuffers,
+    stage: Stage,
+    hoisted: Collection[tuple[int, ...]],
+    lazy_updates: Mapping[str, LazyUpdate],
+    keys: RandomKeys,
+) -> list[Call]:
+    """One turn of the stage's loop. Partitions exchange spikes at its end, and sooner only where a delivery waits."""
+    plan = buffers.plan
+    incoming = (n for update in stage.updates for n in update.incoming)
+    waiting = {n for n in incoming if waits_for_source(stage, plan.projections[n], plan.dt)}
+    softmax = {name for name in stage.populations if name in plan.cells and plan.cells[name].model.softmax}
+    awaited = softmax | {plan.projections[n].source for n in waiting}
+    chunked = plan.chunk < min(stage.stride, plan.block)
+    unsent: list[str] = []
+    at_end: list[str] = []
+
+    def exchange(names: list[str]) -> list[Call]:
+        queues = {name: buffers.queues[name] for name in names}
+        names.clear()
+        return buffers.partition.exchange(queues, buffers.cursor) if buffers.partition and queues else []
+
+    swept = [name for name in stage.populations if name in plan.cells and name not in lazy_updates]
+    calls = [
+        call for name in swept for call in _backgrounds(buffers, name, buffers.sums[name].__getitem__, keys)
+    ]
+    for update in stage.updates:
+        name, groups = update.population, [one for one in plan.deliveries[update] if one not in hoisted]
+        if any(n in waiting and plan.projections[n].source in unsent for group in groups for n in group):
+            calls += exchange(unsent)
+        calls += _update(buffers, stage, update, _deliveries(buffers, groups), lazy_updates.get(name), keys)
+        if update.fires:
+            (at_end if chunked and name not in awaited else unsent).append(name)
+        if name in softmax:
+            calls += exchange(unsent) + _softmax(buffers, name)
+    calls += exchange(unsent)
+    return (
+        [control.Repeat(body=CallTable(calls), stride=plan.chunk), *exchange(at_end)]
+        if chunked and calls
+        else calls
+    )
 
 
 def replay_calls(buffers: ThreadBuffers, stage: Stage, keys: RandomKeys) -> list[Call]:
@@ -62,16 +95,26 @@ def replay_calls(buffers: ThreadBuffers, stage: Stage, keys: RandomKeys) -> list
 
 
 def _update(
-    buffers: ThreadBuffers, stage: Stage, update: Update, lazy_update: LazyUpdate | None, keys: RandomKeys
+    buffers: ThreadBuffers,
+    stage: Stage,
+    update: Update,
+    deliveries: list[Delivery],
+    lazy_update: LazyUpdate | None,
+    keys: RandomKeys,
 ) -> list[Call]:
     name = update.population
     partition, queue = buffers.partition, buffers.queues[name]
     outbox = partition.outbox(name, queue.graded) if partition else queue
     step = _sweep(buffers, stage, update, outbox, keys)
-    calls = [*_deliveries(buffers, update, keys, buffers.sums[name].__getitem__), step]
-    if lazy_update:
-        calls = lazy_update.step_calls(calls, _deliveries(buffers, update, keys, lazy_update.sums), outbox)
-    return calls + (partition.exchange({name: queue}, buffers.cursor) if partition and update.fires else [])
+    if lazy_update is None:
+        return [*(delivery.into_rows() for delivery in deliveries), step]
+    own = [delivery for delivery in deliveries if delivery.targets == {name}]
+    into_rows, into_records = (
+        [*_backgrounds(buffers, name, sums, keys), *(delivery.into(sums) for delivery in own)]
+        for sums in (buffers.sums[name].__getitem__, lazy_update.sums)
+    )
+    others = [delivery.into_rows() for delivery in deliveries if delivery not in own]
+    return others + lazy_update.step_calls([*into_rows, step], into_records, outbox)
 
 
 def _sweep(buffers: ThreadBuffers, stage: Stage, update: Update, outbox: Queue, keys: RandomKeys) -> Call:
@@ -121,20 +164,14 @@ def _softmax(buffers: ThreadBuffers, name: str) -> list[Call]:
     return [Softmax(queue=buffers.queues[name], size=cell.size, scratch=aligned(cell.size, np.float64))]
 
 
-def _deliveries(buffers: ThreadBuffers, update: Update, keys: RandomKeys, sums: _Sums) -> list[Call]:
-    calls = [
-        background.delivery(sums(background.key), buffers.neurons(background.target), keys)
+def _backgrounds(buffers: ThreadBuffers, name: str, sums: SumsOf, keys: RandomKeys) -> list[Call]:
+    return [
+        background.delivery(sums(background.key), buffers.neurons(name), keys)
         for background in buffers.plan.backgrounds
-        if background.target == update.population and update.fires
+        if background.target == name
     ]
-    return calls + [call for number in update.incoming for call in _delivery(buffers, number, sums)]
 
 
-def _delivery(buffers: ThreadBuffers, number: int, sums: _Sums) -> list[Call]:
-    synapses, edge = buffers.plan.synapses[number], buffers.plan.projections[number]
-    if edge.source in buffers.constant_inputs:
-        return []
-    queue, own = buffers.queues[edge.source], buffers.neurons(edge.target)
-    if isinstance(synapses, Saturating):
-        return [synapses.ordered_delivery(queue, sums, own)]
-    return [synapses.delivery(queue, sums(f"x{edge.receptor}"), own)]
+def _deliveries(buffers: ThreadBuffers, groups: Iterable[tuple[int, ...]]) -> list[Delivery]:
+    sources = ((buffers.plan.projections[group[0]].source, group) for group in groups)
+    return [Delivery(buffers, group) for source, group in sources if source not in buffers.constant_inputs]

@@ -9,7 +9,7 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Call, aligned
 from eventsnn.ops.encoders.sources import Source
-from eventsnn.ops.layouts import lay_out
+from eventsnn.ops.layouts import lay_out_trainable
 from eventsnn.runtime.backprop import Backprop, SeparatePasses
 from eventsnn.runtime.backward_plan import BackwardPlan, Wanted
 from eventsnn.runtime.plan import Plan
@@ -67,16 +67,16 @@ class BatchGradient:
             for field in ("weights", "delay")
         )
         running = rounding.chip if rounding else parameters.to_network() if delays else network
-        plan = Plan(running, running.dtype if rounding else dtype)
+        plan = Plan(running, running.dtype if rounding else dtype, trainable=True)
         learned = {
             name: LearnedCoefficients(parameters, name, set(cell.coefficients), plan.projections)
             for name, cell in plan.cells.items()
         }
-        float_synapses = []
-        if rounding:
-            for number, projection in enumerate(plan.projections):
-                float_synapses.append(lay_out(network, projection, dtype))
-                float_synapses[-1].load(rounding.dequantized(number))
+        float_synapses = [
+            lay_out_trainable(network, projection, dtype, rounding.dequantized(number))
+            for number, projection in enumerate(plan.projections)
+            if rounding
+        ]
         backward = BackwardPlan(
             plan,
             Wanted(weights, {name: cells.wanted for name, cells in learned.items()}, delays),

@@ -10,7 +10,7 @@ from eventsnn.analysis.operations import fan_out
 from eventsnn.checks import Array
 from eventsnn.errors import SettingError
 from eventsnn.model import Conv, Network
-from eventsnn.ops.sparse.forward import coordinates
+from eventsnn.model.weights import coordinates
 from eventsnn.training.parameters import Parameters
 from eventsnn.training.settings import Settings
 

@@ -19,7 +19,7 @@ from eventsnn.model.encoders import largest_count
 from eventsnn.ops.neurons.lowering import LoweredPopulation
 from eventsnn.quantization.overflow import input_limit
 from eventsnn.runtime.lowered_network import LoweredNetwork
-from eventsnn.runtime.schedule import stages
+from eventsnn.runtime.schedule import stages, summation_order
 
 
 class StepFunction:
@@ -34,8 +34,8 @@ class StepFunction:
         self.input_type, self.input_range = (self.dtype, UNBOUNDED) if self.floats else _counts(network)
         self.queues = {name: self._queue(name) for name in network.populations}
         self.deliveries = [
-            Delivery(code, network, place, self.queues[projection.source])
-            for place, projection in enumerate(network.projections)
+            Delivery(code, network, place, self.queues[network.projections[place].source])
+            for place in summation_order(network)
         ]
         self.places: dict[str, str] = {}
         self.inputs = sum(network.populations[name].size for name in network.inputs)

@@ -27,6 +27,7 @@ from eventsnn.ops.dense.saturating import saturating_terms
 from eventsnn.ops.neurons.lowering import LoweredPopulation
 from eventsnn.ops.neurons.model import RANDOM_WORD, next_name
 from eventsnn.runtime.lowered_network import LoweredNetwork
+from eventsnn.runtime.schedule import summation_order
 
 VERSION = 1
 UINT32 = np.dtype(np.uint32)
@@ -174,8 +175,8 @@ class _StepGraph:
 
         incoming = [
             OnnxSynapses(graph, self.network, place, self.sources[part.source])
-            for place, part in enumerate(self.network.projections)
-            if part.target == name
+            for place in summation_order(self.network)
+            if (part := self.network.projections[place]).target == name
         ]
         inputs = {}
         for key, bias in lowered.biases.items():

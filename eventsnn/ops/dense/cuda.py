@@ -10,9 +10,9 @@ from eventsnn.compiler.backends.cuda import CudaKernel
 from eventsnn.compiler.gpu import BFLOAT16, Device, Launch, Matrix
 from eventsnn.compiler.trace import Value, differs, minimum
 from eventsnn.model import Projection
+from eventsnn.model.weights import coordinates
 from eventsnn.ops.cuda.buffers import CudaRows, Stepped, width_of
 from eventsnn.ops.cuda.synapses import CudaSynapses
-from eventsnn.ops.sparse.forward import coordinates
 
 _SEGMENT = 32  # sources whose events one thread lists
 _LEAST_DENSITY, _MOST_ELEMENTS = 0.02, 2**24  # of a sparse matrix that is stored as a dense one

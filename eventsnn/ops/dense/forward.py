@@ -9,9 +9,9 @@ from eventsnn.checks import Array
 from eventsnn.compiler.jit import Call, Fixed, aligned, register_lines, traced
 from eventsnn.compiler.jit.intrinsics import lower_bound
 from eventsnn.model import Projection
+from eventsnn.model.weights import coordinates
 from eventsnn.ops.buffers import Queue, Rows, bucket, load, row, store, weighted
 from eventsnn.ops.dense import time_blocked
-from eventsnn.ops.sparse.forward import coordinates
 from eventsnn.ops.tiles import TILE_LINES, TiledDelivery, Tiles, pack_tiles, tiling
 
 _TIME_BLOCKED_FROM = 128  # sources

@@ -11,9 +11,9 @@ from eventsnn.checks import Array
 from eventsnn.compiler.backends.cuda import CudaKernel
 from eventsnn.compiler.gpu import Device, Launch
 from eventsnn.model import Conv, Projection
+from eventsnn.model.weights import coordinates
 from eventsnn.ops.cuda.buffers import CudaRows, Stepped, width_of
 from eventsnn.ops.cuda.synapses import CudaSynapses
-from eventsnn.ops.sparse.forward import coordinates
 
 _THREADS_WANTED = 2**20
 

@@ -140,10 +140,10 @@ class CudaProgram:
             most = min(stride, self.steps)
             return synapses.delivery(self.device, self.weights, self.sent[edge.source], sums, bias, most)
 
-        hoisted, body = [delivery(number, self.steps) for number in stage.hoistable], []
+        hoisted, body = [delivery(number, self.steps) for number in stage.entering], []
         for update in stage.updates:
             body += [
-                delivery(number, stage.stride) for number in update.incoming if number not in stage.hoistable
+                delivery(number, stage.stride) for number in update.incoming if number not in stage.entering
             ]
             body.append(sweep(self.cells[update.population], fresh))
         return self.loop(hoisted, self.steps) + self.loop(body, stage.stride)

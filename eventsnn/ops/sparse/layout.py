@@ -1,0 +1,202 @@
+"""Laying out the sparse projections that leave one population as one table, for the neurons of one partition."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from eventsnn.checks import Array
+from eventsnn.memory import require_memory
+from eventsnn.model import Projection
+from eventsnn.model.timing import delay_steps
+from eventsnn.model.weights import coordinates, drawn_blocks
+from eventsnn.ops.neurons.lowering import checked_cast
+from eventsnn.ops.sparse.forward import LARGE_TABLE
+from eventsnn.ops.sparse.table import (
+    Rectangle,
+    SynapseTable,
+    Values,
+    count_by_source,
+    row_starts,
+    sort_by_delay,
+    sort_by_source,
+)
+
+_BLOCK = 2**18  # synapses at a time, so that their converted values take little memory
+_LONG_ROW = 128  # synapses
+_KEPT_FOR_ALL_PARTITIONS = 2**22  # synapses
+
+
+class Columns(NamedTuple):
+    """A projection's targets in a table: these `neurons`, numbered from `first` on."""
+
+    neurons: range
+    first: int
+
+
+class Sparse:
+    """Projections from one population, whose table is built when a partition first asks for it.
+
+    Where two reach the same column, it takes their input by delay, by source, and only then in their order.
+    """
+
+    def __init__(self, projections: Sequence[Projection], dt: float, stored: np.dtype[Any]) -> None:
+        self.projections, self.dt, self.sources = projections, dt, projections[0].weights.shape[0]
+        single = all(one.weights.dtype == np.float32 for one in projections)
+        self.stored = np.dtype(np.float32) if single and stored.kind == "f" else stored
+        ranges = delay_steps([one.delay_range for one in projections if one.synapse_count] or [0], dt)
+        self.shortest_delay, self.longest_delay = int(ranges.min()), int(ranges.max())
+        self.size = sum(one.synapse_count for one in projections)
+        self._tables: dict[tuple[Columns, ...], SynapseTable] = {}
+
+    @property
+    def has_long_rows(self) -> bool:
+        """Whether its segments are so long that merging it with others would gain nothing."""
+        return self.shortest_delay == self.longest_delay and self.size >= _LONG_ROW * self.sources
+
+    def table(self, columns: tuple[Columns, ...]) -> SynapseTable:
+        if (found := self._tables.get(columns)) is None:
+            for other in list(self._tables) if self.size > _KEPT_FOR_ALL_PARTITIONS else ():
+                if any(_overlap(a.neurons, b.neurons) for a, b in zip(columns, other, strict=True)):
+                    self._tables.pop(other, None)
+            found = self._tables[columns] = self._built(columns)
+        return found
+
+    def _built(self, columns: Sequence[Columns]) -> SynapseTable:
+        """A large table has 16-bit targets and one weight a source, where it can."""
+        if self.size < LARGE_TABLE:
+            return self._sorted(columns, np.int32, None)
+        narrow = max(one.first + len(one.neurons) for one in columns) <= 2**16
+        return self._sorted(columns, np.uint16 if narrow else np.int32, self._source_weights)
+
+    def _sorted(self, columns: Sequence[Columns], target_type: Any, shared: Array | None) -> SynapseTable:
+        def table(segments: Any, delays: Any, starts: Array, targets: Array, each: Any) -> SynapseTable:
+            weights, span = each if shared is None else shared, (self.shortest_delay, self.longest_delay)
+            return SynapseTable(segments, delays, starts, targets, weights, shared is not None, *span)
+
+        first, one_delay = self.projections[0], self.shortest_delay == self.longest_delay
+        whole = [Columns(range(first.weights.shape[1]), 0)]
+        if one_delay and list(columns) == whole and _is_stored_sparse(first):
+            # The matrix is the table already.
+            starts, targets = first.weights.indptr, first.weights.indices.astype(target_type, copy=False)
+            return table(None, None, starts, targets, self._weights(first, first.values))
+
+        share = max(len(own.neurons) / one.weights.shape[1] for one, own in self._with(columns))
+        each = np.dtype(target_type).itemsize + self.stored.itemsize * (shared is None)
+        what = f"The table of {share * self.size:,.0f} synapses from {first.source!r}"
+        require_memory(what, share * self.size * each, "Connect fewer, or run on more machines with comm=.")
+        starts = row_starts(count_by_source(self.sources, (one for one, _ in self._blocks(columns, None))))
+        targets = np.empty(starts[-1], target_type)
+        values = Values(
+            np.empty(starts[-1], self.stored) if shared is None else None,
+            None
+            if one_delay
+            else np.empty(starts[-1], np.uint16 if self.longest_delay < 2**16 else np.int32),
+        )
+        sort_by_source(starts, self._blocks(columns, values), targets, values)
+        segments = lags = None
+        if not one_delay:
+            segments, lags, starts = sort_by_delay(starts, targets, values, self.longest_delay)
+        return table(segments, lags, starts, targets, values.weights)
+
+    def _with(self, columns: Sequence[Columns]) -> Iterator[tuple[Projection, Columns]]:
+        return zip(self.projections, columns, strict=True)
+
+    def _blocks(
+        self, columns: Sequence[Columns], wanted: Values | None
+    ) -> Iterator[tuple[Rectangle, Values]]:
+        """The synapses, with those of their values that `wanted` has room for."""
+        for projection, (neurons, first) in self._with(columns):
+            drawn = drawn_blocks(projection, neurons, wanted is not None)
+            for row, indptr, indices, weights, delays in drawn or self._rows(projection):
+                limits = neurons.start, neurons.stop, first - neurons.start
+                values = Values(None, None)
+                if wanted and wanted.weights is not None:
+                    values = values._replace(weights=_each(self._weights(projection, weights), indices))
+                if wanted and wanted.delays is not None:
+                    values = values._replace(delays=_each(delay_steps(delays, self.dt), indices))
+                yield Rectangle(drawn is not None, int(row), indptr, indices, *limits), values
+
+    def _weights(self, projection: Projection, values: Array) -> Array:
+        return checked_cast(f"{projection.label}: weights", values, self.stored)
+
+    def _rows(self, projection: Projection) -> Iterator[tuple[Any, ...]]:
+        """A matrix, in the form of `drawn_blocks` but with sources for rows."""
+        matrix, weights, delays = projection.weights, projection.values.ravel(), projection.delays
+        if sparse.issparse(matrix):
+            indptr, indices = matrix.indptr, matrix.indices
+        else:
+            indptr, indices = np.arange(self.sources + 1) * matrix.shape[1], coordinates(projection)[1]
+        firsts = np.unique(np.searchsorted(indptr, np.arange(0, indptr[-1], _BLOCK), "right") - 1)
+        for first, last in zip(firsts, [*firsts[1:], self.sources], strict=False):
+            span = slice(indptr[first], indptr[last])
+            yield (
+                first,
+                indptr[first : last + 1].astype(np.int64) - span.start,
+                indices[span].astype(np.int32, copy=False),
+                weights[span],
+                delays.ravel()[span] if delays.ndim else delays,
+            )
+
+    @cached_property
+    def _source_weights(self) -> Array | None:
+        """Each source's weight, if all its synapses have the same."""
+        found, seen = np.zeros(self.sources, self.stored), np.zeros(self.sources, bool)
+        for one in self.projections:
+            if drawn := drawn_blocks(one, range(one.weights.shape[1]), False):
+                sends, least = np.ones(self.sources, bool), next((block.weights for block in drawn), found)
+                if least.ndim:
+                    return None
+            elif sparse.issparse(one.weights):
+                sends = np.diff(one.weights.indptr) > 0
+                firsts = one.weights.indptr[:-1][sends]
+                least = np.minimum.reduceat(one.values, firsts)
+                if not np.array_equal(least, np.maximum.reduceat(one.values, firsts)):
+                    return None
+            else:
+                return None
+            least = self._weights(one, least)
+            if (seen[sends] & (found[sends] != least)).any():
+                return None
+            found[sends], seen[sends] = least, True
+        return found
+
+
+class TrainableSparse(Sparse):
+    """One whole projection whose weights can be loaded anew. Synapse k of its table has the value ``order[k]``."""
+
+    def __init__(self, projection: Projection, dt: float, stored: np.dtype[Any]) -> None:
+        super().__init__([projection], dt, stored)
+        numbers = np.arange(self.size).reshape(projection.values.shape)
+        numbered = Sparse([projection.replace(weights=projection.shaped(numbers))], dt, numbers.dtype)
+        table = numbered._sorted([Columns(range(projection.weights.shape[1]), 0)], np.int32, None)
+        self.order = None if table.segments is None else table.weights
+        self.whole = table._replace(weights=np.zeros(self.size, stored))
+
+    def table(self, columns: tuple[Columns, ...]) -> SynapseTable:
+        return self.whole
+
+    def load(self, values: Array) -> None:
+        self.whole.weights[:] = values.ravel() if self.order is None else values.ravel()[self.order]
+
+
+def _overlap(one: range, other: range) -> bool:
+    return max(one.start, other.start) < min(one.stop, other.stop)
+
+
+def target_range(projection: Projection) -> range:
+    """One that holds every neuron that the projection reaches."""
+    matrix = projection.weights
+    if not _is_stored_sparse(projection):
+        return range(matrix.shape[1])
+    return range(matrix.indices.min(initial=matrix.shape[1]), matrix.indices.max(initial=-1) + 1)
+
+
+def _is_stored_sparse(projection: Projection) -> bool:
+    return sparse.issparse(projection.weights) and not projection.is_rule
+
+
+def _each(values: Array, synapses: Array) -> Array:
+    return values if values.ndim else np.full(synapses.size, values)
