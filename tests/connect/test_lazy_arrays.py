@@ -102,6 +102,16 @@ def test_a_rule_gives_the_spikes_of_its_arrays():
     assert not np.array_equal(run.output, es.simulate(rule_network(seed=1), steps=200).output)
 
 
+@pytest.mark.usefixtures("no_arrays")
+def test_a_rule_is_simulated_continued_and_counted_without_its_arrays(tmp_path):
+    path = rule_network().save(tmp_path / "rule.esnn")
+    head = es.simulate(es.load(path), steps=100)
+    tail = es.simulate(es.load(path), steps=100, state=es.State.load(head.state.save(tmp_path / "state")))
+    result = CliRunner().invoke(app, ["simulate", str(path), "--steps", "200", "--json"])
+    operations = json.loads(result.stdout)["operations"]["effective_acs"]
+    assert operations == es.Operations.of(head, tail).acs * 2 > 0
+
+
 def test_a_state_goes_on_with_arrays_as_weights_and_not_with_other_delays(tmp_path):
     network = rule_network()
     head, whole = es.simulate(network, steps=100), es.simulate(network, steps=200)
