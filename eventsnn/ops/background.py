@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eventsnn.checks import Array
-from eventsnn.compiler.jit import Call, Fixed, Kernel, traced
+from eventsnn.compiler.jit import Call, Fixed, Kernel, register_lines, traced
 from eventsnn.compiler.random import fold_in
-from eventsnn.compiler.trace import Value
+from eventsnn.compiler.trace import Value, where
 from eventsnn.model import Network
 from eventsnn.ops.buffers import Index, Rows, iota, load, row, store, zeros
 from eventsnn.ops.keys import RandomKeys, random_word, stream_keys
@@ -22,7 +22,6 @@ from eventsnn.ops.tiles import tiling
 # Below this mean, a draw for each event is cheaper than one for each neuron.
 _GROUPED_BELOW = 1 / 64
 _GROUP_MEAN, _LARGEST_GROUP = 4, 2**16
-_MAX_LANES = 32
 _NEVER = 2**32 - 1
 
 _UNROLLED = 8  # comparisons between two tests for the end
@@ -36,7 +35,7 @@ def _poisson_cdf(mean: float) -> tuple[int, Array]:
     least = max(int(mean - reach), 0)
     shares = pdtr(np.arange(least, mean + reach), mean)
     cdf = np.clip(np.round(shares * 2**32) - 1, 0, _NEVER)
-    return least, np.append(cdf, [_NEVER] * 2 * _UNROLLED).astype(np.uint32)
+    return least, np.append(cdf, [_NEVER] * 3 * _UNROLLED).astype(np.uint32)
 
 
 class PoissonBackground:
@@ -51,14 +50,20 @@ class PoissonBackground:
             self.group = _LARGEST_GROUP
             while self.group * self.mean > _GROUP_MEAN:
                 self.group //= 2
-        self.lanes = math.gcd(tiling(network.populations[part.target].size, dtype)[1], _MAX_LANES)
+        self.lanes = math.gcd(tiling(network.populations[part.target].size, dtype)[1], 8 * register_lines())
         self.least, self.cdf = _poisson_cdf(self.mean * self.group)
+        # The binary search covers enough counts that few vectors hold a larger one.
+        self.bits = next(
+            (bits for bits in (2, 3) if (1 - self.cdf[2**bits - 1] / 2**32) * self.lanes < 0.2), 4
+        )
 
     def delivery(self, sums: Any, neurons: range, keys: RandomKeys) -> Call:
         draw = _Draws(keys, np.uint32(self.stream), self.cdf, self.weight, neurons.start, neurons.stop)
         if self.group > 1:
             return DrawForGroups(draw=draw, sums=sums, group=self.group)
-        return DrawForNeurons(draw=draw, sums=sums, least=np.int32(self.least), lanes=Fixed(self.lanes))
+        return DrawForNeurons(
+            draw=draw, sums=sums, least=np.int32(self.least), lanes=Fixed(self.lanes), bits=Fixed(self.bits)
+        )
 
 
 class _Draws(NamedTuple):
@@ -78,6 +83,7 @@ class DrawForNeurons(Kernel):
     draw: _Draws
     sums: Rows
     least: np.int32
+    bits: Fixed
     lanes: Fixed
 
     def run(a, start: int, stop: int) -> None:
@@ -85,11 +91,24 @@ class DrawForNeurons(Kernel):
             sample_key, step_key = stream_keys(a.draw.keys, a.draw.stream, t)
             for first in range(a.draw.low, a.draw.high, a.lanes):
                 words = random_word(sample_key, step_key, iota(first, a.lanes))
-                counts, place = _count(a, words, 0, zeros(a.least, a.lanes)), _UNROLLED
+                counts, place = _search(a, words), (1 << a.bits) - 1
                 while _any_exceeds(a, words, place):
                     counts = _count(a, words, place, counts)
                     place += _UNROLLED
                 _add(a, row(a.sums, t) + first, counts)
+
+
+@traced
+def _search(a: DrawForNeurons, words: Any) -> Any:
+    """A binary search of the first entries, in which earlier comparisons select the entry for the next."""
+    counts, masks = zeros(a.least, a.lanes), list[Any]()
+    for bit in reversed(range(a.bits)):
+        entries = [a.draw.cdf[k] for k in range(2**bit - 1, 2**a.bits - 1, 2 ** (bit + 1))]
+        for mask in reversed(masks):
+            entries = [where(mask, high, low) for low, high in zip(entries[::2], entries[1::2], strict=True)]
+        masks.append(words > entries[0])
+        counts = where(masks[-1], counts + 2**bit, counts)
+    return counts
 
 
 @traced
@@ -100,7 +119,7 @@ def _any_exceeds(a: DrawForNeurons, words: Any, place: Index) -> Any:
 @traced
 def _count(a: DrawForNeurons, words: Any, place: Index, counts: Any) -> Any:
     for k in range(_UNROLLED):
-        counts = counts + (words > a.draw.cdf[place + k]).astype(np.int32)
+        counts = where(words > a.draw.cdf[place + k], counts + 1, counts)
     return counts
 
 

@@ -7,7 +7,7 @@ from eventsnn.compiler.jit import Call
 from eventsnn.ops.dense.saturating import Saturating
 from eventsnn.ops.layouts import Synapses
 from eventsnn.ops.sparse.arrivals import listing
-from eventsnn.ops.sparse.forward import delivery
+from eventsnn.ops.sparse.forward import delivery, prefetches
 from eventsnn.ops.sparse.layout import Columns, Sparse
 from eventsnn.runtime.buffers import ThreadBuffers
 
@@ -31,6 +31,9 @@ class Delivery:
                 for name, key in inputs
             )
             self.listing = listing(self.synapses.table(tuple(columns)), self.queue, self.synapses.sources)
+
+    def prefetches(self) -> list[Call]:
+        return prefetches(self.listing) if isinstance(self.synapses, Sparse) else []
 
     def into(self, sums: SumsOf) -> Call:
         own = self.buffers.neurons(self.target)

@@ -100,8 +100,8 @@ class EventLog:
         # Partitions learn that a log is full from their next exchange, so they stop one block later.
         full, blocks = (partition.stop_request, 2) if partition else (program.cursor[STOP:], 1)
         capacity = _LOG_EVENTS + blocks * (self.tail or program.plan.block) * self.size + 1
-        samples, steps, sizes, neurons = (aligned(capacity, np.int32) for _ in range(4))
-        values, used = aligned(capacity * queue.graded, self.dtype), aligned(2, np.int64)
+        samples, steps, sizes, neurons = (np.empty(capacity, np.int32) for _ in range(4))
+        values, used = np.empty(capacity * queue.graded, self.dtype), aligned(2, np.int64)
         self._logs.append(log := Log(samples, steps, sizes, neurons, values, used))
         call = LogEvents(
             queue=queue,

@@ -64,15 +64,21 @@ def _turn(
         names.clear()
         return buffers.partition.exchange(queues, buffers.cursor) if buffers.partition and queues else []
 
-    swept = [name for name in stage.populations if name in plan.cells and name not in lazy_updates]
-    calls = [
-        call for name in swept for call in _backgrounds(buffers, name, buffers.sums[name].__getitem__, keys)
-    ]
+    groups = {
+        update: [one for one in plan.deliveries[update] if one not in hoisted] for update in stage.updates
+    }
+    deliveries = {update: _deliveries(buffers, groups[update]) for update in stage.updates}
+    # The first rows come from memory while the background is drawn.
+    calls = [call for update in stage.updates[:1] for one in deliveries[update] for call in one.prefetches()]
+    for name in (name for name in stage.populations if name in plan.cells and name not in lazy_updates):
+        calls += _backgrounds(buffers, name, buffers.sums[name].__getitem__, keys)
     for update in stage.updates:
-        name, groups = update.population, [one for one in plan.deliveries[update] if one not in hoisted]
-        if any(n in waiting and plan.projections[n].source in unsent for group in groups for n in group):
+        name = update.population
+        if any(
+            n in waiting and plan.projections[n].source in unsent for group in groups[update] for n in group
+        ):
             calls += exchange(unsent)
-        calls += _update(buffers, stage, update, _deliveries(buffers, groups), lazy_updates.get(name), keys)
+        calls += _update(buffers, stage, update, deliveries[update], lazy_updates.get(name), keys)
         if update.fires:
             (at_end if chunked and name not in awaited else unsent).append(name)
         if name in softmax:

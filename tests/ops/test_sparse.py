@@ -107,7 +107,7 @@ def test_a_sample_leaves_no_spike_in_flight_for_the_next():
 
 @pytest.mark.parametrize("weight", [0.3, es.connect.Normal(0, 1)])
 def test_a_rule_is_laid_out_as_its_arrays_are(weight, monkeypatch):
-    monkeypatch.setattr(layout, "LARGE_TABLE", 0)
+    monkeypatch.setattr(layout, "_LARGE", 0)
     delay, sizes = es.connect.Uniform(1, 9), {name: SIZES[name] for name in CELLS}
     projections = [
         es.connect.fixed_total(m, n, 5 * n, weight=weight, delay=delay, seed=k, dtype="float32").projection(

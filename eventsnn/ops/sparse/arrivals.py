@@ -39,17 +39,19 @@ def listing(table: SynapseTable, queue: Queue, sources: int) -> "ListRows":
     dtype = queue.values.dtype
 
     def factors(size: int) -> Array | None:
-        return aligned(size, dtype) if queue.graded or table.one_weight else None
+        return np.empty(size, dtype) if queue.graded or table.one_weight else None
 
-    most, index = table.starts.size - 1, table.starts.dtype
-    arrivals = Arrivals(aligned(most, index), aligned(most, index), factors(most), aligned(1, np.int64))
+    most = table.starts.size - 1
+    arrivals = Arrivals(
+        np.empty(most, np.int64), np.empty(most, np.int64), factors(most), aligned(1, np.int64)
+    )
     if table.segments is None:
         return ListRows(table=table, queue=queue, arrivals=arrivals)
     # Room for every neuron to fire in every step. Pages that stay untouched cost nothing.
     room = sources * (table.longest - table.shortest + 1)
     require_memory("The spikes in flight", 4.0 * room, "Shorten the longest delays.")
-    segments, ends = (aligned(room, table.segments.dtype) for _ in range(2))
-    in_flight = _InFlight(aligned(room + _LANES, np.int32), segments, ends, factors(room))
+    segments, ends = (np.empty(room, table.segments.dtype) for _ in range(2))
+    in_flight = _InFlight(np.empty(room + _LANES, np.int32), segments, ends, factors(room))
     return ListSegments(
         table=table,
         queue=queue,
@@ -108,7 +110,6 @@ class ListSegments(ListRows):
                     segment += 1
                 if segment < end:
                     head -= 1
-                    prefetch(table.starts, segment)
                     _enter(flying, head, t - age + table.delays[segment], segment, end, _factor(a, event))
 
         count = 0
@@ -120,12 +121,21 @@ class ListSegments(ListRows):
                 segment = flying.segments[k]
                 if segment < flying.ends[k]:  # A finished event is due again once the 32-bit clock wraps.
                     count += _arrive(a, count, segment, _kept(flying, k))
+                    prefetch_segments(table, segment)
                     flying.segments[k] = segment + 1
                     if segment + 1 < flying.ends[k]:
                         flying.due[k] = t + table.delays[segment + 1] - table.delays[segment]
                     else:
                         finished += 1
         a.state[_HEAD], a.state[_FINISHED], a.arrivals.size[0] = head, finished, count
+
+
+@traced
+def prefetch_segments(table: SynapseTable, segment: Index) -> None:
+    """This one, and the next few."""
+    for column in (table.delays, table.starts):
+        prefetch(column, segment)
+        prefetch(column, segment + _LANES // 2)
 
 
 @traced

@@ -1,4 +1,4 @@
-"""Delivering events through a `SynapseTable`."""
+"""Delivering events through a `SynapseTable`. A large one is bound by memory, so all of it is prefetched."""
 
 from typing import Any
 
@@ -8,12 +8,13 @@ from eventsnn.checks import Array
 from eventsnn.compiler.jit import Call, CallTable, Kernel, invoke, lanes_of, traced
 from eventsnn.compiler.jit.intrinsics import fori_loop, prefetch
 from eventsnn.compiler.trace import minimum
-from eventsnn.ops.buffers import Index
+from eventsnn.ops.buffers import Index, Queue, bucket
 from eventsnn.ops.scatter import Sums, add_input, in_records, prefetch_input
-from eventsnn.ops.sparse.arrivals import Arrivals, ListRows
+from eventsnn.ops.sparse.arrivals import Arrivals, ListRows, prefetch_segments
+from eventsnn.ops.sparse.table import SynapseTable
 
-LARGE_TABLE = 2**16  # From so many synapses on, they are out of the caches, and their bytes count.
-_AHEAD = 6  # segments
+_UNROLLED = 8  # synapses between two prefetches
+_SEGMENTS_AHEAD, _SYNAPSES_AHEAD = 4, 64
 _PREFETCHED = 1024  # synapses of a segment, after which the hardware prefetcher has caught on
 
 
@@ -23,49 +24,87 @@ def delivery(listing: ListRows, sums: Sums, origin: int) -> Call:
     return DeliverSparse(
         listing=CallTable([listing]),
         arrivals=listing.arrivals,
-        targets=table.targets,
-        weights=None if table.one_weight else table.weights,
+        synapses=_columns(table),
         sums=sums,
         origin=origin,
         dtype=listing.queue.values.dtype,
-        prefetches=table.targets.size >= LARGE_TABLE,
+        prefetches=table.is_large,
+        has_delays=table.segments is not None,
     )
 
 
+def prefetches(listing: ListRows) -> list[Call]:
+    """Calls to make some time before the delivery of the same steps."""
+    table = listing.table
+    if table.segments is None or not table.is_large:
+        return []
+    return [PrefetchRows(table=table, synapses=_columns(table), queue=listing.queue)]
+
+
+def _columns(table: SynapseTable) -> dict[str, Array]:
+    return {"targets": table.targets} | ({} if table.one_weight else {"weights": table.weights})
+
+
 class DeliverSparse(Kernel):
-    """List the segments that arrive in a step, and scatter-add each while a later one is on its way from memory."""
+    """List the segments that arrive in a step, and scatter-add each.
+
+    Meanwhile it prefetches a later segment of the list, which is about as long, and the rest of its own row, which the
+    next steps will deliver.
+    """
 
     listing: CallTable
     arrivals: Arrivals
-    targets: Array
-    weights: Array | None
+    synapses: dict[str, Array]
     sums: Sums
     origin: int
-    dtype: np.dtype[Any]  # in which they are summed
+    dtype: np.dtype[Any]  # of the sums
     prefetches: bool
+    has_delays: bool
 
     def run(a, start: int, stop: int) -> None:
-        arrivals = a.arrivals
+        firsts, lasts = a.arrivals.firsts, a.arrivals.lasts
         for t in range(start, stop):
             invoke(a.listing, t, t + 1)
-            count = arrivals.size[0]
-            for k in range(-_AHEAD if a.prefetches else 0, count):
-                if a.prefetches and k + _AHEAD < count:
-                    _prefetch_segment(a, k + _AHEAD)
-                if a.prefetches and in_records(a.sums) and 0 <= k + 2 < count:
-                    for synapse in range(arrivals.firsts[k + 2], arrivals.lasts[k + 2]):
-                        prefetch_input(a.sums, a.origin + a.targets[synapse])
-                if k >= 0:
-                    factor = _factor(a, k)
-                    for synapse in range(arrivals.firsts[k], arrivals.lasts[k]):
-                        _deliver(a, t, synapse, factor)
+            count = a.arrivals.size[0]
+            for k in range(min(count, _SEGMENTS_AHEAD) if a.prefetches else 0):
+                _prefetch_range(a.synapses, firsts[k], lasts[k])
+            for k in range(count):
+                if a.prefetches and in_records(a.sums):
+                    for later in range(k + 1 if k else 0, min(k + 2, count)):
+                        for synapse in range(firsts[later], lasts[later]):
+                            prefetch_input(a.sums, _target(a, synapse))
+                first, last, factor = firsts[k], lasts[k], _factor(a, k)
+                lead = firsts[min(k + _SEGMENTS_AHEAD, count - 1)] - first
+                while first + _UNROLLED <= last:
+                    _prefetch_ahead(a, first, lead)
+                    _deliver(a, t, first, factor, _UNROLLED)
+                    first += _UNROLLED
+                _prefetch_ahead(a, first, lead)
+                _prefetch_ahead(a, last + _UNROLLED, lead)
+                for synapse in range(first, last):
+                    _deliver(a, t, synapse, factor, 1)
+
+
+class PrefetchRows(Kernel):
+    """Start to load the beginning of each row whose first delay is about to end."""
+
+    table: SynapseTable
+    synapses: dict[str, Array]
+    queue: Queue
+
+    def run(a, start: int, stop: int) -> None:
+        for t in range(start, stop):
+            first, last = bucket(a.queue, t - a.table.shortest)
+            for event in range(first, last):
+                source = a.queue.neurons[event]
+                prefetch_segments(a.table, a.table.segments[source])
+                _prefetch_range(a.synapses, a.table.rows[source], a.table.rows[source] + _SYNAPSES_AHEAD)
 
 
 @traced
-def _prefetch_segment(a: DeliverSparse, k: Index) -> None:
-    first = a.arrivals.firsts[k].astype(np.int64)
-    size = minimum(a.arrivals.lasts[k].astype(np.int64) - first, _PREFETCHED)
-    for column in (a.targets, *[a.weights] * (a.weights is not None)):
+def _prefetch_range(synapses: Any, first: Index, last: Index) -> None:
+    first, size = first.astype(np.int64), minimum(last - first.astype(np.int64), _PREFETCHED)
+    for _, column in synapses.items():
         _prefetch_lines(column, first, size)
 
 
@@ -75,14 +114,27 @@ def _prefetch_lines(column: Any, first: Any, size: Any) -> None:
 
 
 @traced
+def _prefetch_ahead(a: DeliverSparse, synapse: Index, lead: Index) -> None:
+    for _, column in a.synapses.items() if a.prefetches else ():
+        for distance in (lead, *[_SYNAPSES_AHEAD] * a.has_delays):
+            prefetch(column, synapse + distance)
+
+
+@traced
 def _factor(a: DeliverSparse, k: Index) -> Any:
     return 0 if a.arrivals.factors is None else a.arrivals.factors[k]
 
 
 @traced
-def _deliver(a: DeliverSparse, t: Index, synapse: Index, factor: Any) -> None:
-    value = factor
-    if a.weights is not None:
-        value = a.weights[synapse].astype(a.dtype)
-        value = value if a.arrivals.factors is None else value * factor
-    add_input(a.sums, t, a.origin + a.targets[synapse].astype(np.int64), value)
+def _target(a: DeliverSparse, synapse: Index) -> Any:
+    return a.origin + a.synapses["targets"][synapse].astype(np.int64)
+
+
+@traced
+def _deliver(a: DeliverSparse, t: Index, first: Index, factor: Any, count: int) -> None:
+    weights = dict(a.synapses.items()).get("weights")
+    for synapse in (first + k for k in range(count)):
+        value = factor if weights is None else weights[synapse].astype(a.dtype)
+        if weights is not None and a.arrivals.factors is not None:
+            value = value * factor
+        add_input(a.sums, t, _target(a, synapse), value)

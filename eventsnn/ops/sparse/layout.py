@@ -13,7 +13,6 @@ from eventsnn.model import Projection
 from eventsnn.model.timing import delay_steps
 from eventsnn.model.weights import coordinates, drawn_blocks
 from eventsnn.ops.neurons.lowering import checked_cast
-from eventsnn.ops.sparse.forward import LARGE_TABLE
 from eventsnn.ops.sparse.table import (
     Rectangle,
     SynapseTable,
@@ -24,6 +23,7 @@ from eventsnn.ops.sparse.table import (
     sort_by_source,
 )
 
+_LARGE = 2**16  # From so many synapses on, they are out of the caches, and their bytes count.
 _BLOCK = 2**18  # synapses at a time, so that their converted values take little memory
 _LONG_ROW = 128  # synapses
 _KEPT_FOR_ALL_PARTITIONS = 2**22  # synapses
@@ -66,40 +66,47 @@ class Sparse:
 
     def _built(self, columns: Sequence[Columns]) -> SynapseTable:
         """A large table has 16-bit targets and one weight a source, where it can."""
-        if self.size < LARGE_TABLE:
+        if self.size < _LARGE:
             return self._sorted(columns, np.int32, None)
         narrow = max(one.first + len(one.neurons) for one in columns) <= 2**16
         return self._sorted(columns, np.uint16 if narrow else np.int32, self._source_weights)
 
     def _sorted(self, columns: Sequence[Columns], target_type: Any, shared: Array | None) -> SynapseTable:
-        def table(segments: Any, delays: Any, starts: Array, targets: Array, each: Any) -> SynapseTable:
-            weights, span = each if shared is None else shared, (self.shortest_delay, self.longest_delay)
-            return SynapseTable(segments, delays, starts, targets, weights, shared is not None, *span)
-
-        first, one_delay = self.projections[0], self.shortest_delay == self.longest_delay
-        whole = [Columns(range(first.weights.shape[1]), 0)]
-        if one_delay and list(columns) == whole and _is_stored_sparse(first):
-            # The matrix is the table already.
-            starts, targets = first.weights.indptr, first.weights.indices.astype(target_type, copy=False)
-            return table(None, None, starts, targets, self._weights(first, first.values))
-
-        share = max(len(own.neurons) / one.weights.shape[1] for one, own in self._with(columns))
-        each = np.dtype(target_type).itemsize + self.stored.itemsize * (shared is None)
-        what = f"The table of {share * self.size:,.0f} synapses from {first.source!r}"
-        require_memory(what, share * self.size * each, "Connect fewer, or run on more machines with comm=.")
-        starts = row_starts(count_by_source(self.sources, (one for one, _ in self._blocks(columns, None))))
-        targets = np.empty(starts[-1], target_type)
-        values = Values(
-            np.empty(starts[-1], self.stored) if shared is None else None,
-            None
-            if one_delay
-            else np.empty(starts[-1], np.uint16 if self.longest_delay < 2**16 else np.int32),
+        """The weights are those `shared` by each source's synapses, if it is given."""
+        first, whole = self.projections[0], [Columns(range(self.projections[0].weights.shape[1]), 0)]
+        one_delay = self.shortest_delay == self.longest_delay
+        if one_delay and list(columns) == whole and _is_stored_sparse(first):  # It is sorted already.
+            rows, targets = first.weights.indptr, first.weights.indices.astype(target_type, copy=False)
+            values = Values(self._weights(first, first.values) if shared is None else None, None)
+        else:
+            rows, targets, values = self._by_source(columns, np.dtype(target_type), shared is None)
+        segments, delays, starts = (
+            (None, None, rows) if one_delay else sort_by_delay(rows, targets, values, self.longest_delay)
         )
-        sort_by_source(starts, self._blocks(columns, values), targets, values)
-        segments = lags = None
-        if not one_delay:
-            segments, lags, starts = sort_by_delay(starts, targets, values, self.longest_delay)
-        return table(segments, lags, starts, targets, values.weights)
+        weights: Any = values.weights if shared is None else shared
+        one_weight, span = shared is not None, (self.shortest_delay, self.longest_delay)
+        return SynapseTable(
+            rows, segments, delays, starts, targets, weights, one_weight, self.size >= _LARGE, *span
+        )
+
+    def _by_source(
+        self, columns: Sequence[Columns], target_type: np.dtype[Any], has_weights: bool
+    ) -> tuple[Array, Array, Values]:
+        share = sum(
+            one.synapse_count * len(own.neurons) / one.weights.shape[1] for one, own in self._with(columns)
+        )
+        what = f"A table of {share:,.0f} synapses from {self.projections[0].source!r}"
+        size = share * (target_type.itemsize + self.stored.itemsize * has_weights)
+        require_memory(what, size, "Connect fewer, or run on more machines with comm=.")
+        rows = row_starts(count_by_source(self.sources, (one for one, _ in self._blocks(columns, None))))
+        targets, weights, delays = np.empty(rows[-1], target_type), None, None
+        if has_weights:
+            weights = np.empty(targets.size, self.stored)
+        if self.shortest_delay < self.longest_delay:
+            delays = np.empty(targets.size, np.uint16 if self.longest_delay < 2**16 else np.int32)
+        values = Values(weights, delays)
+        sort_by_source(rows, self._blocks(columns, values), targets, values)
+        return rows, targets, values
 
     def _with(self, columns: Sequence[Columns]) -> Iterator[tuple[Projection, Columns]]:
         return zip(self.projections, columns, strict=True)

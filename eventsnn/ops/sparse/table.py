@@ -19,16 +19,18 @@ _RADIX_BITS = 11
 class SynapseTable(NamedTuple):
     """Segment k has the delay ``delays[k]``, and the synapses from ``starts[k]`` to ``starts[k + 1]``.
 
-    Source j has the segments from ``segments[j]`` to ``segments[j + 1]``. Where all have the `shortest` delay, it has
-    just segment j, and the table is a CSR matrix.
+    Source j has the segments from ``segments[j]`` to ``segments[j + 1]``, whose synapses begin at ``rows[j]``. Where
+    all have the `shortest` delay, it has just segment j, and the table is a CSR matrix.
     """
 
+    rows: Array
     segments: Any  # an array, or None
     delays: Any
     starts: Array
     targets: Array
     weights: Array
     one_weight: bool  # whether `weights` has one for each source, and not for each synapse
+    is_large: bool  # whether it is out of the caches
     shortest: int
     longest: int
 
