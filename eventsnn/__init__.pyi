@@ -60,6 +60,7 @@ from .model import IntegerLIF as IntegerLIF
 from .model import Latency as Latency
 from .model import Network as Network
 from .model import Neurons as Neurons
+from .model import Plasticity as Plasticity
 from .model import Poisson as Poisson
 from .model import PopulationCode as PopulationCode
 from .model import Projection as Projection
@@ -69,6 +70,7 @@ from .model import Schema as Schema
 from .model import Spikes as Spikes
 from .model import feedforward as feedforward
 from .model import neurons as neurons
+from .model import synapses as synapses
 from .quantization import Target as Target
 from .quantization import check_fit as check_fit
 from .quantization import quantize as quantize

@@ -159,6 +159,10 @@ TABLE = {
         "initial": (EACH, lambda x: es.Neurons(3, "dv/dt = -v", initial={"v": x})),
         "refractory": (EACH, lambda x: es.Neurons(3, "dv/dt = 1", threshold="v > 1", refractory=x)),
     },
+    "Plasticity": {
+        "parameters": (EACH, lambda x: es.Plasticity("dx/dt = -x / tau", parameters={"tau": x})),
+        "initial": (EACH, lambda x: es.Plasticity("dx/dt = -x", initial={"x": x})),
+    },
     "IntegerLIF": keywords(
         es.IntegerLIF, EACH.astype(int), 3, **LOW, v_decay=1,
         names="v_threshold v_reset v_drop v_min v_decay i_decay gain v_gain bias v_init refractory adaptation "

@@ -170,7 +170,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_reference_holds_every_public_name():
-    folders = ["connect", "export", "neurons", "plot"]
+    folders = ["connect", "export", "neurons", "plot", "synapses"]
     public = {f"es.{key}" for key in es.__all__ if key not in folders}
     public |= {f"es.{folder}.{key}" for folder in folders for key in getattr(es, folder).__all__}
 

@@ -14,6 +14,7 @@ from eventsnn.checks import Array, one_of
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
 from eventsnn.model import Network, Spikes
+from eventsnn.model.network import refuse_plasticity
 from eventsnn.runtime.simulation import simulate
 
 FULL_SEARCH_UPDATES = 2 * 10**8  # up to so many neuron updates, every combination is tried
@@ -94,6 +95,7 @@ def explain(
     """
     if not isinstance(network, Network) or not network.inputs:
         raise DataError("explain takes an es.Network with an Input, then its input and the recording.")
+    refuse_plasticity(network, "explain")
     population = one_of("The population", population or network.output, network.populations, SettingError)
     run = simulate(network, inputs, record=[*network.inputs, population])
     if not network.populations[population].spiking:

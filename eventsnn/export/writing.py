@@ -16,7 +16,7 @@ from eventsnn.export.probes import probes, stimulus
 from eventsnn.files import PathLike, as_path, temporary_folder, writing
 from eventsnn.inference.encoding import check_data_range
 from eventsnn.model import Network
-from eventsnn.model.network import require_network
+from eventsnn.model.network import refuse_plasticity, require_network
 from eventsnn.quantization.calibration import obstacles_to_integers
 from eventsnn.runtime.divergence import DivergenceError
 
@@ -168,6 +168,7 @@ def _check_options(names: list[str], options: dict[str, Any]) -> None:
 
 def _chosen(network: Network, formats: Sequence[str] | None) -> list[str]:
     require_network("Export", network, SettingError)
+    refuse_plasticity(network, "an export")
     usable = [name for name, kind in FORMATS.items() if kind.takes_floats or network.arithmetic is not None]
     if formats is None:
         return default_formats(network.arithmetic.rule) if network.arithmetic else ["onnx"]

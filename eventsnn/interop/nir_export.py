@@ -15,7 +15,7 @@ from eventsnn.interop.nir_plan import NodePlan, distinct_delays, needs_delay_nod
 from eventsnn.interop.nir_weights import expanded, with_impulse_response
 from eventsnn.memory import require_memory
 from eventsnn.model import Conv, Network, Projection
-from eventsnn.model.network import require_network
+from eventsnn.model.network import refuse_plasticity, require_network
 from eventsnn.model.timing import delay_steps
 from eventsnn.model.weights import to_dense
 from eventsnn.runtime.input_order import input_layout
@@ -30,6 +30,7 @@ def to_nir(network: Network) -> Any:
     What NIR lacks, such as a refractory period or adaptation, is refused by name.
     """
     require_network("to_nir", network)
+    refuse_plasticity(network, "NIR")
     return Exporter(network).graph()
 
 

@@ -1,6 +1,6 @@
 """Networks and their parts, as inert and immutable data."""
 
-from eventsnn.model import neurons
+from eventsnn.model import neurons, synapses
 from eventsnn.model.arithmetic import Arithmetic
 from eventsnn.model.conv import Conv
 from eventsnn.model.encoders import (
@@ -18,6 +18,7 @@ from eventsnn.model.integer import IntegerLIF
 from eventsnn.model.layout import ImageLayout
 from eventsnn.model.lif import LIF
 from eventsnn.model.network import Network, Population
+from eventsnn.model.plasticity.plasticity import Plasticity
 from eventsnn.model.populations import Input
 from eventsnn.model.projections import Background, Projection
 from eventsnn.model.rate import Rate
@@ -44,6 +45,7 @@ __all__ = [
     "Network",
     "Neurons",
     "Pixels",
+    "Plasticity",
     "Poisson",
     "Population",
     "PopulationCode",
@@ -55,4 +57,5 @@ __all__ = [
     "Spikes",
     "feedforward",
     "neurons",
+    "synapses",
 ]

@@ -32,6 +32,7 @@ _NAMES = {
     "Neurons": "size equations update threshold reset refractory method parameters initial sends bounds",
     "Normal": "mean std low high",
     "Pixels": "height width channels",
+    "Plasticity": "equations on_pre on_post parameters initial method linked transmit",
     "Poisson": "steps peak seed",
     "PopulationCode": "steps neurons width seed",
     "Projection": "source target weights delay receptor bias",

@@ -204,6 +204,10 @@ class LIF(IntegrateAndFire):
         return (*range(len(self.tau_syn)), "v")
 
     @property
+    def held(self) -> tuple[str, ...]:
+        return ("v",) if self.spiking and self.refractory.any() else ()
+
+    @property
     def parameters(self) -> dict[str, Array]:
         """Receptor k's time constant is ``tau_syn<k>``."""
         names = (

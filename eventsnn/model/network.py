@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from eventsnn.checks import Array, exact, finite, frozen, one_of, real_number, require, whole_number
-from eventsnn.errors import Error, ModelError
+from eventsnn.errors import Error, ModelError, UnsupportedError
 from eventsnn.files import PathLike
 from eventsnn.model import file
 from eventsnn.model.arithmetic import Arithmetic, require_width
@@ -22,11 +22,13 @@ from eventsnn.model.equations.neurons import Neurons
 from eventsnn.model.integer import IntegerLIF
 from eventsnn.model.lif import LIF
 from eventsnn.model.part import FrozenDict, Part
+from eventsnn.model.plasticity.definition import RECEPTOR
 from eventsnn.model.populations import Group, Input
 from eventsnn.model.projections import Background, Projection
 from eventsnn.model.rate import Rate
 from eventsnn.model.scaling import Scaling
 from eventsnn.model.schema import Schema, Sound
+from eventsnn.model.synapse_model import SynapseModel, bind, is_early
 from eventsnn.model.timing import MAX_DELAY_STEPS, delay_steps
 
 Population = Input | LIF | Neurons | Rate | IntegerLIF
@@ -118,6 +120,7 @@ class Network(Part):
                     f"{noise.label}: sources * rate * dt is {exact(noise.mean(self.dt))} spikes a step, and must be "
                     f"at most {MAX_BACKGROUND_MEAN:,}. The rate is in Hz; give steady input as a bias."
                 )
+        self.synapse_models  # noqa: B018  It checks each rule against its neurons.
         for name, population in self.populations.items():
             population.check_receptors(f"Population {name!r}", self.receiving(name))
         self._check_cycles()
@@ -150,18 +153,30 @@ class Network(Part):
     @cached_property
     def _fed(self) -> dict[str, frozenset[int | str]]:
         found: dict[str, frozenset[int | str]] = {}
-        parts: list[Projection | Background] = [*self.projections, *self.background]
-        for part in parts:
-            found[part.target] = found.get(part.target, frozenset()) | {part.receptor}
+        fed = [end for projection in self.projections for end in projection.neuron_writes.values()]
+        for name, receptor in (*fed, *((noise.target, noise.receptor) for noise in self.background)):
+            found[name] = found.get(name, frozenset()) | {receptor}
         return found
+
+    @cached_property
+    def synapse_models(self) -> dict[int, SynapseModel]:
+        """The model of each plastic projection, by its place in `projections`."""
+        return {
+            number: bind(projection, self.populations, self._fed, self.dt)
+            for number, projection in enumerate(self.projections)
+            if projection.plasticity
+        }
 
     @cached_property
     def is_random(self) -> bool:
         """Whether a run depends on its seed."""
-        return bool(self.background) or any(population.is_noisy for population in self.populations.values())
+        draws = any(model.draws for model in self.synapse_models.values())
+        return draws or bool(self.background) or any(cells.is_noisy for cells in self.populations.values())
 
     def is_jump(self, part: Projection | Background) -> bool:
         """Whether it adds to a state variable after the threshold, and so cannot change this step's spikes."""
+        if isinstance(part, Projection) and part.plasticity:
+            return not is_early(part, self.populations)
         return part.receptor in self.populations[part.target].jumps
 
     def save(self, path: PathLike) -> Path:
@@ -186,7 +201,8 @@ class Network(Part):
         target = self.populations[one_of(f"{part.label}: target", part.target, self.populations)]
         if not target.receptors:
             raise ModelError(f"{part.label}: an Input receives nothing. Choose another target.")
-        if part.receptor not in target.receptors:
+        uses_receptor = isinstance(part, Background) or RECEPTOR in part.neuron_writes
+        if uses_receptor and part.receptor not in target.receptors:
             raise ModelError(
                 f"{part.label}: receptor is {part.receptor!r}, but {part.target!r} has "
                 f"{', '.join(map(repr, target.receptors))}."
@@ -221,6 +237,8 @@ class Network(Part):
         else:
             self._check_delays(f"{what}: delay", projection.delays, f"Set delay={dt:g} or delay=0")
         if self.arithmetic is not None:
+            if projection.plasticity:
+                raise ModelError(f"{what} has plasticity, which has no integer form. Set plasticity=None.")
             weights = projection.weights.values.range if projection.is_rule else projection.values
             require_width(f"{what}: weights", weights, self.arithmetic.weight_bits)
             if projection.bias is not None:
@@ -241,6 +259,8 @@ class Network(Part):
         for projection in self.projections:
             if not self.is_jump(projection) and projection.delay.size and not projection.delay_range[0]:
                 order.add(projection.target, projection.source)
+            if projection.plasticity:
+                order.add(projection.target, *projection.plasticity.linked.values())
         try:
             order.prepare()
         except CycleError as error:
@@ -305,6 +325,16 @@ class Network(Part):
         late = f", latency={self.latency}" if self.latency else ""
         head = f"Network(dt={self.dt:g} ms, output={self.output!r}, readout={self.readout!r}{late})"
         return "\n  ".join([head, *lines])
+
+
+def refuse_plasticity(network: Network, user: str) -> None:
+    """For code that knows only static synapses."""
+    for projection in network.projections:
+        if projection.plasticity:
+            raise UnsupportedError(
+                f"{projection.label} has plasticity, and {user} takes only static synapses. "
+                "To keep its weights as they are, replace it by projection.replace(plasticity=None)."
+            )
 
 
 def require_network(caller: str, network: Any, error: type[Error] = ModelError) -> None:

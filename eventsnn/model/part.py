@@ -1,10 +1,12 @@
 """The base of everything that can be stored in a file."""
 
 import dataclasses
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, ClassVar, Self
 
 from eventsnn.checks import one_of, real_number, whole_number
+from eventsnn.errors import ModelError
 
 
 class FrozenDict(dict[str, Any]):
@@ -55,6 +57,13 @@ class Part:
     def _set(self, **checked: Any) -> None:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+
+    def _mapping(self, name: str) -> Mapping[str, Any]:
+        if not isinstance(given := getattr(self, name), Mapping | None):
+            raise ModelError(
+                f"{type(self).__name__} {name} is a {type(given).__name__}. Give a dictionary by name."
+            )
+        return given or {}
 
     def _whole(self, name: str, *bounds: Any) -> None:
         self._set(**{name: whole_number(f"{type(self).__name__} {name}", getattr(self, name), *bounds)})

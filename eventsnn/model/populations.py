@@ -54,6 +54,16 @@ class Group(Part):
         return ()
 
     @property
+    def held(self) -> tuple[str, ...]:
+        """The `jumps` that ignore what arrives while the neuron is refractory."""
+        return ()
+
+    @property
+    def subexpressions(self) -> Mapping[str, str]:
+        """The text of what a synapse may read, beside the `jumps` and the `parameters`."""
+        return {}
+
+    @property
     def most_spikes(self) -> int:
         """The most spikes that a neuron fires in a step. With 0 it sends real values, or whatever it is given."""
         return 0

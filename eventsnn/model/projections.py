@@ -16,6 +16,8 @@ from eventsnn.model.connectivity.rules import RuleValues
 from eventsnn.model.conv import Conv
 from eventsnn.model.csr import checked_csr, values_at, with_pattern
 from eventsnn.model.part import Part
+from eventsnn.model.plasticity.definition import RECEPTOR
+from eventsnn.model.plasticity.plasticity import Plasticity
 from eventsnn.model.populations import per_neuron
 
 
@@ -49,6 +51,8 @@ class Projection(Part):
         the name of a state variable or of an input.
     bias
         Added to the receptor's input at every step: one number, or one for each target neuron.
+    plasticity
+        The synapses' own model. Each of the `values` is then a synapse, even a 0 in a dense matrix.
     """
 
     source: str
@@ -58,6 +62,7 @@ class Projection(Part):
     delay: Any = 0
     receptor: int | str = 0
     bias: Any = None
+    plasticity: Plasticity | None = None
 
     def __post_init__(self) -> None:
         weights, what = self.weights, f"{self.label}: weights"
@@ -80,6 +85,8 @@ class Projection(Part):
         )
         if self.bias is not None:
             self._set(bias=per_neuron(f"{self.label}: bias", self.bias, weights.shape[1]))
+        if self.plasticity is not None:
+            self._set(plasticity=self._checked_plasticity(weights))
 
     @classmethod
     def _from_stored(cls, fields: dict[str, Any]) -> Self:
@@ -106,13 +113,40 @@ class Projection(Part):
             raise ModelError(
                 f"{what} is {self.delay!r}. Give that to the builder in es.connect, which draws the delays."
             )
-        delay: Any = self.delay if sparse.issparse(self.delay) else numbers(what, self.delay)
-        if delay.dtype == np.float16:  # It overflows in the checks, and SciPy has no such type.
-            delay = delay.astype(np.float32)
+        values = self._for_each_synapse(what, self.delay, given_weights)
+        require(what, values, finite(what, values) >= 0, rule)
+        return self.shaped(values)
+
+    def _checked_plasticity(self, given_weights: Any) -> Plasticity:
+        rule, what = self.plasticity, f"{self.label}: plasticity"
+        if not isinstance(rule, Plasticity):
+            raise ModelError(
+                f"{what} is {rule!r}. Give an es.Plasticity, such as es.synapses.stdp(), or None."
+            )
+        if isinstance(self.weights, Conv):
+            raise ModelError(
+                f"{what} needs a weight for each synapse, and a Conv shares them. Give its to_sparse()."
+            )
+        aligned = {
+            field: {
+                name: self._for_each_synapse(f"{what} {field}[{name!r}]", given, given_weights)
+                for name, given in values.items()
+            }
+            for field, values in (("parameters", rule.parameters), ("initial", rule.initial))
+            if any(given.ndim for given in values.values())
+        }
+        return rule.replace(**aligned) if aligned else rule
+
+    def _for_each_synapse(self, what: str, given: Any, given_weights: Any) -> Array:
+        """Return one number, or an array shaped like `values`."""
+        weights = self.weights
+        array: Any = given if sparse.issparse(given) else numbers(what, given)
+        if array.dtype == np.float16:  # It overflows in the checks, and SciPy has no such type.
+            array = array.astype(np.float32)
         shapes = [] if isinstance(weights, Conv) else [weights.shape]
-        if getattr(given_weights, "format", None) in ("coo", "csr", "csc") and not sparse.issparse(delay):
+        if getattr(given_weights, "format", None) in ("coo", "csr", "csc") and not sparse.issparse(array):
             shapes.append((self.synapse_count,))
-        if delay.shape and delay.shape not in shapes:
+        if array.shape and array.shape not in shapes:
             forms = [
                 "one number",
                 "an array of the weights' shape {}",
@@ -121,24 +155,34 @@ class Projection(Part):
             allowed = ", or ".join(
                 form.format(shape) for form, shape in zip(forms, [(), *shapes], strict=False)
             )
-            raise ModelError(f"{what} has shape {delay.shape}. Give {allowed}.")
-        if not delay.shape or not (sparse.issparse(weights) or sparse.issparse(delay)):
-            values = frozen(delay)
-        elif delay.ndim == 1:
-            values = checked_csr(what, given_weights, delay).data
-        elif not sparse.issparse(delay):
-            values = delay[weights.tocoo().coords]
+            raise ModelError(f"{what} has shape {array.shape}. Give {allowed}.")
+        if not array.shape or not (sparse.issparse(weights) or sparse.issparse(array)):
+            values = frozen(array)
+        elif array.ndim == 1:
+            values = checked_csr(what, given_weights, array).data
+        elif not sparse.issparse(array):
+            values = array[weights.tocoo().coords]
         elif sparse.issparse(weights):
-            values = values_at(what, checked_csr(what, delay), weights)
+            values = values_at(what, checked_csr(what, array), weights)
         else:
             every_pair = sparse.csr_array(np.ones(weights.shape, bool))
-            values = frozen(values_at(what, checked_csr(what, delay), every_pair).reshape(weights.shape))
-        require(what, values, finite(what, values) >= 0, rule)
-        return self.shaped(values)
+            values = frozen(values_at(what, checked_csr(what, array), every_pair).reshape(weights.shape))
+        return values
 
     @property
     def label(self) -> str:
         return f"Projection {self.source!r} -> {self.target!r}"
+
+    def neurons_name(self, name: str) -> tuple[str, str]:
+        """The population and its own name for what `plasticity` calls ``x_pre`` or ``x_post``."""
+        name, _, side = name.rpartition("_")
+        return self.source if side == "pre" else self.target, name
+
+    @cached_property
+    def neuron_writes(self) -> dict[str, tuple[str, int | str]]:
+        """Each population and receptor that it writes to, by the name that `plasticity` has for it."""
+        names = self.plasticity.definition.neuron_writes if self.plasticity else [RECEPTOR]
+        return {x: (self.target, self.receptor) if x == RECEPTOR else self.neurons_name(x) for x in names}
 
     @property
     def is_rule(self) -> bool:
@@ -193,6 +237,7 @@ class Projection(Part):
         if high:
             form += f", delay={low:g}" + (f"..{high:g}" if high > low else "")
         form += f", receptor={self.receptor!r}" if self.receptor else ""
+        form += f", {self.plasticity!r}" if self.plasticity else ""
         return f"Projection({self.source!r} -> {self.target!r}, {form})"
 
 

@@ -9,7 +9,7 @@ from eventsnn.analysis.blas import one_blas_thread
 from eventsnn.checks import Array
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import Arithmetic, Constant, Network, Population, Projection
-from eventsnn.model.network import require_network
+from eventsnn.model.network import refuse_plasticity, require_network
 from eventsnn.quantization import bursts, calibration, relays, weight_rounding
 from eventsnn.quantization.calibration import OutputRange, Peaks
 from eventsnn.quantization.chips import convert_for_chip
@@ -37,6 +37,7 @@ def convert(
     """`quantize` without its check of accuracy. By default only narrow weights are compensated."""
     target = load_target(target)
     require_network("quantize", network, SettingError)
+    refuse_plasticity(network, "quantize")
     if network.arithmetic is not None:
         raise UnsupportedError(
             "The network is already quantised. Quantise the float network that it came from."

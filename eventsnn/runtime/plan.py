@@ -11,6 +11,7 @@ from eventsnn.checks import Array
 from eventsnn.compiler.jit import aligned
 from eventsnn.errors import ModelError, SettingError
 from eventsnn.model import Network
+from eventsnn.model.network import refuse_plasticity
 from eventsnn.model.timing import delay_steps
 from eventsnn.ops.background import PoissonBackground
 from eventsnn.ops.dense.saturating import Saturating
@@ -43,6 +44,7 @@ class Plan(LoweredNetwork):
     """
 
     def __init__(self, network: Network, dtype: np.dtype[Any], *, trainable: bool = False) -> None:
+        refuse_plasticity(network, "training" if trainable else "simulation")
         super().__init__(network, dtype)
         self.stages, self._order = stages(network), summation_order(network)
         self.synapses: list[Any] = (

@@ -10,6 +10,7 @@ import numpy as np
 from eventsnn.checks import Array, whole_number
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import Network, Spikes
+from eventsnn.model.network import refuse_plasticity
 from eventsnn.validation.draws import background_counts, draw_replays
 from eventsnn.validation.drive import Drive, drive_of
 from eventsnn.validation.groups import Brian2Population, input_cells, neuron_cells, receiver
@@ -92,6 +93,7 @@ def to_brian2(
 
 
 def require_float(network: Network) -> None:
+    refuse_plasticity(network, "Brian2's translation")
     if network.arithmetic is not None:
         raise UnsupportedError(
             "This network is quantised, and Brian2 has no integer arithmetic. Translate the float network "

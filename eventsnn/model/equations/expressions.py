@@ -90,9 +90,9 @@ class Scope:
     def number(self, name: str) -> Value:
         return as_number(self[name])
 
-    def trace(self, line: Line) -> Value | Condition:
+    def trace(self, line: Line, part: ast.expr | None = None) -> Value | Condition:
         try:
-            return self._trace(line.tree, line)
+            return self._trace(part or line.tree, line)
         except RecursionError:
             raise line.error("It is nested too deeply. Write it with fewer levels.") from None
 

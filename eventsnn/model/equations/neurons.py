@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
@@ -21,13 +21,6 @@ from eventsnn.model.equations.step import REFRACTORY_TIME, TracedNeurons, traced
 from eventsnn.model.part import FrozenDict
 from eventsnn.model.populations import Group, per_neuron
 from eventsnn.model.timing import refractory_steps
-
-
-@cache
-def _checked(definition: Definition) -> Definition:
-    """Equal definitions become one object, which is parsed once."""
-    definition.check()
-    return definition
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,12 +93,6 @@ class Neurons(Group):
             )
         self._traced(())
 
-    def _mapping(self, name: str) -> Mapping[str, Any]:
-        given = getattr(self, name)
-        if not isinstance(given, Mapping | None):
-            raise ModelError(f"Neurons {name} is a {type(given).__name__}. Give a dictionary by name.")
-        return given or {}
-
     def _number(self, what: str, value: Any) -> Array:
         return frozen(per_neuron(f"Neurons {what}", value, self.size).astype(float, copy=False))
 
@@ -123,9 +110,9 @@ class Neurons(Group):
     def definition(self) -> Definition:
         refractory = self.refractory if isinstance(self.refractory, str) else bool(np.any(self.refractory))
         texts = self.equations or "", self.update or "", self.threshold, self.reset or ""
-        return _checked(
-            Definition(*texts, refractory, self.method, self.sends, (*self.parameters,), (*self.initial,))
-        )
+        return Definition(
+            (*self.parameters,), (*self.initial,), *texts, refractory, self.method, self.sends
+        ).checked()
 
     def _traced(self, receiving: Collection[int | str]) -> TracedNeurons:
         return traced(self.definition, tuple(str(name) for name in self.receptors if name in receiving))
@@ -143,6 +130,19 @@ class Neurons(Group):
     @property
     def jumps(self) -> tuple[str, ...]:
         return self.definition.variables
+
+    @property
+    def held(self) -> tuple[str, ...]:
+        return self.definition.held
+
+    @property
+    def subexpressions(self) -> Mapping[str, str]:
+        definition = self.definition
+        return {
+            name: line.source
+            for name, line in definition.subexpressions.items()
+            if line not in definition.constant_over_dt and definition.draws.keys().isdisjoint(line.reads)
+        }
 
     @cached_property
     def most_spikes(self) -> int:

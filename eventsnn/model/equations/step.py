@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from eventsnn.compiler.graph import Graph, Recorder
-from eventsnn.compiler.passes import collect_factors, eliminate_dead_code, hoist, trace
+from eventsnn.compiler.passes import collect_factors, eliminate_dead_code, hoist
 from eventsnn.compiler.ranges import fold
 from eventsnn.compiler.trace import BOOL, Value, Values, flush, maximum, minimum, where
 from eventsnn.errors import ModelError
-from eventsnn.model.equations.definition import SPIKE, Definition, is_noise
+from eventsnn.model.equations.definition import SPIKE, Definition
 from eventsnn.model.equations.expressions import REAL, Condition, Scope, as_number
 from eventsnn.model.equations.functions import timestep
-from eventsnn.model.equations.integrators import METHODS, System
+from eventsnn.model.equations.integration import integrate
 from eventsnn.model.equations.syntax import Line
 from eventsnn.model.timing import MAX_REFRACTORY_STEPS
 
@@ -180,25 +180,10 @@ class _Tracing:
         definition = self.definition
         if not definition.differentials:
             return scope
-        values = {name: scope.number(name) for name in scope.values}
-        # As in Brian2, exponential Euler holds a function's argument through the step: exp(v) * v is linear in v.
-        still = definition.differentials if definition.method == "exponential_euler" else ()
-        values |= {f"{name}.still": values[name] for name in still}
-
-        def rates(given: Values) -> Values:
-            within = Scope(given["t"].tracer, given, definition.subexpressions)
-            within.within_calls = within.changed({name: given[f"{name}.still"] for name in still})
-            return {name: as_number(within.trace(line)) for name, line in definition.differentials.items()}
-
-        graph = trace(rates, {name: value.dtype for name, value in values.items()})
-        system = System(graph, tuple(filter(is_noise, definition.draws)), definition.held)
-        # Without a method, the first that can integrate it is taken, as in Brian2.
-        methods = [definition.method] if definition.method else ["exact", "euler", "heun"]
-        self.method = next((method for method in methods if not system.obstacle(method)), methods[-1])
-        if obstacle := system.obstacle(self.method):
-            raise definition.differentials[obstacle[0]].error(obstacle[1])
-        new = METHODS[self.method](system, values | {"refractory": refractory})
-        return scope.changed({name: new[name] for name in definition.differentials})
+        self.method, new = integrate(
+            definition.differentials, scope, definition.method, definition.held, refractory
+        )
+        return scope.changed(new)
 
     def _outputs(self, scope: Scope, refractory: Value) -> dict[str, Value]:
         definition = self.definition

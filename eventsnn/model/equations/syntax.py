@@ -2,20 +2,31 @@
 
 import ast
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Literal
 
 from eventsnn.errors import ModelError
 
 MAX_CHARACTERS, MAX_LINES = 100_000, 500
 HELD, CONSTANT_OVER_DT = "unless refractory", "constant over dt"
+EVENT_DRIVEN, CLOCK_DRIVEN, SUMMED = "event-driven", "clock-driven", "summed"
+_LABELS = ("constant", "shared")
 _FLAGS = {
-    "differential": (HELD,),
-    "subexpression": (CONSTANT_OVER_DT, "shared"),
-    "declaration": ("constant", "shared"),
+    "Neurons": {
+        "differential": (HELD,),
+        "subexpression": (CONSTANT_OVER_DT, "shared"),
+        "declaration": _LABELS,
+    },
+    "Plasticity": {
+        "differential": (EVENT_DRIVEN, CLOCK_DRIVEN, "shared"),
+        "subexpression": (SUMMED, "shared"),
+        "declaration": _LABELS,
+    },
 }
+# These need no unit before them.
+_PLAIN_FLAGS = {"Neurons": (HELD, CONSTANT_OVER_DT), "Plasticity": (EVENT_DRIVEN, CLOCK_DRIVEN, SUMMED)}
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _START = re.compile(rf"\s*(?:d{_NAME}\s*/\s*dt\s*=|{_NAME}\s*(?::|(?:[-+*/%]|\*\*|//)?=(?!=)))")
@@ -35,9 +46,15 @@ class Line:
     source: str = ""  # the expression
     flags: tuple[str, ...] = ()
     index: int = 0  # among the statements, several of which may share a place
+    model: str = "Neurons"
 
     def error(self, reason: str) -> ModelError:
-        return ModelError(f"Neurons {self.place}, {self.text[:200]!r}: {reason}")
+        return ModelError(f"{self.model} {self.place}, {self.text[:200]!r}: {reason}")
+
+    def renamed(self, names: Mapping[str, str]) -> "Line":
+        """With other names for some of what it reads and defines. Its errors still quote the user's text."""
+        source = re.sub(rf"(?<![\w.]){_NAME}\b(?!\s*\()", lambda x: names.get(x[0], x[0]), self.source)
+        return replace(self, name=names.get(self.name, self.name), source=source)
 
     @cached_property
     def tree(self) -> ast.expr:
@@ -62,17 +79,31 @@ class Line:
 
     @cached_property
     def reads(self) -> tuple[str, ...]:
-        nodes = list(ast.walk(self.tree))
-        functions = {node.func for node in nodes if isinstance(node, ast.Call)}
-        return tuple(
-            dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name) and node not in functions)
-        )
+        return names_in(self.tree)
+
+    @cached_property
+    def increment(self) -> ast.expr | None:
+        """What it adds, if it has the form ``x += ...`` or ``x -= ...``."""
+        match self.tree:
+            case ast.BinOp(ast.Name(self.name), ast.Add(), amount):
+                return amount
+            case ast.BinOp(ast.Name(self.name), ast.Sub(), amount):
+                return ast.UnaryOp(ast.USub(), amount)
+        return None
 
 
-def _logical_lines(field: str, text: str) -> Iterator[tuple[str, str]]:
+def names_in(tree: ast.expr) -> tuple[str, ...]:
+    nodes = list(ast.walk(tree))
+    functions = {node.func for node in nodes if isinstance(node, ast.Call)}
+    return tuple(
+        dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name) and node not in functions)
+    )
+
+
+def _logical_lines(field: str, text: str, model: str = "Neurons") -> Iterator[tuple[str, str]]:
     """Yield the place and the text of each. As in Brian2, one may go on over several lines, up to its label."""
     if not isinstance(text, str) or len(text) > MAX_CHARACTERS:
-        raise ModelError(f"Neurons {field} must be text of at most {MAX_CHARACTERS:,} characters.")
+        raise ModelError(f"{model} {field} must be text of at most {MAX_CHARACTERS:,} characters.")
     found: list[tuple[int, list[str]]] = []
     for number, line in enumerate(text.strip().splitlines(), 1):
         for piece in filter(str.strip, line.partition("#")[0].split(";")):
@@ -81,60 +112,58 @@ def _logical_lines(field: str, text: str) -> Iterator[tuple[str, str]]:
                 found.append((number, []))
             found[-1][1].append(piece.strip())
     if len(found) > MAX_LINES:
-        raise ModelError(f"Neurons {field} has {len(found):,} lines, and can have at most {MAX_LINES}.")
+        raise ModelError(f"{model} {field} has {len(found):,} lines, and can have at most {MAX_LINES}.")
     return ((f"{field}, line {number}", " ".join(pieces)) for number, pieces in found)
 
 
-def parse_equations(text: str) -> tuple[Line, ...]:
+def parse_equations(text: str, model: str = "Neurons") -> tuple[Line, ...]:
     """Read ``dx/dt = f``, ``x = f`` and ``x``, each perhaps with ``: unit`` and ``(flags)``. A unit is only a label."""
-    lines = []
-    for place, whole in _logical_lines("equations", text):
+    lines, allowed = [], _FLAGS[model]
+    for place, whole in _logical_lines("equations", text, model):
+        line_of = partial(Line, place, whole, model=model)
         body, flags = whole, tuple[str, ...]()
         if (flagged := _FLAGGED.search(whole)) and (
             re.search(r"[\w)]$", whole[: flagged.start()].partition(":")[2].rstrip())
-            or HELD in flagged[1]
-            or CONSTANT_OVER_DT in flagged[1]
+            or any(flag in flagged[1] for flag in _PLAIN_FLAGS[model])
         ):
             flags = tuple(" ".join(flag.split()) for flag in flagged[1].split(","))
             body = whole[: whole.rindex("(")]
         body, _, label = body.partition(":")
         if _NO_LABEL.search(label):
-            raise Line(place, whole, "expression").error(
-                f"Only a unit may follow the colon, and then a flag: ({HELD}) or ({CONSTANT_OVER_DT})."
-            )
+            listed = " or ".join(f"({flag})" for flag in _PLAIN_FLAGS[model])
+            raise line_of("expression").error(f"Only a unit may follow the colon, and then a flag: {listed}.")
         match = _EQUATION.fullmatch(body.strip())
         if not match or (
             not (match["expression"] or "").strip() and (match["rate"] or match["expression"] is not None)
         ):
-            raise Line(place, whole, "expression").error(
-                "Write 'dx/dt = expression', 'x = expression' or 'x : 1'."
-            )
+            raise line_of("expression").error("Write 'dx/dt = expression', 'x = expression' or 'x : 1'.")
         if match["rate"]:
-            line = Line(place, whole, "differential", match["rate"], match["expression"], flags)
+            line = line_of("differential", match["rate"], match["expression"], flags)
         elif match["expression"]:
-            line = Line(place, whole, "subexpression", match["name"], match["expression"], flags)
+            line = line_of("subexpression", match["name"], match["expression"], flags)
         else:
-            line = Line(place, whole, "declaration", match["name"], "", flags)
-        for flag in (flag for flag in flags if flag not in _FLAGS[line.kind]):
+            line = line_of("declaration", match["name"], "", flags)
+        for flag in (flag for flag in flags if flag not in allowed[line.kind]):
             raise line.error(
-                f"The flag {flag!r} is not for such a line, which takes {' or '.join(_FLAGS[line.kind])}."
+                f"The flag {flag!r} is not for such a line, which takes {' or '.join(allowed[line.kind])}."
             )
         lines.append(line)
     return tuple(lines)
 
 
-def parse_statements(field: str, text: str) -> tuple[Line, ...]:
+def parse_statements(field: str, text: str, model: str = "Neurons") -> tuple[Line, ...]:
     """Read ``x = f``, ``x += f`` and the like."""
     lines: list[Line] = []
-    for place, whole in _logical_lines(field, text):
+    for place, whole in _logical_lines(field, text, model):
+        line_of = partial(Line, place, whole, model=model)
         match = re.fullmatch(rf"({_NAME})\s*([-+*/%]|\*\*|//)?=(?!=)\s*(\S.*)", whole)
         if not match:
-            raise Line(place, whole, "expression").error("Write a statement such as 'v = -60' or 'w += b'.")
+            raise line_of("expression").error("Write a statement such as 'v = -60' or 'w += b'.")
         name, operator, source = match.groups()
         if operator:
-            Line(place, whole, "statement", name, source).tree  # noqa: B018  Brackets must balance without ours.
+            line_of("statement", name, source).tree  # noqa: B018  Brackets must balance without ours.
             source = f"{name} {operator} ({source})"
-        lines.append(Line(place, whole, "statement", name, source, index=len(lines)))
+        lines.append(line_of("statement", name, source, index=len(lines)))
     return tuple(lines)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.interop.nir_plan import NodePlan, is_pooling, refuse_what_nir_lacks
 from eventsnn.model import Conv, Network
-from eventsnn.model.network import require_network
+from eventsnn.model.network import refuse_plasticity, require_network
 from eventsnn.model.weights import longest_delay
 from eventsnn.quantization import importers, latency
 from eventsnn.quantization.calibration import obstacles_to_integers
@@ -122,6 +122,7 @@ def check_fit(network: Network, target: TargetLike, *, bits: int | None = None) 
     `bits` is the width of a weight: by default the network's own, or 8 if the target has that many.
     """
     require_network("check_fit", network, SettingError)
+    refuse_plasticity(network, "check_fit")
     fit = check_limits(network, target, bits=bits)
     if network.arithmetic is not None or fit.target.rule == "none":
         return fit

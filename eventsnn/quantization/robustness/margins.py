@@ -10,6 +10,7 @@ from eventsnn.checks import Array, real_number
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.inference.encoding import check_data_range
 from eventsnn.model import Network
+from eventsnn.model.network import refuse_plasticity
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +44,7 @@ class Margins:
 def require_float(network: Any) -> None:
     if not isinstance(network, Network):
         raise SettingError(f"The network is a {type(network).__name__}. Give an es.Network.")
+    refuse_plasticity(network, "a study of robustness")
     if network.arithmetic is not None:
         raise UnsupportedError("This network is quantised. Give the float network that it came from.")
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from eventsnn.errors import UnsupportedError
 from eventsnn.model import Network
+from eventsnn.model.network import refuse_plasticity
 from eventsnn.model.timing import delay_steps
 from eventsnn.ops.cuda.buffers import width_of
 from eventsnn.ops.cuda.synapses import CudaSynapses
@@ -23,6 +24,7 @@ class CudaPlan(LoweredNetwork):
     """The weights of all `synapses` lie in one flat array of `size` elements."""
 
     def __init__(self, network: Network, dtype: np.dtype[Any]) -> None:
+        refuse_plasticity(network, "the GPU")
         super().__init__(network, dtype)
         self.network, self.stages = network, stages(network)
         self._refuse_uncovered()

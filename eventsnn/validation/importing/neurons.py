@@ -10,9 +10,9 @@ from eventsnn.checks import Array
 from eventsnn.compiler.passes import live
 from eventsnn.errors import ModelError
 from eventsnn.model import Neurons
-from eventsnn.model.equations.definition import is_noise
 from eventsnn.model.equations.functions import FUNCTIONS
 from eventsnn.model.equations.integrators import METHODS
+from eventsnn.model.equations.text import is_noise
 from eventsnn.model.timing import refractory_steps
 from eventsnn.validation.equations import MS
 from eventsnn.validation.importing import sources
