@@ -236,6 +236,7 @@ def test_a_projection_onto_a_parameter_adds_to_it():
         ({"equations": "dv/dt = -v", "parameters": {"v": 1}}, "first value in initial"),
         ({"equations": "dv/dt = v**2", "method": "exact"}, "line 1, .*linear"),
         ({"equations": "dv/dt = v * xi", "method": "euler"}, "Use 'heun'"),
+        ({"equations": "dv/dt = v * xi_1; dw/dt = xi_1", "method": "milstein"}, "in no other"),
         ({"equations": "dv/dt = xi", "method": "rk4"}, "takes no noise"),
         ({"equations": "dv/dt = xi**2"}, "only be added"),
         (

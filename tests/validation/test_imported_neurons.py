@@ -231,7 +231,7 @@ def test_noise_and_poisson_sources_have_their_strength():
 
 
 def test_a_refusal_lists_every_obstacle():
-    cells = group("k : 1", "missing - other * u", method="milstein", reset="u = poisson(1)")
+    cells = group("k : 1", "missing - other * u", method="gsl", reset="u = poisson(1)")
     model = "dA/dt = -A / ms : 1 (event-driven)\nw : 1\nk_post = w : 1 (summed)"
     loop = b2.Synapses(cells, cells, model, on_pre="u += w * u; w += A", on_post="w -= A", name="loop")
     loop.connect()
@@ -240,7 +240,7 @@ def test_a_refusal_lists_every_obstacle():
     expected = [
         "'missing'",
         "'other'",
-        "milstein",
+        "gsl",
         "poisson",
         "dA/dt",
         "summed",

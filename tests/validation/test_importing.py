@@ -193,7 +193,7 @@ def built(model=LEAKY, synapse="w : 1", on_pre="g += w", then=lambda *_: None, *
             "'q = rand()'",
         ),
         ({"events": {"burst": "u > 2"}}, "NeuronGroup 'cells'", "custom event 'burst'"),
-        ({"method": "milstein"}, "NeuronGroup 'cells'", "its method is 'milstein'"),
+        ({"method": "gsl"}, "NeuronGroup 'cells'", "its method is 'gsl'"),
         ({"reset": "u = poisson(2)"}, "NeuronGroup 'cells'", "the function poisson"),
         ({"reset": "u = 0; k += 1", "on_pre": "g += k_pre"}, "Synapses 'loop'", "changes with k_pre"),
         ({"then": lambda *_: b2.NetworkOperation(lambda: None)}, "NetworkOperation", "Python code"),

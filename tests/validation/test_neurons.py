@@ -98,6 +98,12 @@ CASES = {
         "equations": "dv/dt = (I + 1 - v) / 3 + 0.2 * v * w * xi_a + 0.1 * v * xi_b\n"
         "dw/dt = 1 - w + 0.2 * v * xi_b"
     },
+    "Milstein's method": {
+        "equations": "dv/dt = (I + 1 - v + u) / 3 + 0.2 * v * w * u * xi_a (unless refractory)\n"
+        "dw/dt = 1 - w + 0.02 * (t + v) * w * xi_b; du/dt = 1 - u",
+        "method": "milstein",
+        "refractory": 1,
+    },
     "noise that grows in time": {"equations": "dv/dt = (I + 1 - v) / 3 + 0.01 * t * xi"},
     "one noise in two equations": {"equations": "dv/dt = (I + w + 1 - v) / 3 + 0.1 * xi; dw/dt = xi - w"},
     "a function of the variable in exponential Euler": {

@@ -37,6 +37,14 @@ class System:
     def rates(self, values: Values) -> dict[str, Value]:
         return self.holding(self.graph(values), values)
 
+    def drift(self, values: Values) -> dict[str, Value]:
+        return self.rates({**values, **dict.fromkeys(self.noises, _zero(values))})
+
+    def diffusion(self, xi: str, values: Values, draw: Value | int) -> dict[str, Value]:
+        """What one noise adds to the rates in a step, for a normal deviate `draw`."""
+        factors = {name: self.slopes(name, [xi])(values).get(xi, _zero(values)) for name in self.variables}
+        return self.holding({name: x * draw / sqrt(values["dt"]) for name, x in factors.items()}, values)
+
     def holding(self, terms: Values, values: Values) -> dict[str, Value]:
         return {
             name: where(values["refractory"], 0, x) if name in self.held else x for name, x in terms.items()
@@ -56,13 +64,17 @@ class System:
 
     def obstacle(self, method: str) -> tuple[str, str] | None:
         """The first variable that the method cannot integrate, and why."""
+        taken: set[str] = set()
         for name in self.variables:
             reads = eliminate_dead_code(self.graph, [name]).inputs
-            noisy = not reads.keys().isdisjoint(self.noises)
+            noises = reads.keys() & self.noises
             if not self.is_affine(name, self.noises):
                 return name, "White noise can only be added, times a factor."
-            if noisy and method not in ("euler", "heun"):
+            if noises and method not in ("euler", "heun", "milstein"):
                 return name, f"method={method!r} takes no noise. Use 'euler' or 'heun'."
+            if method == "milstein" and (len(noises) > 1 or noises & taken):
+                return name, "method='milstein' takes one noise in an equation, and in no other. Use 'heun'."
+            taken |= noises
             if method == "euler" and dependents(self.slopes(name, self.noises), [*self.variables, "t"]):
                 return (
                     name,
@@ -81,6 +93,10 @@ class System:
             if method == "exact" and len(self.variables) > MAX_EXACT_VARIABLES:
                 return name, f"method='exact' takes at most {MAX_EXACT_VARIABLES} variables. Use 'rk4'."
         return None
+
+
+def _zero(values: Values) -> Value:
+    return values["dt"].tracer.lift(0, values["dt"].dtype)
 
 
 def _moved(values: Values, rates: Values, time: Value) -> dict[str, Value]:
@@ -111,18 +127,24 @@ def rk4(system: System, values: Values) -> Values:
 
 def heun(system: System, values: Values) -> Values:
     """Brian2's stochastic Heun method, for noise in Stratonovich's sense: Euler's step with a mean diffusion."""
-    dt, zero = values["dt"], values["dt"].tracer.lift(0, values["dt"].dtype)
-    slopes = {name: system.slopes(name, system.noises) for name in system.variables}
-
-    def diffusion(xi: str, at: Values) -> dict[str, Value]:
-        terms = {name: graph(at).get(xi, zero) * values[xi] / sqrt(dt) for name, graph in slopes.items()}
-        return system.holding(terms, values)
-
-    rates = system.rates({**values, **dict.fromkeys(system.noises, zero)})
+    dt, rates = values["dt"], system.drift(values)
     for xi in system.noises:  # As in Brian2, each noise has a predictor of its own.
-        first = diffusion(xi, values)
-        second = diffusion(xi, _moved(values, first, dt))
+        first = system.diffusion(xi, values, values[xi])
+        second = system.diffusion(xi, _moved(values, first, dt), values[xi])
         rates = {name: rates[name] + (first[name] + second[name]) / 2 for name in rates}
+    return _moved(values, rates, dt)
+
+
+def milstein(system: System, values: Values) -> Values:
+    """Brian2's derivative-free Milstein method, for diagonal noise in Stratonovich's sense."""
+    dt, drift = values["dt"], system.drift(values)
+    rates = dict(drift)
+    for xi in system.noises:
+        first, draw = system.diffusion(xi, values, 1), values[xi]
+        support = _moved(values, {name: drift[name] + first[name] for name in drift}, dt)
+        second = system.diffusion(xi, {**support, "t": values["t"]}, 1)
+        for name in rates:
+            rates[name] = rates[name] + draw * (first[name] + draw * (second[name] - first[name]) / 2)
     return _moved(values, rates, dt)
 
 
@@ -190,5 +212,5 @@ def _product(a: Matrix, b: Matrix) -> Matrix:
 
 
 METHODS: dict[str, Callable[[System, Values], Values]] = {
-    method.__name__: method for method in (exact, euler, exponential_euler, rk2, rk4, heun)
+    method.__name__: method for method in (exact, euler, exponential_euler, rk2, rk4, heun, milstein)
 }

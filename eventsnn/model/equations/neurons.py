@@ -45,8 +45,8 @@ class Neurons(Group):
         A time in ms, for all or for each neuron; or an expression that gives a time, or a condition that keeps the
         neuron refractory after a spike.
     method
-        ``"exact"``, ``"euler"``, ``"exponential_euler"``, ``"rk2"``, ``"rk4"`` or ``"heun"``. By default the first of
-        exact, Euler and Heun that can integrate the equations.
+        ``"exact"``, ``"euler"``, ``"exponential_euler"``, ``"rk2"``, ``"rk4"``, ``"heun"`` or ``"milstein"``.
+        By default the first of exact, Euler and Heun that can integrate the equations.
     parameters, initial
         Constants, and the first values of state variables, which are 0 by default: each a number or one a neuron.
     sends
