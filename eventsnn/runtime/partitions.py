@@ -16,7 +16,7 @@ from eventsnn.runtime.spike_exchange import SharedState, Wait
 from eventsnn.runtime.threads import ThreadPool, cores
 
 # Between cores that share no cache, an exchange takes about 1 microsecond.
-_NANOSECONDS_WORTH_AN_EXCHANGE = 2500
+_NANOSECONDS_WORTH_AN_EXCHANGE = 2000
 # A slice in which a thread lost this much shows that the cores are oversubscribed, where spinning is ruinous. The run
 # then backs off to one thread for a multiple of the lost time, which doubles for as long as they stay so.
 _LOST_SHARE, _LOST_SECONDS, _MAX_BACKOFF = 0.3, 1e-3, 32
