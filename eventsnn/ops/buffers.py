@@ -8,6 +8,7 @@ from eventsnn.checks import Array
 from eventsnn.compiler.backends.llvm import compress_store
 from eventsnn.compiler.jit import Fixed, Kernel, Span, aligned, lanes_of, traced
 from eventsnn.compiler.trace import Value
+from eventsnn.memory import in_small_pages
 
 # The fields of a program's cursor, from which kernels read where it stands:
 # SAMPLE, LENGTH: the present sample, and its steps
@@ -58,9 +59,8 @@ class Queue(NamedTuple):
     def of(cls, steps: int, neurons: int, dtype: Any, graded: bool) -> "Queue":
         slots, stride = _slots(steps), neurons + 2 * lanes_of(np.int32)  # `send` overshoots by a vector
         values = aligned(slots * stride * graded, dtype)
-        return cls(
-            aligned(slots * stride, np.int32), values, aligned(slots, np.int32), slots - 1, stride, graded
-        )
+        events = in_small_pages(aligned(slots * stride, np.int32))
+        return cls(events, values, aligned(slots, np.int32), slots - 1, stride, graded)
 
 
 @traced

@@ -18,6 +18,7 @@ from mpi_job import assert_same_state, mixed_network
 import eventsnn as es
 from eventsnn.cli import main, mpi
 from eventsnn.data.arrays import read_arrays
+from eventsnn.ops.buffers import Queue
 from eventsnn.runtime import partitions
 from eventsnn.runtime.program import Program
 
@@ -155,6 +156,14 @@ def test_input_with_a_seed_gives_spikes_and_no_predictions(command):
     )
     assert "Leave out --state and --seed" in command("frames.npz", "--seed", 4, "-o", "answers.csv")[1]
     assert "Two of --output" in command("-o", "cells.npz", "--record", ".")[1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It is about Linux's huge pages.")
+def test_a_large_queue_takes_memory_only_where_it_is_written():
+    before = psutil.Process().memory_info().rss
+    queue = Queue.of(64, 10**6, np.float32, False)
+    queue.neurons[:: queue.stride] = 1
+    assert psutil.Process().memory_info().rss - before < queue.neurons.nbytes / 10
 
 
 def test_what_is_no_communicator_is_refused():
