@@ -136,3 +136,15 @@ def test_delays_and_targets_past_16_bits_do_not_wrap():
     )
     assert_array_equal(run.spikes["cells"].neuron, np.concatenate([targets[1::4], targets[2::4]]))
     assert_array_equal(run.spikes["cells"].step, np.repeat([2, 300], size // 4))
+
+
+@pytest.mark.parametrize("weight", [0.25, es.connect.Uniform(0, 1)])
+def test_partitions_share_a_large_matrix_whose_targets_need_32_bits(weight):
+    size = 3 * 2**16 + 500
+    synapses = es.connect.fixed_out_degree(20, size, 4000, weight=weight, seed=0, dtype="float32")
+    cells = es.LIF(size, tau_mem=np.inf, v_threshold=100)
+    network = es.Network({"in": es.Input(20), "cells": cells}, [synapses.projection("in", "cells")])
+    run = es.simulate(network, np.ones((1, 20)), threads=3)
+    assert_array_equal(run.state.variables["cells.v"][0], np.ones(20, np.float32) @ synapses.weights)
+    tables = plan_for(network, None).synapses[0]._tables.values()
+    assert [np.shares_memory(table.targets, synapses.weights.indices) for table in tables] == [True] * 3

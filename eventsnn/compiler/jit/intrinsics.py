@@ -3,8 +3,9 @@
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -12,7 +13,7 @@ from numba.core import cgutils
 
 from eventsnn.compiler.backends.llvm import I32, I64, Span
 from eventsnn.compiler.jit.traced import traced
-from eventsnn.compiler.trace import Value, where
+from eventsnn.compiler.trace import Value, differs, where
 
 
 @traced
@@ -36,6 +37,17 @@ def count_ones(word: Any) -> Any:
     return Value(word.tracer, word.tracer.builder.ctpop(word.ref), np.int64)
 
 
+@traced
+def lane_bits(mask: Any) -> Any:
+    """One bit for each lane of a vector of booleans."""
+    return Value(mask.tracer, mask.tracer.bits(mask), np.int64)
+
+
+@traced
+def any_lane(mask: Any) -> Any:
+    return differs(lane_bits(mask), 0)
+
+
 def fori_loop(
     start: Any, stop: Any, body: Callable[[Value, list[Value]], Any], carry: Sequence[Value] = ()
 ) -> list[Value]:
@@ -52,6 +64,11 @@ def fori_loop(
         for slot, value in zip(slots, body(Value(tracer, loop.index, np.int64), loaded()) or (), strict=True):
             build.store(value.ref, slot)
     return loaded()
+
+
+def rarely(condition: Any) -> AbstractContextManager[None]:
+    """Inside a traced function, emit the body of a ``with`` as a branch that is seldom taken."""
+    return cast(AbstractContextManager[None], condition.tracer.builder.if_then(condition.ref, likely=False))
 
 
 def call_llvm(name: str, first: Any, *others: Value) -> Value:

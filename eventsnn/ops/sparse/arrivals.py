@@ -6,8 +6,8 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Kernel, aligned, lanes_of, traced
-from eventsnn.compiler.jit.intrinsics import lowest_bit, prefetch
-from eventsnn.compiler.trace import Value, equal
+from eventsnn.compiler.jit.intrinsics import lane_bits, lowest_bit, prefetch
+from eventsnn.compiler.trace import equal
 from eventsnn.memory import require_memory
 from eventsnn.ops.buffers import Index, Queue, bucket, load
 from eventsnn.ops.sparse.table import SynapseTable
@@ -41,7 +41,7 @@ def listing(table: SynapseTable, queue: Queue, sources: int) -> "ListRows":
     def factors(size: int) -> Array | None:
         return np.empty(size, dtype) if queue.graded or table.one_weight else None
 
-    most = table.starts.size - 1
+    most = table.ends.size
     arrivals = Arrivals(
         np.empty(most, np.int64), np.empty(most, np.int64), factors(most), aligned(1, np.int64)
     )
@@ -149,7 +149,7 @@ def _factor(a: ListRows, event: Index) -> Any:
 @traced
 def _arrive(a: ListRows, place: Index, segment: Index, factor: Any) -> Any:
     """List a segment, and return whether it has any synapse."""
-    first, last = a.table.starts[segment], a.table.starts[segment + 1]
+    first, last = a.table.starts[segment], a.table.ends[segment]
     a.arrivals.firsts[place], a.arrivals.lasts[place] = first, last
     if a.arrivals.factors is not None:
         a.arrivals.factors[place] = factor
@@ -170,6 +170,4 @@ def _kept(flying: _InFlight, place: Index) -> Any:
 
 @traced
 def _due(flying: _InFlight, origin: Index, t: Index) -> Any:
-    return Value(
-        t.tracer, t.tracer.bits(equal(load(flying.due, origin, _LANES), t.astype(np.int32))), np.int64
-    )
+    return lane_bits(equal(load(flying.due, origin, _LANES), t.astype(np.int32)))

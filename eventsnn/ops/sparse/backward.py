@@ -56,7 +56,7 @@ class SparseInputGradient(Kernel):
                     if t >= delay_of(table, segment):
                         place = row(grad.source, t - delay_of(table, segment)) + source
                         total = grad.source.data[place]
-                        for synapse in range(table.starts[segment], table.starts[segment + 1]):
+                        for synapse in range(table.starts[segment], table.ends[segment]):
                             total += (
                                 table.weights[synapse] * grad.target.data[origin + table.targets[synapse]]
                             )
@@ -77,7 +77,7 @@ class SparseWeightGradient(WeightGradient):
                 for segment in range(first, last):
                     if start <= sent + delay_of(table, segment) < stop:
                         origin = row(grad, sent + delay_of(table, segment))
-                        for synapse in range(table.starts[segment], table.starts[segment + 1]):
+                        for synapse in range(table.starts[segment], table.ends[segment]):
                             a.total.data[offset + synapse] += (
                                 value * grad.data[origin + table.targets[synapse]]
                             )

@@ -15,18 +15,19 @@ from eventsnn.ops.sparse.table import SynapseTable
 
 _UNROLLED = 8  # synapses between two prefetches
 _SEGMENTS_AHEAD, _SYNAPSES_AHEAD = 4, 64
+_FIRST_SEGMENTS, _RECORDS_AHEAD = 16, 256
 _PREFETCHED = 1024  # synapses of a segment, after which the hardware prefetcher has caught on
 
 
-def delivery(listing: ListRows, sums: Sums, origin: int) -> Call:
-    """The table's target k is element ``origin + k`` of the sums."""
+def delivery(listing: ListRows, sums: Sums, first: int) -> Call:
+    """The table's first column is element `first` of the sums."""
     table = listing.table
     return DeliverSparse(
         listing=CallTable([listing]),
         arrivals=listing.arrivals,
         synapses=_columns(table),
         sums=sums,
-        origin=origin,
+        origin=first - table.origin,
         dtype=listing.queue.values.dtype,
         prefetches=table.is_large,
         has_delays=table.segments is not None,
@@ -66,13 +67,18 @@ class DeliverSparse(Kernel):
         for t in range(start, stop):
             invoke(a.listing, t, t + 1)
             count = a.arrivals.size[0]
-            for k in range(min(count, _SEGMENTS_AHEAD) if a.prefetches else 0):
-                _prefetch_range(a.synapses, firsts[k], lasts[k])
+            for k in range(min(count, _FIRST_SEGMENTS if in_records(a.sums) else _SEGMENTS_AHEAD)):
+                if a.prefetches:
+                    _prefetch_range(a.synapses, firsts[k], lasts[k])
+            later = ahead = 0
             for k in range(count):
-                if a.prefetches and in_records(a.sums):
-                    for later in range(k + 1 if k else 0, min(k + 2, count)):
-                        for synapse in range(firsts[later], lasts[later]):
-                            prefetch_input(a.sums, _target(a, synapse))
+                # Records lie in memory too, so their loads begin `_RECORDS_AHEAD` synapses early.
+                while in_records(a.sums) and later < count and ahead < _RECORDS_AHEAD:
+                    for synapse in range(firsts[later], lasts[later]):
+                        prefetch_input(a.sums, _target(a, synapse))
+                    ahead += lasts[later] - firsts[later]
+                    later += 1
+                ahead -= lasts[k] - firsts[k]
                 first, last, factor = firsts[k], lasts[k], _factor(a, k)
                 lead = firsts[min(k + _SEGMENTS_AHEAD, count - 1)] - first
                 while first + _UNROLLED <= last:

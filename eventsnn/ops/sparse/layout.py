@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -73,20 +73,33 @@ class Sparse:
 
     def _sorted(self, columns: Sequence[Columns], target_type: Any, shared: Array | None) -> SynapseTable:
         """The weights are those `shared` by each source's synapses, if it is given."""
-        first, whole = self.projections[0], [Columns(range(self.projections[0].weights.shape[1]), 0)]
-        one_delay = self.shortest_delay == self.longest_delay
-        if one_delay and list(columns) == whole and _is_stored_sparse(first):  # It is sorted already.
+        first, own, is_large = self.projections[0], columns[0].neurons, self.size >= _LARGE
+        one_delay, segments, delays, origin = self.shortest_delay == self.longest_delay, None, None, 0
+        # One matrix with one delay is sorted already. A large one is copied only to make it smaller.
+        copies = len(own) < first.weights.shape[1] and not (is_large and target_type is np.int32)
+        if one_delay and len(columns) == 1 and _is_stored_sparse(first) and not copies:
             rows, targets = first.weights.indptr, first.weights.indices.astype(target_type, copy=False)
-            values = Values(self._weights(first, first.values) if shared is None else None, None)
+            weights = self._weights(first, first.values) if shared is None else shared
+            starts, ends, origin = _cut(first.weights, own.start), _cut(first.weights, own.stop), own.start
         else:
             rows, targets, values = self._by_source(columns, np.dtype(target_type), shared is None)
-        segments, delays, starts = (
-            (None, None, rows) if one_delay else sort_by_delay(rows, targets, values, self.longest_delay)
-        )
-        weights: Any = values.weights if shared is None else shared
-        one_weight, span = shared is not None, (self.shortest_delay, self.longest_delay)
+            starts, weights = rows, cast(Array, values.weights) if shared is None else shared
+            if not one_delay:
+                segments, delays, starts = sort_by_delay(rows, targets, values, self.longest_delay)
+            ends = starts[1:]
         return SynapseTable(
-            rows, segments, delays, starts, targets, weights, one_weight, self.size >= _LARGE, *span
+            rows=rows,
+            segments=segments,
+            delays=delays,
+            starts=starts,
+            ends=ends,
+            targets=targets,
+            origin=origin,
+            weights=weights,
+            one_weight=shared is not None,
+            is_large=is_large,
+            shortest=self.shortest_delay,
+            longest=self.longest_delay,
         )
 
     def _by_source(
@@ -187,6 +200,15 @@ class TrainableSparse(Sparse):
 
     def load(self, values: Array) -> None:
         self.whole.weights[:] = values.ravel() if self.order is None else values.ravel()[self.order]
+
+
+def _cut(matrix: Any, neuron: int) -> Array:
+    """Where each row of a CSR matrix reaches the targets from `neuron` on."""
+    indptr: Array = matrix.indptr
+    if not 0 < neuron < matrix.shape[1]:
+        return indptr[1:] if neuron else indptr
+    before = count_by_source(matrix.shape[0], [Rectangle(False, 0, indptr, matrix.indices, 0, neuron, 0)])
+    return np.asarray(indptr[:-1] + before, indptr.dtype)
 
 
 def _overlap(one: range, other: range) -> bool:

@@ -17,7 +17,7 @@ _RADIX_BITS = 11
 
 
 class SynapseTable(NamedTuple):
-    """Segment k has the delay ``delays[k]``, and the synapses from ``starts[k]`` to ``starts[k + 1]``.
+    """Segment k has the delay ``delays[k]``, and the synapses from ``starts[k]`` to ``ends[k]``.
 
     Source j has the segments from ``segments[j]`` to ``segments[j + 1]``, whose synapses begin at ``rows[j]``. Where
     all have the `shortest` delay, it has just segment j, and the table is a CSR matrix.
@@ -27,7 +27,9 @@ class SynapseTable(NamedTuple):
     segments: Any  # an array, or None
     delays: Any
     starts: Array
+    ends: Array
     targets: Array
+    origin: int  # the target that stands for the first column
     weights: Array
     one_weight: bool  # whether `weights` has one for each source, and not for each synapse
     is_large: bool  # whether it is out of the caches
