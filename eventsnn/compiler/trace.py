@@ -100,4 +100,4 @@ def clip(value: Value, low: Any, high: Any) -> Value:
 
 def flush(value: Value) -> Value:
     """Return 0 for a tiny float. Left alone, one that decays sticks at a denormal, which is slow to multiply."""
-    return value.tracer.apply("flush", (value, 2.0**-100 if value.dtype == np.float32 else 2.0**-900))
+    return value.tracer.apply("flush", (value, 2.0**-100 if value.dtype == np.float32 else 2.0**-895))

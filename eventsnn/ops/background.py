@@ -10,8 +10,9 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Call, Fixed, Kernel, register_lines, traced
+from eventsnn.compiler.jit.intrinsics import any_lane
 from eventsnn.compiler.random import fold_in
-from eventsnn.compiler.trace import Value, where
+from eventsnn.compiler.trace import where
 from eventsnn.model import Network
 from eventsnn.ops.buffers import Index, Rows, iota, load, row, store, zeros
 from eventsnn.ops.keys import RandomKeys, random_word, stream_keys
@@ -113,7 +114,7 @@ def _search(a: DrawForNeurons, words: Any) -> Any:
 
 @traced
 def _any_exceeds(a: DrawForNeurons, words: Any, place: Index) -> Any:
-    return Value(a.tracer, a.tracer.bits(words > a.draw.cdf[place]), np.int64)
+    return any_lane(words > a.draw.cdf[place])
 
 
 @traced

@@ -1,10 +1,13 @@
 """Stopping a run whose state has become NaN or infinite, which would otherwise just fall silent."""
 
+from typing import Any
+
 import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Call, Fixed, Kernel, aligned, traced
-from eventsnn.compiler.trace import Value, differs
+from eventsnn.compiler.jit.intrinsics import any_lane
+from eventsnn.compiler.trace import differs
 from eventsnn.errors import DataError
 from eventsnn.ops.buffers import LENGTH, SAMPLE, SAMPLE_OFFSET, STEP_OFFSET, Index, Rows, load, row
 from eventsnn.runtime.buffers import ThreadBuffers
@@ -62,9 +65,9 @@ class FindNonFinite(Kernel):
 
 
 @traced
-def _any_not_finite(a: FindNonFinite, place: Index) -> Value:
+def _any_not_finite(a: FindNonFinite, place: Index) -> Any:
     values = load(a.rows.data, place, a.lanes)
-    return differs(Value(a.tracer, a.tracer.bits(differs(values - values, 0)), np.int64), 0)
+    return any_lane(differs(values - values, 0))
 
 
 class DivergenceCheck:

@@ -81,3 +81,11 @@ def test_brian2_agrees_on_a_network_with_background():
     result = es.validate(network, np.zeros((2, 150, 1)), seed=7)
     assert result.passed
     assert result.spikes == es.simulate(network, np.zeros((2, 150, 1)), seed=7).counts["cells"].sum() > 100
+
+
+@pytest.mark.parametrize(
+    ("mean", "total"), [(0.05, 25200810), (0.3, 151541447), (2, 1009887476), (9, 4547313192)]
+)
+def test_a_seed_gives_the_counts_that_it_gave_in_earlier_releases(mean, total):
+    counts = es.simulate(counter(mean, 1003), steps=1000, seed=3).output
+    assert counts.ravel() @ (np.arange(counts.size) % 1009) == total

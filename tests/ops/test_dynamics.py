@@ -89,10 +89,12 @@ def test_sparse_and_dense_weights_give_the_same_bits(size, density):
     assert dense.output.any()
 
 
-def test_a_decaying_voltage_reaches_zero_without_denormals():
-    run = es.simulate(driven(es.LIF(1, v_threshold=None)), pulses(2000, 0), dtype="float32")
-    assert run.output[-1] == 0
-    assert run.output[run.output > 0].min() > np.finfo(np.float32).tiny
+@pytest.mark.parametrize(("dtype", "least"), [("float32", 2.0**-100), ("float64", 2.0**-895)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_decaying_voltage_reaches_zero_without_denormals(dtype, least, sign):
+    sizes = abs(es.simulate(driven(es.LIF(1, v_threshold=None), sign), pulses(8000, 0), dtype=dtype).output)
+    assert sizes[-1] == 0
+    assert least <= sizes[sizes > 0].min() < 1.2 * least
 
 
 def test_a_dense_input_is_a_time_varying_current():

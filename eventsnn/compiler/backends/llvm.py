@@ -104,6 +104,8 @@ class Llvm(Tracer):
 
     def emit(self, operation: str, operands: tuple[Value, ...], dtype: np.dtype[Any]) -> Any:
         count = next(filter(None, map(lanes, operands)), None)
+        if operation == "flush":
+            return self._flush(*operands)
         operands = tuple(self.splat(operand, count) for operand in operands)
         refs, spelling = [x.ref for x in operands], OPERATIONS[operation].spelling("llvm", operands[-1].dtype)
         if spelling == "cast":
@@ -116,6 +118,18 @@ class Llvm(Tracer):
             return self.expand(operation, operands)
         method, *predicate = spelling.split()
         return getattr(self.builder, method)(*predicate, *refs)
+
+    def _flush(self, value: Value, tiny: Value) -> Any:
+        """Floats compare as their bits do, so where those of `tiny` are a power of two, one bit test will do."""
+        word = np.dtype(f"u{value.dtype.itemsize}")
+        bits = int(np.array(getattr(tiny.ref, "constant", 0), value.dtype).view(word))
+        if bits.bit_count() != 1:
+            return self.expand("flush", (value, tiny))
+        build, kind = self.builder, llvm_type(word, lanes(value))
+        high = build.and_(
+            build.bitcast(value.ref, kind), ir.Constant(kind, 2 ** (8 * word.itemsize - 1) - bits)
+        )
+        return build.select(build.icmp_unsigned("==", high, kind(None)), value.ref.type(None), value.ref)
 
     def _cast(self, value: Value, dtype: np.dtype[Any]) -> Any:
         source, build, wider = value.dtype, self.builder, dtype.itemsize > value.dtype.itemsize

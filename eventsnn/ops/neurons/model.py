@@ -11,7 +11,7 @@ from eventsnn.compiler.graph import Graph, Rewrite
 from eventsnn.compiler.passes import count_instructions, eliminate_dead_code, rewritten, split, trace
 from eventsnn.compiler.random import DISTRIBUTIONS, fold_in
 from eventsnn.compiler.ranges import fold
-from eventsnn.compiler.trace import Value, Values
+from eventsnn.compiler.trace import BOOL, Value, Values
 from eventsnn.model.dynamics import Dynamics, Step
 
 # What a step may read besides its operands: the time in ms as a float64, and a uint32 for each neuron and step.
@@ -72,6 +72,16 @@ class NeuronModel:
         """Emit a step, and return its outputs and the next state."""
         outputs = self.graph({**coefficients, **state, **inputs}, rewrite)
         return outputs, {name: outputs[next_name(name)] for name in self.state}
+
+    @cached_property
+    def without_spike(self) -> Graph:
+        """The step of a neuron that does not fire. Unlike `fold`, this keeps every bit of a result."""
+
+        def silent(index: int, operands: list[Value]) -> Value | None:
+            fires = index == self.graph.outputs["fired"]
+            return operands[0].tracer.lift(False, BOOL) if fires and operands else None
+
+        return rewritten(self.graph, silent)
 
     @cached_property
     def idle(self) -> Graph:

@@ -7,8 +7,8 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Fixed, Kernel, lanes_of, traced
-from eventsnn.compiler.jit.intrinsics import fori_loop
-from eventsnn.compiler.trace import Value, Values, differs
+from eventsnn.compiler.jit.intrinsics import any_lane, fori_loop, rarely
+from eventsnn.compiler.trace import Values, differs
 from eventsnn.ops.buffers import (
     STEP_OFFSET,
     Index,
@@ -78,7 +78,7 @@ class ForwardSweep(PopulationKernel):
     sends: bool
     stores: dict[str, Rows]  # where outputs of the model's graph go
     biases: dict[str, PerNeuron]  # to which these inputs are reset
-    rarely_fires: bool  # If so, it pays to test for a spike before listing any.
+    rarely_fires: bool  # If so, it pays to test for a spike before resetting or listing any.
     alternates: bool  # If so, every other step runs backward, starting with what is still in the cache.
 
     def run(a, start: int, stop: int) -> None:
@@ -89,7 +89,7 @@ class ForwardSweep(PopulationKernel):
             first, stride = (a.low + (vectors - 1) * a.lanes, -a.lanes) if backward else (a.low, a.lanes)
             for _ in range(vectors):
                 sending, sent = _step(a, t, first)
-                if a.sends and (not a.rarely_fires or _any(sending)):
+                if a.sends and (not a.rarely_fires or any_lane(sending)):
                     end, before = _send(a, first, end, sending, sent), end
                     if backward:
                         _reverse(a.queue, before, end)
@@ -104,9 +104,19 @@ class ForwardSweep(PopulationKernel):
 def _step(a: ForwardSweep, t: Index, first: Index) -> tuple[Any, Any]:
     """Return which neurons send, and what."""
     coefficients, state, inputs = operands(a, t, first)
-    outputs = a.model.graph({**coefficients, **state, **inputs})
-    for name, rows in a.stores.items():
-        store(rows.data, row(rows, t + 1) + first, outputs[name], a.lanes)
+    given = {**coefficients, **state, **inputs}
+    outputs = a.model.graph(given)
+
+    def keep(values: Values) -> None:
+        for name, rows in a.stores.items():
+            store(rows.data, row(rows, t + 1) + first, values[name], a.lanes)
+
+    if a.rarely_fires and "fired" in outputs and not a.model.is_long:
+        keep(a.model.without_spike(given))
+        with rarely(any_lane(a.tracer.splat(outputs["fired"], a.lanes))):
+            keep(outputs)
+    else:
+        keep(outputs)
     for name, bias in a.biases.items():
         store(a.inputs[name].data, row(a.inputs[name], t) + first, each_neuron(bias, first, a.lanes))
     sent = a.tracer.splat(outputs["sent"], a.lanes) if a.sends else zeros(a.queue.values, a.lanes)
@@ -114,11 +124,6 @@ def _step(a: ForwardSweep, t: Index, first: Index) -> tuple[Any, Any]:
         sent = sent * load(a.dropout_mask, first, a.lanes)
     spikes_only = a.sends and "fired" in outputs and not a.queue.graded
     return a.tracer.splat(outputs["fired"], a.lanes) if spikes_only else differs(sent, 0), sent
-
-
-@traced
-def _any(mask: Any) -> Value:
-    return differs(Value(mask.tracer, mask.tracer.bits(mask), np.int64), 0)
 
 
 @traced
