@@ -38,8 +38,9 @@ class Difference:
 
     def __str__(self) -> str:
         what = "sends" if self.variable == "sent" else f"has {self.variable} ="
+        unit = "synapse" if "->" in self.population else "neuron"
         return (
-            f"at step {self.step} of sample {self.sample}, neuron {self.neuron} of {self.population!r} "
+            f"at step {self.step} of sample {self.sample}, {unit} {self.neuron} of {self.population!r} "
             f"{what} {self.a:.12g} against {self.b:.12g} ({self.size:.3g} apart)"
         )
 

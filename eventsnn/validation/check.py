@@ -35,6 +35,7 @@ def validate(
     """Run the network in the engine and in Brian2, both in float64, and compare every spike and voltage.
 
     Of `Neurons`, every variable and subexpression is compared, and Brian2 starts each step from the engine's variables.
+    Of plastic projections, every weight and variable is compared.
 
     Brian2 has no integer arithmetic, so a quantised network is held to the reader of its parameter file.
 

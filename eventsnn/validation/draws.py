@@ -9,7 +9,9 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.model import Input, Network, Neurons, Rate
+from eventsnn.model.projections import projection_names
 from eventsnn.runtime.simulation import simulate
+from eventsnn.validation.plasticity import PREFIX
 from eventsnn.validation.runtime import state
 
 _WINDOW_VALUES = 2**20
@@ -29,21 +31,28 @@ def background_counts(network: Network, batch: int, seed: int) -> Iterator[list[
 def draw_replays(
     network: Network, groups: Mapping[str, Any], samples: slice, seed: int
 ) -> Iterator[Callable[[], None]]:
-    """For each population that draws, yield a function that gives its group the numbers of the next step."""
+    """For each population or projection that draws, yield a function that gives Brian2 the next step's numbers."""
 
-    def replay(steps: Iterator[list[Array]], group: Any) -> None:
+    def replay(steps: Iterator[list[Array]], group: Any, prefix: str) -> None:
         for k, values in enumerate(next(steps)):
-            state(group, f"es_draw{k}")[:] = values[samples].ravel()
+            state(group, f"{prefix}draw{k}")[:] = values[samples].ravel()
 
-    for name, cells in network.populations.items():
-        if isinstance(cells, Neurons) and (kinds := cells.definition.draws.values()):
-            # Draws depend on the population's name and on their place among its draws, and not on their use.
-            drawing = Neurons(
-                cells.size, update="\n".join(f"x{k} = {kind}()" for k, kind in enumerate(kinds))
-            )
+    names = projection_names(network.projections)
+    drawers = [
+        (name, cells.size, cells.definition.draws, "es_")
+        for name, cells in network.populations.items()
+        if isinstance(cells, Neurons)
+    ] + [
+        (names[k], one.projection.synapse_count, one.draws, PREFIX)
+        for k, one in network.synapse_models.items()
+    ]
+    for name, size, draws, prefix in drawers:
+        if size and (kinds := draws.values()):
+            # Draws depend on the drawer's name and on their place among its draws, and not on their use.
+            drawing = Neurons(size, update="\n".join(f"x{k} = {kind}()" for k, kind in enumerate(kinds)))
             alone = Network({"b" if name == "a" else "a": Input(1), name: drawing}, dt=network.dt)
             steps = _recorded(alone, [f"{name}.x{k}" for k in range(len(kinds))], samples.stop, seed)
-            yield partial(replay, steps, groups[name])
+            yield partial(replay, steps, groups[name], prefix)
 
 
 def _recorded(network: Network, names: list[str], batch: int, seed: int) -> Iterator[list[Array]]:

@@ -39,6 +39,7 @@ class Equations:
     linear: list[str] = field(default_factory=list)  # the variables that `exponential_step` integrates
     # The distance from firing, and the statement of `before_integration` that decides it, if one does.
     margin: tuple[str, int | None] | None = None
+    prefix: str = "es_"  # of the names that the translation adds
 
     @property
     def declarations(self) -> list[str]:

@@ -102,6 +102,12 @@ def population_equations(network: Network, name: str, slot: str) -> tuple[Equati
         if projection.bias is not None:
             variable, unit = receiver(population, projection.receptor)
             biases.append(f"{variable} += {model.constant(f'projection_bias{k}', projection.bias, unit)}")
+    for k, projection in enumerate(network.projections):
+        for n, line in enumerate(projection.plasticity.definition.summed if projection.plasticity else ()):
+            if (end := projection.neuron_writes[line.name])[0] == name:
+                variable, unit = receiver(population, end[1])
+                model.lines.append(f"{summed_variable(k, n)} : 1")
+                biases.append(f"{variable} += {summed_variable(k, n)} * {unit}")
 
     chores = []
 
@@ -160,6 +166,11 @@ def receiver(population: Group, receptor: int | str) -> tuple[str, str]:
     if isinstance(population, Neurons):
         return arriving(population, receptor), "1"
     return ("jump", "volt") if receptor == "v" else (f"i{receptor}", "amp")
+
+
+def summed_variable(projection: int, line: int) -> str:
+    """Brian2 sets a summed variable, so each sum has its own, which is then added to the receptor."""
+    return f"es_sum{projection}x{line}"
 
 
 def _rate_equations(rate: Rate) -> Equations:

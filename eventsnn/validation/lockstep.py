@@ -17,6 +17,7 @@ from eventsnn.checks import Array
 from eventsnn.errors import DataError, UnsupportedError
 from eventsnn.model import LIF, Network, Neurons
 from eventsnn.model.populations import Group
+from eventsnn.model.projections import projection_names
 from eventsnn.progress import Advance
 from eventsnn.runtime.simulation import Run, simulate
 from eventsnn.runtime.state import State
@@ -55,9 +56,11 @@ def batch_size(network: Network, steps: int) -> int:
 
 
 def _neurons(network: Network) -> int:
-    """Each counts once for every recording that it has beside what it sends, or once."""
+    """Each counts once for every recording that it has beside what it sends, or once. So does a plastic synapse."""
     groups = (cells for name, cells in network.populations.items() if name not in network.inputs)
-    return sum(cells.size * max(len(_variables(cells)), 1) for cells in groups)
+    models = network.synapse_models.values()
+    synaptic = sum(one.projection.synapse_count * (1 + len(one.initial)) for one in models)
+    return synaptic + sum(cells.size * max(len(_variables(cells)), 1) for cells in groups)
 
 
 def _variables(cells: Group) -> tuple[str, ...]:
@@ -88,6 +91,10 @@ class Lockstep:
             if isinstance(cells, Neurons)
             for variable in cells.definition.variables
         ]
+        names = projection_names(network.projections)
+        for k, synapses in network.synapse_models.items():
+            if synapses.projection.synapse_count:
+                self._add_synapses(names[k], ("w", *synapses.initial))
         self.lengths = drive.lengths
         self.spiking = [name for name in self.senders if network.populations[name].spiking]
         # The window's steps, and its recordings by name, [batch, steps, neurons].
@@ -108,6 +115,17 @@ class Lockstep:
             return self.model.values(name, variable)
         with runtime_target():
             return watched(group, variable, "after_resets").reshape(self.drive.batch, -1)
+
+    def _add_synapses(self, name: str, variables: tuple[str, ...]) -> None:
+        """Event-driven variables are linear between events, and Brian2 keeps its own."""
+        with runtime_target():
+            advanced = self.model.plastic[name].watch()
+        for variable in variables:
+            key, own = f"{name}.{variable}", self.model.name(name, variable)
+            self.variables[key] = advanced.get(own, self.model.values(name, own)).reshape(
+                self.drive.batch, -1
+            )
+            self.followed += [key] * (own not in advanced)
 
     def run(self, threads: int | None, advance: Advance) -> None:
         windows = self._windows(threads, advance)
@@ -241,7 +259,7 @@ class Lockstep:
     def _scale(self, name: str, values: Array) -> float:
         """Return the largest finite magnitude in Brian2's recording so far, or a threshold's if larger."""
         population, least = name.partition(".")[0], self.tally.scales.get(name, _UNDERFLOW)
-        if isinstance(lif := self.network.populations[population], LIF) and lif.spiking:
+        if isinstance(lif := self.network.populations.get(population), LIF) and lif.spiking:
             least = max(least, threshold_scale(lif, self.brian[population].any(axis=(0, 1))))
         if not np.isfinite(largest := _largest(values)):
             largest = _largest(values[np.isfinite(values)])

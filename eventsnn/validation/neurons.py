@@ -5,13 +5,12 @@ Of the engine's side this takes the text as it was cut into lines, and nothing t
 
 import ast
 import re
-from collections.abc import Collection, Iterable, Iterator
-from copy import copy
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache, reduce
 from graphlib import CycleError, TopologicalSorter
 from importlib import import_module
 from itertools import combinations, pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from eventsnn.validation.equations import MS, Equations
 from eventsnn.validation.runtime import b2
 
 # Seconds divided by ms would round otherwise than steps times dt, and move the edge of ``t > 20`` by a step.
-_TIME = "es_t = t_in_timesteps * es_dt + (timestep(2 * t, dt) / 2 - t_in_timesteps) * es_dt : 1"
+TIME = "es_t = t_in_timesteps * es_dt + (timestep(2 * t, dt) / 2 - t_in_timesteps) * es_dt : 1"
 # What this package, and the code that Brian2 generates, have names for.
 _TAKEN = (
     r"es_.*|sent|t_refractory|projection_bias\d+|.*_(pre|post)|lio_.*|logical_.*|(vectorisation_)?idx|cond|numpy|events"
@@ -30,7 +29,7 @@ _TAKEN = (
 
 
 @cache
-def _is_free(name: str) -> bool:
+def is_free(name: str) -> bool:
     try:
         b2.Equations.check_identifier(name)
     except (SyntaxError, ValueError):
@@ -43,23 +42,28 @@ def variable_names(neurons: Neurons) -> dict[str, str]:
     definition = neurons.definition
     named = (line.name for line in definition.lines if line.name)
     return {
-        name: name if _is_free(name) else f"es_{name}_{k}"
+        name: name if is_free(name) else f"es_{name}_{k}"
         for k, name in enumerate(
             dict.fromkeys((*neurons.parameters, *neurons.initial, *named, *definition.inputs))
         )
     }
 
 
-class _Writer:
+class Writer:
     """Writes expressions. Brian2 keeps numbers and conditions apart, and has no chains of comparisons."""
 
-    def __init__(self, neurons: Neurons) -> None:
-        self.subexpressions, self.spells_out = neurons.definition.subexpressions, False
-        self.names = {name: f"es_{name}" for name in ("t", "dt", "i", "N", "lastspike")}
-        self.names["not_refractory"] = "int(not_refractory)" if neurons.definition.refractory else "1"
+    def __init__(
+        self, subexpressions: Mapping[str, Line], names: Mapping[str, str], *, spells_out: bool = False
+    ) -> None:
+        self.subexpressions, self.names, self.spells_out = subexpressions, dict(names), spells_out
+
+    @classmethod
+    def of(cls, neurons: Neurons) -> Self:
+        names = {name: f"es_{name}" for name in ("t", "dt", "i", "N", "lastspike")}
+        names["not_refractory"] = "int(not_refractory)" if neurons.definition.refractory else "1"
         for k, name in enumerate(neurons.definition.draws):
-            self.names[name] = f"es_draw{k}" if name.startswith("rand") else f"xi_{k} * ms**0.5"
-        self.names |= variable_names(neurons)
+            names[name] = f"es_draw{k}" if name.startswith("rand") else f"xi_{k} * ms**0.5"
+        return cls(neurons.definition.subexpressions, names | variable_names(neurons))
 
     def is_condition(self, node: ast.expr) -> bool:
         if isinstance(node, ast.Name) and node.id in self.subexpressions:
@@ -74,8 +78,7 @@ class _Writer:
 
     def reset(self, lines: Iterable[Line], variables: Collection[str]) -> Iterator[str]:
         """Within one block, Brian2 may keep a subexpression though what it reads has changed. So they are spelt out."""
-        write = copy(self)
-        write.names, write.spells_out = dict(self.names), True
+        write = Writer(self.subexpressions, self.names, spells_out=True)
         for line in lines:
             value = write.number(line.tree)
             if line.name not in variables:
@@ -146,7 +149,7 @@ def arriving(neurons: Neurons, receptor: int | str) -> str:
 
 def neurons_equations(neurons: Neurons, fed: Collection[int | str], dt: float) -> Equations:
     """Return the model of a population whose receptors in `fed` receive anything. `dt` is in ms."""
-    definition, write, model = neurons.definition, _Writer(neurons), Equations()
+    definition, write, model = neurons.definition, Writer.of(neurons), Equations()
     names = write.names
     for line in (line for line in definition.equations if line.kind != "declaration"):
         name, source = names[line.name], write.number(line.tree)
@@ -180,18 +183,18 @@ def neurons_equations(neurons: Neurons, fed: Collection[int | str], dt: float) -
     _fire(model, neurons, write)
     text = str((model.lines, model.before_integration, model.threshold, model.reset, model.refractory))
     used = set(re.findall(r"\w+", text))
-    model.lines += [_TIME] * ("es_t" in used)
+    model.lines += [TIME] * ("es_t" in used)
     model.constant("es_dt", dt, "1")
     for name, values in {"es_i": np.arange(neurons.size), "es_N": neurons.size}.items():
         if name in used:
             model.constant(name, values, "1")
     model.method = neurons.chosen_method
     if model.method == "exact" and definition.differentials:
-        _solve(model)
+        solve(model)
     return model
 
 
-def _fire(model: Equations, neurons: Neurons, write: _Writer) -> None:
+def _fire(model: Equations, neurons: Neurons, write: Writer) -> None:
     definition, resets = neurons.definition, []
     if definition.threshold is not None:
         model.threshold = write.condition(definition.threshold.tree)
@@ -221,7 +224,7 @@ def _fire(model: Equations, neurons: Neurons, write: _Writer) -> None:
     model.reset = "\n".join([*resets, *write.reset(definition.reset, definition.variables)])
 
 
-def _solve(model: Equations) -> None:
+def solve(model: Equations) -> None:
     """Where Brian2's symbolic solution of linear equations would fail, take SciPy's matrix exponential of them."""
     tools = import_module("brian2.parsing.sympytools")
     split = import_module("brian2.equations.equations").extract_constant_subexpressions
@@ -234,8 +237,10 @@ def _solve(model: Equations) -> None:
         return
     model.linear, code = list(rates), []
     for k, row in enumerate(rates):
-        terms = {f"es_change{k}": rates[row]}
-        terms |= {f"es_slope{k}x{j}": slopes[row, x] for j, x in enumerate(rates) if (row, x) in slopes}
+        terms = {f"{model.prefix}change{k}": rates[row]}
+        terms |= {
+            f"{model.prefix}slope{k}x{j}": slopes[row, x] for j, x in enumerate(rates) if (row, x) in slopes
+        }
         for name, term in terms.items():
             model.lines.append(f"{name} : 1")
             code.append(
@@ -267,7 +272,7 @@ def _solvable(
         if slope.atoms(sympy.Function) or any(symbol.name not in numbers for symbol in symbols):
             return False
         rate = sympy.lambdify(symbols, slope, dummify=True)(*(numbers[symbol.name] for symbol in symbols))
-        decays[name] = -rate * numbers["es_dt"] * MS
+        decays[name] = -rate * numbers[f"{model.prefix}dt"] * MS
     return all(np.all((rate > 1e-4) & (rate < 20)) for rate in decays.values()) and all(
         np.all(abs(decays[x] - decays[y]) > 0.03 * decays[x] + 1e-4) for x, y in combinations(coupled, 2)
     )

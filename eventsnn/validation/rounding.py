@@ -38,6 +38,8 @@ def can_round(network: Network, name: str, drive: Drive) -> bool:
     terms = [lif.v_rest, lif.v_init, lif.v_reset, lif.v_min, lif.drop, lif.bias]
     terms += [np.asarray(noise.weight) for noise in network.background if noise.target == name]
     for projection in network.projections:
+        if projection.plasticity and name in (projection.source, projection.target):
+            return True
         if projection.target == name:
             if projection.source in drive.inputs:
                 terms.append(drive.inputs[projection.source].count)

@@ -27,6 +27,8 @@ _PREFERENCES = {
     "core.stop_on_keyboard_interrupt": False,
     "legacy.refractory_timing": False,
 }
+# They warn that the order of synapses matters, where the translation has fixed it.
+_GENERATOR_LOGS = ("brian2.codegen.generators.base", "brian2.codegen.generators.numpy_generator")
 _lock = threading.RLock()  # Brian2's preferences and device are global
 
 
@@ -73,10 +75,15 @@ def runtime_target(target: str = "numpy") -> Iterator[None]:
         # set_device would activate each device anew, which resets its default clock and build options.
         devices.active_device = devices.runtime_device
         b2.prefs.update(preferences)
+        levels = {log: log.level for log in map(logging.getLogger, _GENERATOR_LOGS)}
+        for log in levels:
+            log.setLevel(logging.ERROR)
         try:
             yield
         finally:
             b2.prefs.update(before)
+            for log, level in levels.items():
+                log.setLevel(level)
             devices.active_device = device
 
 

@@ -103,26 +103,27 @@ class _Pathway:
         state(synapses.pre, "delay")[:] = delays
         if graded:
             state(synapses, "lag")[:] = delays
-            self._remember(synapses, float(delays.max()))
+            remember_sent(synapses, self.source, float(delays.max()))
         return synapses
 
-    def _remember(self, synapses: Any, longest: float) -> None:
-        """Brian2's events carry no value, so keep what the source sent for as long as they travel."""
-        dt, now = float(self.clock.dt), state(self.clock, "timestep")
-        history = np.zeros((int(longest / dt) + 2, len(self.source.group)))
 
-        def remember() -> None:
-            history[now[0] % len(history)] = self.source.sent()
+def remember_sent(synapses: Any, source: Brian2Population, longest: float) -> None:
+    """Brian2's events carry no value, so keep what the source sent for as long as they travel."""
+    dt, now = float(synapses.clock.dt), state(synapses.clock, "timestep")
+    history = np.zeros((int(longest / dt) + 2, len(source.group)))
 
-        def sent_at(time: Any, neuron: Array) -> Any:
-            return history[np.rint(time / dt).astype(np.int64) % len(history), neuron]
+    def remember() -> None:
+        history[now[0] % len(history)] = source.sent()
 
-        function = b2.Function(sent_at, arg_units=[b2.second, 1], return_unit=1)
-        function.implementations.add_implementation("numpy", sent_at)
-        synapses.namespace["sent_at"] = function
-        synapses.contained_objects.append(
-            b2.NetworkOperation(remember, clock=self.clock, when=self.source.slot, order=REMEMBER)
-        )
+    def sent_at(time: Any, neuron: Array) -> Any:
+        return history[np.rint(time / dt).astype(np.int64) % len(history), neuron]
+
+    function = b2.Function(sent_at, arg_units=[b2.second, 1], return_unit=1)
+    function.implementations.add_implementation("numpy", sent_at)
+    synapses.namespace["sent_at"] = function
+    synapses.contained_objects.append(
+        b2.NetworkOperation(remember, clock=synapses.clock, when=source.slot, order=REMEMBER)
+    )
 
 
 def _shared(pathway: _Pathway, weights: Any, delays: Array, inputs: Array) -> Any:

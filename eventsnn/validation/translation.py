@@ -10,10 +10,11 @@ import numpy as np
 from eventsnn.checks import Array, whole_number
 from eventsnn.errors import SettingError, UnsupportedError
 from eventsnn.model import Network, Spikes
-from eventsnn.model.network import refuse_plasticity
+from eventsnn.model.projections import projection_names
 from eventsnn.validation.draws import background_counts, draw_replays
 from eventsnn.validation.drive import Drive, drive_of
 from eventsnn.validation.groups import Brian2Population, input_cells, neuron_cells, receiver
+from eventsnn.validation.plasticity import Brian2Synapses, plastic_synapses
 from eventsnn.validation.runtime import b2, checked_target, runtime_target, state
 from eventsnn.validation.synapses import connect
 
@@ -30,7 +31,7 @@ class Brian2Model:
     network
         The ``brian2.Network``. Monitors can be added to it.
     synapses
-        The ``Synapses`` of each projection, in order.
+        The ``Synapses`` of each projection, in order. Synapse ``k`` of sample ``s`` is number ``s * synapses + k``.
     steps
         The length of the input.
     """
@@ -38,6 +39,7 @@ class Brian2Model:
     network: Any
     cells: Mapping[str, Brian2Population]
     synapses: tuple[Any, ...]
+    plastic: Mapping[str, Brian2Synapses]
     clock: Any
     batch: int
     steps: int
@@ -53,13 +55,19 @@ class Brian2Model:
         """The step that is running, or that runs next."""
         return int(state(self.clock, "timestep")[0])
 
+    def _part(self, name: str) -> Brian2Population | Brian2Synapses:
+        return self.cells.get(name) or self.plastic[name]
+
     def name(self, population: str, variable: str) -> str:
-        """Return a variable's name in Brian2, which is the user's unless Brian2 reserves that."""
-        return self.cells[population].names.get(variable, variable)
+        """Return a variable's name in Brian2, which is the user's unless Brian2 reserves that.
+
+        Here and in `values`, a plastic projection such as ``"a->b"`` may stand for the population.
+        """
+        return self._part(population).names.get(variable, variable)
 
     def values(self, population: str, variable: str) -> Array:
         """Return the array, ``[batch, neurons]`` without units, of the variable with this name in Brian2."""
-        return np.asarray(state(self.cells[population].group, variable)).reshape(self.batch, -1)
+        return np.asarray(state(self._part(population).group, variable)).reshape(self.batch, -1)
 
     def every_step(self, function: Callable[[], None], when: str = "end", order: int = 0) -> None:
         with runtime_target():
@@ -93,7 +101,6 @@ def to_brian2(
 
 
 def require_float(network: Network) -> None:
-    refuse_plasticity(network, "Brian2's translation")
     if network.arithmetic is not None:
         raise UnsupportedError(
             "This network is quantised, and Brian2 has no integer arithmetic. Translate the float network "
@@ -112,16 +119,22 @@ def build(network: Network, drive: Drive, seed: int = 0, target: str = "numpy") 
                 cells[name] = neuron_cells(network, name, drive.batch, clock, slot)
             else:
                 cells[name] = input_cells(spikes, clock, slot)
-        synapses = tuple(connect(network, k, cells, drive.batch) for k in range(len(network.projections)))
+        names = projection_names(network.projections)
+        plastic = {names[k]: plastic_synapses(network, k, cells, drive.batch) for k in network.synapse_models}
+        synapses = tuple(
+            plastic[name].group if name in plastic else connect(network, k, cells, drive.batch)
+            for k, name in enumerate(names)
+        )
         objects = b2.Network(*(part.group for part in cells.values()), *synapses)
         # Populations integrate and fire one after another, so that a delay of 0 acts within the step.
         order = [part.slot for part in cells.values()]
         objects.schedule = ["start", "groups", *order, "thresholds", "synapses", "resets", "end"]
-    model = Brian2Model(objects, cells, synapses, clock, drive.batch, drive.steps, target)
+    model = Brian2Model(objects, cells, synapses, plastic, clock, drive.batch, drive.steps, target)
     seed = whole_number("seed", seed, 0, 2**32 - 1, SettingError)
     if network.background:
         _replay_background(model, network, seed)
-    for replay in draw_replays(network, model.groups, slice(0, drive.batch), seed):
+    drawers = model.groups | {name: one.group for name, one in plastic.items()}
+    for replay in draw_replays(network, drawers, slice(0, drive.batch), seed):
         model.every_step(replay, "start")
     return model
 
@@ -146,4 +159,6 @@ def slots(network: Network) -> dict[str, str]:
     for projection in network.projections:
         if not network.is_jump(projection) and not projection.delays.all():
             sources[projection.target].append(projection.source)
+        if projection.plasticity:
+            sources[projection.target] += projection.plasticity.linked.values()
     return {name: f"population{k}" for k, name in enumerate(TopologicalSorter(sources).static_order())}

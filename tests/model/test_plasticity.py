@@ -156,6 +156,7 @@ def test_values_follow_their_synapses_through_sorting_and_files(tmp_path):
         ({"equations": "dx/dt = -x : 1 (unless refractory)"}, "Plasticity equations, line 1.*flag"),
         ({"equations": "I = w (summed)"}, "End its name in _post"),
         ({"equations": "ge_post = w (summed)"}, "state variable of 'b'"),
+        ({"equations": "I_post = rand() (summed)"}, "no linked or random"),
         ({"equations": "dx/dt = sent_pre"}, "only in on_pre"),
         ({"on_pre": "v = 0"}, "never read.*write v_post"),
         ({"on_pre": "v = 0; w = v"}, "The target has v too"),
@@ -209,7 +210,6 @@ X = np.ones((4, 5, 3))
 STATIC_ONLY = {
     "simulate": lambda network, _: es.simulate(network, X),
     "Stream": lambda network, _: es.Stream(network),
-    "to_brian2": lambda network, _: es.to_brian2(network, X),
     "validate": lambda network, _: es.validate(network, X),
     "vjp": lambda network, _: es.vjp(network, X),
     "train": lambda network, _: es.train(network, es.Dataset(X, [0, 1, 2, 0])),

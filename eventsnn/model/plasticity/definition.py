@@ -155,6 +155,8 @@ class SynapseDefinition(ModelText):
         for line in self.summed:
             if not self.is_neurons(line.name):
                 yield line.error("A summed variable is a neuron's input. End its name in _post or _pre.")
+            if not self.needs(line).isdisjoint((*self.linked, *self.draws)):
+                yield line.error("A sum takes no linked or random value. Let a variable or a neuron hold it.")
         for field, lines in {"": (*self.differentials.values(), *self.summed), **self.pathways}.items():
             for line in lines:
                 for pathway, sent in PATHWAYS.items():
