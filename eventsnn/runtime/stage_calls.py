@@ -158,7 +158,7 @@ def _sweep(buffers: ThreadBuffers, stage: Stage, update: Update, outbox: Queue, 
         queue=outbox,
         sends=update.fires,
         biases=biases,
-        rarely_fires=stage.cyclic and size >= LARGE,
+        rarely_fires=stage.cyclic and sum(plan.cells[one].size for one in stage.populations) >= LARGE,
         alternates=len(own) * plan.dtype.itemsize >= _ALTERNATES_FROM,
     )
 
