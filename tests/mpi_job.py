@@ -20,6 +20,7 @@ from eventsnn.ops.neurons.lazy.propagator import SMALLEST
 from eventsnn.runtime import cpu, partitions, processes
 
 RECORD = ["cells", "noisy", "rates", es.Probe("cells.v", [650, 3, 333], every=3), "noisy.x"]
+RECORD += [es.Probe("cells.v", weights=np.random.default_rng(0).normal(size=(700, 2)), every=2)]
 
 
 def scattered(rng, sources, targets, each, weight):
@@ -46,7 +47,10 @@ def mixed_network(seed=0, growth=-0.2):
         es.Projection("noisy", "rates", rng.normal(0.1, 0.3, (300, 90))),
         es.Projection("rates", "out", rng.normal(0, 1, (90, 3)), delay=2),
     ]
-    background = [es.Background("cells", 500, 0.1, receptor="v")]
+    background = [
+        es.Background("cells", 500, 0.1, receptor="v"),
+        es.Background("cells", rng.uniform(0, 100, (4, 700)), 0.02, interval=30),
+    ]
     return es.Network(populations | {"out": es.Rate(3, "softmax")}, projections, background=background)
 
 

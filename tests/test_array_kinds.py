@@ -196,7 +196,16 @@ TABLE = {
     "Dataset": {"x": (SAMPLES, lambda x: es.Dataset(x, LABELS)), "y": (LABELS, partial(es.Dataset, SAMPLES))},
     "Dataset.take": {"indices": (INDICES, DATA.take)},
     "EventRecording": {"source": (EVENTS, partial(es.EventRecording, sensor=(2, 2)))},
-    "Probe": {"neurons": (INDICES, lambda i: es.simulate(BARE, FRAMES, record=es.Probe(f"{HIDDEN}.v", i)))},
+    "Probe": {
+        "neurons": (INDICES, lambda i: es.simulate(BARE, FRAMES, record=es.Probe(f"{HIDDEN}.v", i))),
+        "weights": (PAIR, lambda w: es.simulate(BARE, FRAMES, record=es.Probe(f"{HIDDEN}.v", PAIR, weights=w))),
+    },
+    "Network.with_parameters": {
+        "neurons": (PAIR, lambda i: BARE.with_parameters(HIDDEN, i, bias=1)),
+        "values": (PAIR, lambda bias: BARE.with_parameters(HIDDEN, PAIR, bias=bias)),
+    },
+    "Network.with_silenced": {"neurons": (PAIR, partial(BARE.with_silenced, HIDDEN))},
+    "Background": {"rate": (PAIR, lambda rate: es.Background(HIDDEN, rate, 1))},
     "State": {"variables": (WEIGHTS[:2], lambda v: state({f"{HIDDEN}.v": v}))},
     "simulate": {
         "inputs": (FRAMES, partial(es.simulate, BARE)),
@@ -283,7 +292,7 @@ TABLE = {
 # Public names that take no array. What takes a Dataset sees only what that has checked.
 WITHOUT_ARRAYS = """
     export.Runner.distance export.Runner.judge export.Runner.resume
-    Arithmetic Background Camera Constant Delta Encoder EnergyModel ImageLayout Input Latency Network Poisson
+    Arithmetic Camera Constant Delta Encoder EnergyModel ImageLayout Input Latency Network Poisson
     PopulationCode Range Schema Splits Target SpikingClassifier Stream Conv.pool Projection.shaped Comparison
     Cost Evaluation Explanation Fit Operations Run Sweep Tradeoff Validation check_fit from_brian2 load
     load_dataset read_heidelberg read_nmnist sweep to_networkx to_nir to_pandas connect.Synapses export.Check

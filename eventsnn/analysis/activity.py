@@ -1,11 +1,14 @@
-"""Statistics of a run's spikes. Each has a leading batch axis if the run has one."""
+"""Statistics of a run's spikes. Each has a leading batch axis if the run has one.
+
+Times are in ms from the start of the first run, also in one that went on from its state.
+"""
 
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from eventsnn.checks import Array, indices, not_counts, one_of, real_number
+from eventsnn.checks import Array, exact, indices, not_counts, one_of, real_number
 from eventsnn.errors import DataError, SettingError
 from eventsnn.memory import require_memory
 from eventsnn.model import Spikes
@@ -23,8 +26,10 @@ class Activity(NamedTuple):
     rate: Array
 
 
-def firing_rates(run: Run, population: str | None = None, *, start: float = 0, neurons: Any = None) -> Array:
-    """Return each neuron's mean rate in Hz from `start` (ms) on. From 0, it needs no recorded spikes."""
+def firing_rates(
+    run: Run, population: str | None = None, *, start: float | None = None, neurons: Any = None
+) -> Array:
+    """Return each neuron's mean rate in Hz from `start` (ms) on. For the whole run, it needs no recorded spikes."""
     name, first = population_of(run, population), _first_step(run, start)
     if name in run.counts and not first:
         counts = run.counts[name]
@@ -36,7 +41,9 @@ def firing_rates(run: Run, population: str | None = None, *, start: float = 0, n
     return _unbatched(spikes, _ratio(counts * _MS_PER_SECOND, (lengths_of(spikes)[:, None] - first) * run.dt))
 
 
-def interval_cv(run: Run, population: str | None = None, *, start: float = 0, neurons: Any = None) -> Array:
+def interval_cv(
+    run: Run, population: str | None = None, *, start: float | None = None, neurons: Any = None
+) -> Array:
     """Return each neuron's standard deviation over mean of its intervals; NaN with fewer than three spikes.
 
     A clock has 0 and a Poisson process 1. Several spikes in one step have intervals of 0 between them.
@@ -66,8 +73,8 @@ def population_activity(
     spikes, chosen = recorded_spikes(run, population_of(run, population), neurons)
     steps = max(round(1 / run.dt), 1)
     if width is not None:
-        exact = real_number("The bins' width", width, 0, 2**31 * run.dt, SettingError, above=True) / run.dt
-        if not np.isclose(exact, steps := round(exact), rtol=1e-6, atol=0):
+        ratio = real_number("The bins' width", width, 0, 2**31 * run.dt, SettingError, above=True) / run.dt
+        if not np.isclose(ratio, steps := round(ratio), rtol=1e-6, atol=0):
             raise SettingError(
                 f"The bins' width is {width} ms. It must be a whole number of steps of {run.dt:g} ms, "
                 f"such as {max(steps, 1) * run.dt:g}."
@@ -79,7 +86,9 @@ def population_activity(
         weights = weights * np.bincount(chosen, minlength=spikes.neurons)[spikes.neuron]
     counts = binned(spikes, weights, steps)
     exposure = np.clip(lengths_of(spikes)[:, None] - edges, 0, steps) * run.dt * chosen.size
-    return Activity(edges * run.dt, _unbatched(spikes, _ratio(counts * _MS_PER_SECOND, exposure)))
+    return Activity(
+        (run.first_step + edges) * run.dt, _unbatched(spikes, _ratio(counts * _MS_PER_SECOND, exposure))
+    )
 
 
 def binned(spikes: Spikes, values: Array, steps: int) -> Array:
@@ -131,11 +140,18 @@ def recorded_spikes(run: Run, name: str, neurons: Any = None) -> tuple[Spikes, A
     return spikes, chosen
 
 
-def _first_step(run: Run, start: float) -> int:
+def _first_step(run: Run, start: float | None) -> int:
     if not run.steps:
         raise DataError("The run has no steps, so it has no statistics. Simulate at least one.")
-    last = (run.steps - 1) * run.dt
-    return int(delay_steps(real_number("The start, in ms,", start, 0, last + 1e-9, SettingError), run.dt))
+    if start is None:
+        return 0
+    first, last = (float(f"{step * run.dt:.14g}") for step in (run.first_step, run.state.step - 1))
+    start = real_number("The start, in ms,", start, error=SettingError)
+    if not first - run.dt / 2 < start < last + run.dt / 2:
+        raise SettingError(
+            f"The start is {exact(start)} ms. This run's steps begin from {exact(first)} to {exact(last)} ms."
+        )
+    return int(delay_steps(start - first, run.dt))
 
 
 def _events_from(spikes: Spikes, first: int) -> tuple[Array, Array, Array]:

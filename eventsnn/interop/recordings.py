@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 def to_pandas(run: Run, population: str | None = None) -> "pd.DataFrame":
     """Return a row for each recorded event: population, sample, step, time (ms), neuron and count.
 
-    By default the table holds every recorded population that fires.
+    By default the table holds every recorded population that fires. Steps and times count from the start of the
+    first run.
     """
     import pandas as pd
 
@@ -29,6 +30,7 @@ def to_pandas(run: Run, population: str | None = None) -> "pd.DataFrame":
         for column in ("sample", "step", "neuron", "count")
     )
     codes = np.repeat(np.arange(len(names), dtype=np.int32), [part.step.size for part in parts])
+    step = step + np.int64(run.first_step) if run.first_step else step
     columns = {"sample": sample, "step": step, "time": step * run.dt, "neuron": neuron, "count": count}
     return pd.DataFrame(
         {"population": pd.Categorical.from_codes(codes, pd.Index(names)), **columns}, copy=False
@@ -51,10 +53,12 @@ def to_neo(run: Run, population: str | None = None, *, sample: int = 0, neurons:
     spikes = spikes.take(whole_number("The sample", sample, 0, spikes.batch - 1, SettingError))
     order = np.argsort(spikes.neuron, kind="stable")
     order = np.repeat(order, spikes.count[order].astype(np.int64))
-    times, starts = spikes.step[order] * run.dt, np.searchsorted(spikes.neuron[order], [chosen, chosen + 1])
-    steps, ms = lengths_of(spikes)[0], quantities.ms
+    times = (spikes.step[order] + np.int64(run.first_step)) * run.dt
+    starts = np.searchsorted(spikes.neuron[order], [chosen, chosen + 1])
+    ms = quantities.ms
+    start, stop = ((run.first_step + int(steps)) * run.dt * ms for steps in (0, lengths_of(spikes)[0]))
     # All in one unit, because Neo's conversions cost more than the rest of a train.
-    span = {"t_start": 0 * ms, "t_stop": steps * run.dt * ms, "sampling_rate": 1000 / run.dt * quantities.Hz}
+    span = {"t_start": start, "t_stop": stop, "sampling_rate": 1000 / run.dt * quantities.Hz}
     return [
         neo.SpikeTrain(times[first:last], units=ms, population=name, sample=sample, neuron=neuron, **span)
         for neuron, first, last in zip(chosen.tolist(), *starts, strict=True)

@@ -83,6 +83,8 @@ def checked_csr(what: str, matrix: Any, values: Array | None = None) -> sparse.c
 
     `values` take the place of those that the matrix stores.
     """
+    if type(matrix) is FrozenCsr and values is None and finite(f"{what}.data", matrix.data) is matrix.data:
+        return matrix
     try:
         matrix = matrix if matrix.format in ("csr", "csc", "coo") else _checked_format(matrix).tocsr()
         values = finite(f"{what}.data", matrix.data if values is None else values)

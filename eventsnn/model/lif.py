@@ -33,6 +33,7 @@ from eventsnn.model.timing import MAX_REFRACTORY_STEPS, refractory_steps
 MAX_RECEPTORS = 16
 RESETS = ("value", "subtract", "none")
 FIRE_RULES = (">", ">=")
+_OUT_OF_REACH = 1e30  # as a threshold, and finite in float32
 _LEARNABLE = ("bias", "tau_mem", "tau_syn", "tau_adapt", "v_threshold", "adaptation")
 
 
@@ -229,6 +230,11 @@ class LIF(IntegrateAndFire):
     def initial_parameters(self) -> dict[str, str]:
         return {"v_rest" if self.v_init is None else "v_init": "v"}
 
+    @property
+    def optional_variables(self) -> dict[str, int | None]:
+        currents: dict[str, int | None] = {f"i{k}": k for k in range(len(self.tau_syn))}
+        return currents | ({"w": None} if self.spiking else {})
+
     def coefficient_graph(self, parameters: Collection[str], receiving: Collection[int | str]) -> Graph:
         return _coefficient_graph(tuple(parameters), self.method)
 
@@ -276,6 +282,9 @@ class LIF(IntegrateAndFire):
         changes = dict(parameters)
         taus = tuple(changes.pop(f"tau_syn{k}", tau) for k, tau in enumerate(self.tau_syn))
         return self.replace(**changes, tau_syn=taus)
+
+    def silenced(self, chosen: Array) -> Self:
+        return self.replace(v_threshold=np.where(chosen, _OUT_OF_REACH, self.v_threshold))
 
     def linearized(self) -> Self | None:
         kept = {name: getattr(self, name) for name in ("tau_mem", "tau_syn", "resistance", "method")}

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
-from eventsnn.checks import Array, exact, finite, frozen, one_of, real_number, require, whole_number
+from eventsnn.checks import Array, finite, frozen, indices, one_of, real_number, require, whole_number
 from eventsnn.errors import Error, ModelError, UnsupportedError
 from eventsnn.files import PathLike
 from eventsnn.model import file
@@ -21,10 +22,10 @@ from eventsnn.model.encoders import Encoder, FilterBank
 from eventsnn.model.equations.neurons import Neurons
 from eventsnn.model.integer import IntegerLIF
 from eventsnn.model.lif import LIF
-from eventsnn.model.part import FrozenDict, Part
+from eventsnn.model.part import FrozenDict, Part, cached_with_part
 from eventsnn.model.plasticity.definition import RECEPTOR
-from eventsnn.model.populations import Group, Input
-from eventsnn.model.projections import Background, Projection
+from eventsnn.model.populations import Group, Input, per_neuron
+from eventsnn.model.projections import Background, Projection, projection_names
 from eventsnn.model.rate import Rate
 from eventsnn.model.scaling import Scaling
 from eventsnn.model.schema import Schema, Sound
@@ -34,7 +35,6 @@ from eventsnn.model.timing import MAX_DELAY_STEPS, delay_steps
 Population = Input | LIF | Neurons | Rate | IntegerLIF
 
 READOUTS = ("count", "mean", "peak", "final")
-MAX_BACKGROUND_MEAN = 10**6
 
 
 def _or(given: Any, default: str) -> Any:
@@ -115,11 +115,7 @@ class Network(Part):
             self._check_receptor(noise)
             if self.arithmetic is not None:
                 raise ModelError(f"{noise.label}: an integer network takes no background. Use an Input.")
-            if noise.mean(self.dt) > MAX_BACKGROUND_MEAN:
-                raise ModelError(
-                    f"{noise.label}: sources * rate * dt is {exact(noise.mean(self.dt))} spikes a step, and must be "
-                    f"at most {MAX_BACKGROUND_MEAN:,}. The rate is in Hz; give steady input as a bias."
-                )
+            noise.check(self.populations[noise.target].size, self.dt)
         self.synapse_models  # noqa: B018  It checks each rule against its neurons.
         for name, population in self.populations.items():
             population.check_receptors(f"Population {name!r}", self.receiving(name))
@@ -179,6 +175,72 @@ class Network(Part):
             return not is_early(part, self.populations)
         return part.receptor in self.populations[part.target].jumps
 
+    def projection(self, name: str) -> Projection:
+        """Return the one named ``"source->target"``. Further ones between the same two end in ``#2``, ``#3``, ..."""
+        names = projection_names(self.projections)
+        return self.projections[names.index(one_of("The projection", name, names))]
+
+    def with_projection(self, name: str, /, **changes: Any) -> Self:
+        """Return a copy in which one projection has other fields, such as ``weights``.
+
+        Those may also be one number, or shaped like its ``values``. It then keeps its synapses and their delays.
+        """
+        old, projections = self.projection(name), list(self.projections)
+        weights = changes.get("weights", old.weights)
+        if not sparse.issparse(weights) and not isinstance(weights, Conv):
+            weights = finite(f"{old.label}: weights", weights)
+            if not weights.ndim:
+                weights = np.full(old.values.shape, weights, np.result_type(old.values, weights.item()))
+            if weights.shape == old.values.shape:
+                changes["weights"] = old.shaped(weights)
+        projections[projection_names(projections).index(name)] = old.replace(**changes)
+        return self.replace(projections=projections)
+
+    def without(self, *names: str) -> Self:
+        """Return a copy without these projections."""
+        every = projection_names(self.projections)
+        gone = {one_of("The projection", name, every) for name in names}
+        return self.replace(
+            projections=[one for name, one in zip(every, self.projections, strict=True) if name not in gone]
+        )
+
+    def with_added(self, *parts: Projection | Background) -> Self:
+        """Return a copy with more projections or backgrounds, after those that it has."""
+        return self.replace(
+            projections=[*self.projections, *(one for one in parts if not isinstance(one, Background))],
+            background=[*self.background, *(one for one in parts if isinstance(one, Background))],
+        )
+
+    def with_parameters(self, population: str, /, neurons: Any = None, **values: Any) -> Self:
+        """Return a copy in which a population's parameters, such as ``bias``, have other values.
+
+        `neurons` chooses those that change, by indices, a mask or a slice. A value is a number, or one for each.
+        """
+        cells, chosen = self._chosen(population, neurons)
+        changed = {}
+        for name, value in values.items():
+            what = f"Population {population!r}: {name}"
+            old = cells.parameters[one_of(f"A parameter of {population!r}", name, cells.parameters)]
+            changed[name] = value = per_neuron(what, value, chosen.size, infinite=True)
+            if neurons is not None:
+                changed[name] = np.full(cells.size, old, np.result_type(old, value))
+                changed[name][chosen] = value
+        return self.replace(populations={**self.populations, population: cells.with_parameters(changed)})
+
+    def with_silenced(self, population: str, neurons: Any = None) -> Self:
+        """Return a copy in which some `neurons`, by default all, cannot fire. They still integrate their input."""
+        cells, chosen = self._chosen(population, neurons)
+        if not cells.spiking:
+            raise ModelError(
+                f"Population {population!r} has no threshold, so it cannot be silenced. Change its input."
+            )
+        silenced = cells.silenced(np.isin(np.arange(cells.size), chosen))
+        return self.replace(populations={**self.populations, population: silenced})
+
+    def _chosen(self, population: str, neurons: Any) -> tuple[Population, Array]:
+        cells = self.populations[one_of("The population", population, self.populations)]
+        return cells, indices(f"Population {population!r}: neurons", neurons, cells.size)
+
     def save(self, path: PathLike) -> Path:
         """Write the network to an ``.esnn`` file, which `load` reads."""
         return file.write(self, path)
@@ -211,7 +273,7 @@ class Network(Part):
             )
 
     def _check_projection(self, projection: Projection) -> None:
-        what, dt = projection.label, self.dt
+        what = projection.label
         one_of(f"{what}: source", projection.source, self.populations)
         self._check_receptor(projection)
         shape = (self.populations[projection.source].size, self.populations[projection.target].size)
@@ -230,29 +292,7 @@ class Network(Part):
                 f"{what}: a Conv takes its channels last, and the Input is {layout}. Give the Input "
                 "channels_first=False; samples that know their order are renumbered."
             )
-        if isinstance(projection.delay, LazyCsr):
-            for delay in projection.delay_range:
-                remedy = f"Give its distribution low={dt / 2:g} or more"
-                self._check_delays(f"{what}: a delay that its rule can draw", np.asarray(delay), remedy)
-        else:
-            self._check_delays(f"{what}: delay", projection.delays, f"Set delay={dt:g} or delay=0")
-        if self.arithmetic is not None:
-            if projection.plasticity:
-                raise ModelError(f"{what} has plasticity, which has no integer form. Set plasticity=None.")
-            weights = projection.weights.values.range if projection.is_rule else projection.values
-            require_width(f"{what}: weights", weights, self.arithmetic.weight_bits)
-            if projection.bias is not None:
-                require_width(f"{what}: bias", projection.bias, 32)
-
-    def _check_delays(self, what: str, delays: Array, remedy: str) -> None:
-        dt = self.dt
-        rule = f"It must be at most {MAX_DELAY_STEPS:,} steps of dt={dt:g} ms."
-        require(what, delays, delays <= MAX_DELAY_STEPS * dt, rule)
-        rule = (
-            f"That rounds to 0 steps at dt={dt:g} ms, and a positive delay must last at least one step. "
-            f"{remedy}, or lower dt."
-        )
-        require(what, delays, (delays == 0) | (delay_steps(delays, dt) > 0), rule)
+        _check_synapses(projection, self.dt, self.arithmetic.weight_bits if self.arithmetic else None)
 
     def _check_cycles(self) -> None:
         order: TopologicalSorter[str] = TopologicalSorter()
@@ -335,6 +375,34 @@ def refuse_plasticity(network: Network, user: str) -> None:
                 f"{projection.label} has plasticity, and {user} takes only static synapses. "
                 "To keep its weights as they are, replace it by projection.replace(plasticity=None)."
             )
+
+
+@cached_with_part
+def _check_synapses(projection: Projection, dt: float, weight_bits: int | None) -> None:
+    what = projection.label
+    if isinstance(projection.delay, LazyCsr):
+        for delay in projection.delay_range:
+            remedy = f"Give its distribution low={dt / 2:g} or more"
+            _check_delays(f"{what}: a delay that its rule can draw", np.asarray(delay), dt, remedy)
+    else:
+        _check_delays(f"{what}: delay", projection.delays, dt, f"Set delay={dt:g} or delay=0")
+    if weight_bits is not None:
+        if projection.plasticity:
+            raise ModelError(f"{what} has plasticity, which has no integer form. Set plasticity=None.")
+        weights = projection.weights.values.range if projection.is_rule else projection.values
+        require_width(f"{what}: weights", weights, weight_bits)
+        if projection.bias is not None:
+            require_width(f"{what}: bias", projection.bias, 32)
+
+
+def _check_delays(what: str, delays: Array, dt: float, remedy: str) -> None:
+    rule = f"It must be at most {MAX_DELAY_STEPS:,} steps of dt={dt:g} ms."
+    require(what, delays, delays <= MAX_DELAY_STEPS * dt, rule)
+    rule = (
+        f"That rounds to 0 steps at dt={dt:g} ms, and a positive delay must last at least one step. "
+        f"{remedy}, or lower dt."
+    )
+    require(what, delays, (delays == 0) | (delay_steps(delays, dt) > 0), rule)
 
 
 def require_network(caller: str, network: Any, error: type[Error] = ModelError) -> None:

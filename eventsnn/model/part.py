@@ -1,12 +1,29 @@
 """The base of everything that can be stored in a file."""
 
 import dataclasses
-from collections.abc import Mapping
-from functools import cache
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping
+from functools import cache, wraps
+from typing import Any, ClassVar, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 from eventsnn.checks import one_of, real_number, whole_number
 from eventsnn.errors import ModelError
+
+_Result = TypeVar("_Result")
+
+
+def cached_with_part(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """`functools.cache` for a function of a part and some settings, for as long as that part lives."""
+    results: WeakKeyDictionary[Part, dict[Any, _Result]] = WeakKeyDictionary()
+
+    @wraps(function)
+    def cached(part: "Part", *settings: Any) -> _Result:
+        found = results.setdefault(part, {})
+        if settings not in found:
+            found[settings] = function(part, *settings)
+        return found[settings]
+
+    return cached
 
 
 class FrozenDict(dict[str, Any]):

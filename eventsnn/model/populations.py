@@ -100,6 +100,11 @@ class Group(Part):
         """The fields that are a state variable's initial value, each with that variable's name."""
         return {}
 
+    @property
+    def optional_variables(self) -> dict[str, int | None]:
+        """State variables that the `dynamics` leave out where they would stay 0, each with its receptor."""
+        return {}
+
     def constants(self, dt: float) -> dict[str, Any]:
         """All that the `coefficient_graph` may read."""
         return {**self.parameters, "dt": dt}
@@ -165,6 +170,12 @@ class Group(Part):
     def with_parameters(self, parameters: Mapping[str, Any]) -> Self:
         """A copy with other values for some `parameters`."""
         return self.replace(**parameters)
+
+    def silenced(self, chosen: Array) -> Self:
+        """If it fires: a copy in which the neurons of this mask never do."""
+        raise UnsupportedError(
+            f"Neurons of {type(self).__name__} cannot be silenced. Set their weights to 0."
+        )
 
     def linearized(self) -> Self | None:
         """If what it sends can have any unit: the same neurons without offsets and bounds, which are linear."""

@@ -9,16 +9,19 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from eventsnn.checks import Array, finite, frozen, numbers, real_number, require, whole_number
+from eventsnn.checks import Array, exact, finite, frozen, numbers, real_number, require, whole_number
 from eventsnn.errors import ModelError
 from eventsnn.model.connectivity.arrays import LazyCsr, lazy_csr
 from eventsnn.model.connectivity.rules import RuleValues
 from eventsnn.model.conv import Conv
-from eventsnn.model.csr import checked_csr, values_at, with_pattern
+from eventsnn.model.csr import FrozenCsr, checked_csr, values_at, with_pattern
 from eventsnn.model.part import Part
 from eventsnn.model.plasticity.definition import RECEPTOR
 from eventsnn.model.plasticity.plasticity import Plasticity
 from eventsnn.model.populations import per_neuron
+
+MAX_BACKGROUND_MEAN = 10**6
+MAX_VARYING_MEAN = 700  # exp(-mean) must be a normal float64
 
 
 def _checked_receptor(what: str, receptor: Any) -> int | str:
@@ -115,7 +118,8 @@ class Projection(Part):
             )
         values = self._for_each_synapse(what, self.delay, given_weights)
         require(what, values, finite(what, values) >= 0, rule)
-        return self.shaped(values)
+        is_aligned = type(self.delay) is FrozenCsr and values is self.delay.data
+        return self.delay if is_aligned else self.shaped(values)
 
     def _checked_plasticity(self, given_weights: Any) -> Plasticity:
         rule, what = self.plasticity, f"{self.label}: plasticity"
@@ -257,28 +261,75 @@ class Background(Part):
     """Independent Poisson input to each neuron of `target`, drawn as the run goes and never stored.
 
     In each step a neuron receives a Poisson number of spikes of `weight`, with mean ``sources * rate * dt``.
-    `rate` is in Hz, and `receptor` is as for a `Projection`.
+
+    Parameters
+    ----------
+    rate
+        In Hz: one number, or one for each neuron. With an `interval`, ``[times]`` or ``[times, neurons]``.
+    receptor
+        As for a `Projection`.
+    interval
+        How long each row of `rate` holds, in ms from the start of the first run. The last holds from then on.
     """
 
     target: str
-    rate: float
+    rate: Any
     weight: float
     _: KW_ONLY
     sources: int = 1
     receptor: int | str = 0
+    interval: float | None = None
 
     def __post_init__(self) -> None:
+        if self.interval is not None:
+            self._set(interval=real_number(f"{self.label}: interval", self.interval, 0, above=True))
         self._set(
-            rate=real_number(f"{self.label}: rate", self.rate, 0),
+            rate=self._checked_rate(),
             weight=real_number(f"{self.label}: weight", self.weight),
             sources=whole_number(f"{self.label}: sources", self.sources, 1),
             receptor=_checked_receptor(f"{self.label}:", self.receptor),
         )
 
+    def _checked_rate(self) -> Any:
+        what, timed = f"{self.label}: rate", self.interval is not None
+        if not timed and not np.iterable(self.rate):
+            return real_number(what, self.rate, 0)
+        rate = finite(what, self.rate)
+        if not rate.size or rate.ndim not in ((1, 2) if timed else (1,)):
+            raise ModelError(
+                f"{what} has shape {rate.shape}. Give one number or [neurons], or with interval= "
+                "[times] or [times, neurons]."
+            )
+        require(what, rate, rate >= 0, "It must be at least 0 Hz.")
+        return frozen(rate.astype(float, copy=False))
+
     @property
     def label(self) -> str:
         return f"Background of {self.target!r}"
 
+    @property
+    def varies(self) -> bool:
+        """Whether its rate is an array, over neurons or time."""
+        return isinstance(self.rate, np.ndarray)
+
+    @cached_property
+    def _highest_rate(self) -> float:
+        return float(np.max(self.rate))
+
     def mean(self, dt: float) -> float:
-        """The spikes that a neuron receives in a step of `dt` ms, on average."""
-        return self.sources * self.rate * dt / 1000
+        """The spikes that a neuron receives in a step of `dt` ms, on average, at the highest rate."""
+        return self.sources * self._highest_rate * dt / 1000
+
+    def check(self, neurons: int, dt: float) -> None:
+        """Refuse what does not go with the size of its target, or a network's step."""
+        if np.shape(self.rate)[self.interval is not None :] not in ((), (neurons,)):
+            raise ModelError(
+                f"{self.label}: rate has shape {self.rate.shape}, and there are {neurons:,} neurons. "
+                "Give one rate for each, or interval= for a rate that varies in time."
+            )
+        most = MAX_VARYING_MEAN if self.varies else MAX_BACKGROUND_MEAN
+        if self.mean(dt) > most:
+            raise ModelError(
+                f"{self.label}: sources * rate * dt is {exact(self.mean(dt))} spikes a step, and must be at most "
+                f"{most:,}{' if the rate is an array' * self.varies}. The rate is in Hz; give steady input as a bias."
+            )

@@ -7,7 +7,7 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.compiler.backends.llvm import compress_store
 from eventsnn.compiler.jit import Fixed, Kernel, Span, aligned, lanes_of, traced
-from eventsnn.compiler.trace import Value
+from eventsnn.compiler.trace import Value, where
 from eventsnn.memory import in_small_pages
 
 # The fields of a program's cursor, from which kernels read where it stands:
@@ -45,7 +45,7 @@ class Queue(NamedTuple):
     """What a population sent: a ring buffer of buckets, one a step, each listing neurons in ascending order.
 
     A projection with a delay of d steps reads the bucket of d steps ago. Unless the queue is `graded`, every
-    event has the value 1 and `values` is not used.
+    event has the value 1 and `values` is not used. A reader finds the buckets of steps before `since` empty.
     """
 
     neurons: Array
@@ -54,6 +54,7 @@ class Queue(NamedTuple):
     mask: int
     stride: int
     graded: bool
+    since: int | None = None
 
     @classmethod
     def of(cls, steps: int, neurons: int, dtype: Any, graded: bool) -> "Queue":
@@ -72,8 +73,8 @@ def row(ring: Any, step: Index) -> Any:
 @traced
 def bucket(queue: Queue, step: Index) -> tuple[Any, Any]:
     """The range of a step's events."""
-    first = row(queue, step)
-    return first, first + queue.sizes[queue.mask & step].astype(np.int64)
+    first, size = row(queue, step), queue.sizes[queue.mask & step].astype(np.int64)
+    return first, first + (size if queue.since is None else where(step >= queue.since, size, 0))
 
 
 @traced

@@ -1,6 +1,7 @@
 """Choosing how a projection's weights are laid out. The choice never changes a sum."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from eventsnn.model.timing import delay_steps
 from eventsnn.ops.convolution.forward import Convolution
 from eventsnn.ops.dense.forward import Dense
 from eventsnn.ops.dense.saturating import Saturating, saturating_terms
+from eventsnn.ops.layout_cache import find_layout, keep_layout
 from eventsnn.ops.neurons.lowering import checked_cast
 from eventsnn.ops.sparse.layout import Sparse, TrainableSparse
 
@@ -35,10 +37,20 @@ def is_crowded(projection: Projection) -> bool:
 
 def lay_out(network: Network, projection: Projection, dtype: np.dtype[Any], fills_in: bool) -> Synapses:
     """Only if it `fills_in` does a crowded matrix become dense."""
-    layout = _dense_layout(network, projection, dtype, fills_in)
-    if layout is None:
-        return Sparse([projection], network.dt, stored_dtype(network.arithmetic, dtype))
-    layout.load(weights_in(projection, dtype))
+    stored = stored_dtype(network.arithmetic, dtype)
+    empty = _dense_layout(network, projection, dtype, fills_in)
+    if empty is None:
+        return Sparse([projection], network.dt, stored)
+
+    def loaded() -> Dense | Convolution:
+        layout = empty()
+        layout.load(weights_in(projection, dtype))
+        return layout
+
+    # A saturating layout depends on other projections too, and a convolution's is small.
+    if empty.func is not Dense:
+        return loaded()
+    keep_layout([projection], layout := find_layout([projection], (Dense, network.dt, dtype, stored), loaded))
     return layout
 
 
@@ -46,23 +58,26 @@ def lay_out_trainable(
     network: Network, projection: Projection, dtype: np.dtype[Any], values: Array
 ) -> Trainable:
     """Return a layout with these weights, which can load others."""
-    layout = _dense_layout(network, projection, dtype, True)
-    loaded = layout or TrainableSparse(projection, network.dt, stored_dtype(network.arithmetic, dtype))
+    empty = _dense_layout(network, projection, dtype, True)
+    loaded = (
+        empty() if empty else TrainableSparse(projection, network.dt, stored_dtype(network.arithmetic, dtype))
+    )
     loaded.load(values)
     return loaded
 
 
 def _dense_layout(
     network: Network, projection: Projection, dtype: np.dtype[Any], fills_in: bool
-) -> Dense | Convolution | None:
+) -> partial[Dense | Convolution] | None:
+    """What makes its layout, yet without weights, unless that is sparse."""
     stored, weights = stored_dtype(network.arithmetic, dtype), projection.weights
     shortest, longest = delay_steps(projection.delay_range, network.dt).tolist()
     if network.arithmetic is not None and (terms := saturating_terms(network, projection)):
-        return Saturating(projection, *terms, network.arithmetic.state_bits, stored)
+        return partial(Saturating, projection, *terms, network.arithmetic.state_bits, stored)
     if isinstance(weights, Conv):
-        return Convolution(weights, longest, dtype, stored)
+        return partial(Convolution, weights, longest, dtype, stored)
     if shortest == longest and (isinstance(weights, np.ndarray) or (fills_in and is_crowded(projection))):
-        return Dense(projection, longest, dtype, stored)
+        return partial(Dense, projection, longest, dtype, stored)
     return None
 
 

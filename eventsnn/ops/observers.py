@@ -115,6 +115,44 @@ class TraceVariable(Kernel):
                 a.trace[place + a.columns[k]] = a.rows.data[origin + a.chosen[k]]
 
 
+class TraceWeightedSums(Kernel):
+    """`TraceVariable` for weighted sums: sum each tile of neurons, add up `pairs` of tiles, and keep the `roots`."""
+
+    rows: Rows
+    cursor: Array
+    chosen: Array  # ascending
+    starts: Array  # where each tile's neurons begin among the chosen
+    tiles: int
+    weights: Array  # [chosen, sums]
+    sums: int
+    partial: Array  # one for each tile
+    pairs: Array  # [pair_count, 2]: the second tile is added to the first
+    pair_count: int
+    roots: Array
+    root_count: int
+    trace: Array  # [batch, kept_steps, width], with `sums` columns for each root from `first_column` on
+    first_column: int
+    kept_steps: int
+    width: int
+    every: int
+    phase: int
+
+    def run(a, start: int, stop: int) -> None:
+        for t in range(start + (a.phase - start) % a.every, stop, a.every):
+            place = (a.cursor[SAMPLE] * a.kept_steps + t // a.every) * a.width + a.first_column
+            origin = row(a.rows, t + 1)
+            for column in range(a.sums):
+                for tile in range(a.tiles):
+                    total = 0.0
+                    for k in range(a.starts[tile], a.starts[tile + 1]):
+                        total += a.weights[k * a.sums + column] * a.rows.data[origin + a.chosen[k]]
+                    a.partial[tile] = total
+                for k in range(a.pair_count):
+                    a.partial[a.pairs[2 * k]] += a.partial[a.pairs[2 * k + 1]]
+                for k in range(a.root_count):
+                    a.trace[place + k * a.sums + column] = a.partial[a.roots[k]]
+
+
 class SaveVariable(Kernel):
     """Copy a state variable after the sample's last step."""
 

@@ -45,12 +45,12 @@ def raster(
         bars_across(ax, values[low : high + 1], low)
     elif real or np.count_nonzero(keep) > MAX_MARKS:
         ax = time_axes(ax, run, f"neuron of {name}")
-        _shade(ax, spikes, keep, shown[low : high + 1], low, run.dt, real)
+        _shade(ax, spikes, keep, shown[low : high + 1], low, run, real)
     else:
         ax = time_axes(ax, run, f"neuron of {name}")
         height = min(max(170 / (high - low + 1), 1.5), 10)
         width = 1.5 if np.count_nonzero(keep) < MAX_MARKS / 10 else 0.7
-        times = spikes.step[keep] * run.dt
+        times = (spikes.step[keep] + np.int64(run.first_step)) * run.dt
         ax.plot(times, spikes.neuron[keep], "|", color=BLUE, markersize=height, markeredgewidth=width)
     if not keep.any():
         ax.text(0.5, 0.5, "silent", color=GREY, ha="center", va="center", transform=ax.transAxes)
@@ -76,7 +76,7 @@ def rate(
     rates = np.atleast_2d(rates)
     time, values = outline(time, rates[checked_sample(sample, len(rates))])
     ax = time_axes(ax, run, f"rate of {name} (Hz)")
-    edges = np.append(time, run.steps * run.dt)
+    edges = np.append(time, run.state.step * run.dt)
     ax.step(edges, np.append(values, values[-1:] if values.size else 0), where="post", linewidth=1)
     ax.autoscale(axis="y")
     ax.set_ylim(bottom=0)
@@ -91,27 +91,31 @@ def voltage(
     neurons: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a recorded variable, such as ``"cells.v"``, of some `neurons`: by default the first five recorded."""
+    """Draw a recorded variable, such as ``"cells.v"``, of some `neurons`: by default the first five recorded.
+
+    Of a probe with weights, `neurons` chooses among its sums.
+    """
     population_of(run, None)
     if not run.traces:
         raise SettingError("The run recorded no variable. Simulate with record=['<population>.v'].")
     name = one_of("The trace", next(iter(run.traces)) if trace is None else trace, run.traces, SettingError)
     probe, values = run.probes[name], run.traces[name]
     values = values if values.ndim == 3 else values[None]
-    size = run.network.populations[probe.population].size
-    recorded = neuron_indices(probe.neurons, size)
-    steps = np.arange((run.steps - run.state.step) % probe.every, run.steps, probe.every)
+    summed = probe.weights is not None
+    size = values.shape[2] if summed else run.network.populations[probe.population].size
+    recorded = neuron_indices(None if summed else probe.neurons, size)
+    time = run.time[-run.first_step % probe.every :: probe.every]
     values = values[checked_sample(sample, len(values))]
     columns = dict(zip(recorded.tolist(), range(recorded.size), strict=True))
     chosen = recorded[:DEFAULT_TRACES] if neurons is None else neuron_indices(neurons, size)
     if (missed := np.setdiff1d(chosen, recorded)).size:
         raise SettingError(f"Neuron {missed[0]} is not in the probe of {probe.name!r}. Choose one that is.")
 
-    ax = time_axes(ax, run, probe.name)
+    ax = time_axes(ax, run, name)
     for neuron in chosen.tolist():
-        ax.plot(*outline(steps * run.dt, values[:, columns[neuron]]), linewidth=1, label=str(neuron))
-    if 0 < chosen.size <= MAX_NAMED_TRACES:
-        ax.legend(title="neuron", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        ax.plot(*outline(time, values[:, columns[neuron]]), linewidth=1, label=str(neuron))
+    if summed < chosen.size <= MAX_NAMED_TRACES:
+        ax.legend(title="sum" if summed else "neuron", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 
@@ -120,7 +124,10 @@ def checked_sample(sample: int, batch: int) -> int:
 
 
 def time_axes(ax: Axes | None, run: Run, label: str) -> Axes:
-    ax = labelled_axes(ax, xlabel="time (ms)", xlim=(-run.dt / 2, (max(run.steps, 1) - 0.5) * run.dt))
+    """Axes that hold other runs already, as of one experiment, are widened to hold this one too."""
+    ends = [(run.first_step + steps - 0.5) * run.dt for steps in (0, max(run.steps, 1))]
+    ends += ax.get_xlim() if isinstance(ax, Axes) and ax.has_data() else ()
+    ax = labelled_axes(ax, xlabel="time (ms)", xlim=(min(ends), max(ends)))
     ax.set_ylabel(label, parse_math=False)
     return ax
 
@@ -134,7 +141,8 @@ def _steady(spikes: Spikes) -> bool:
     return all((one.reshape(-1, each) == one[:each]).all() for one in columns)
 
 
-def _shade(ax: Axes, spikes: Spikes, keep: Array, shown: Array, low: int, dt: float, real: bool) -> None:
+def _shade(ax: Axes, spikes: Spikes, keep: Array, shown: Array, low: int, run: Run, real: bool) -> None:
+    dt, first = run.dt, run.first_step - 0.5
     # Cells of whole steps and neurons: cells of uneven size would draw stripes that are not in the spikes.
     tall, wide = -(-shown.size // _IMAGE_ROWS), -(-spikes.steps // _IMAGE_COLUMNS)
     members = np.add.reduceat(shown.astype(int), np.arange(0, shown.size, tall))
@@ -151,7 +159,7 @@ def _shade(ax: Axes, spikes: Spikes, keep: Array, shown: Array, low: int, dt: fl
         vmax=top,
         aspect="auto",
         origin="lower",
-        extent=(-dt / 2, (steps.size * wide - 0.5) * dt, low - 0.5, low + members.size * tall - 0.5),
+        extent=(first * dt, (first + steps.size * wide) * dt, low - 0.5, low + members.size * tall - 0.5),
     )
     colour_bar(ax, image, "value" if real else "rate (Hz)", extend="max")
 

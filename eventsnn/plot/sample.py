@@ -69,7 +69,7 @@ def outputs(run: Run, *, sample: int = 0, ax: Axes | None = None) -> Axes:
     ax = time_axes(ax, run, "")
     ax.set_ylabel(label, parse_math=True)
     for neuron in shown:
-        ax.plot(*outline(np.arange(run.steps) * run.dt, values[:, neuron]), linewidth=1)
+        ax.plot(*outline(run.time, values[:, neuron]), linewidth=1)
     side_legend(
         ax, f"top {shown.size}" if shown.size < sent.neurons else None, [plain(one, 12) for one in names]
     )

@@ -9,7 +9,7 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Call, Fixed, aligned, lanes_of
 from eventsnn.memory import require_memory
-from eventsnn.ops.buffers import Queue, Rows
+from eventsnn.ops.buffers import STEP_OFFSET, Queue, Rows
 from eventsnn.ops.encoders.sources import Source
 from eventsnn.ops.tiles import tiling
 from eventsnn.runtime.plan import Plan
@@ -59,6 +59,11 @@ class ThreadBuffers:
     def neurons(self, name: str) -> range:
         """The neurons of a population that this thread steps."""
         return self.partition.neurons(name) if self.partition else range(self.plan.cells[name].size)
+
+    def queue_of(self, projection: int) -> Queue:
+        """The events that a projection carries: none that were sent before it was added."""
+        queue, added = self.queues[self.plan.projections[projection].source], self.plan.added.get(projection)
+        return queue if added is None else queue._replace(since=added - int(self.cursor[STEP_OFFSET]))
 
     def barrier(self) -> list[Call]:
         """Wait for the other partitions, if there are any."""

@@ -158,7 +158,8 @@ def _structure(call: VjpCall) -> Hashable:
     """All that is built into a `CompiledVjp`, and cannot be loaded."""
     network, lowered = call.network, call.lowered
     parts: list[Any] = [network.dt, network.output, lowered.dtype, len(call.lengths), call.steps]
-    parts += [*map(astuple, network.background), *((name, feed.kind) for name, feed in call.feeds.items())]
+    parts += (value for noise in network.background for value in astuple(noise))
+    parts += ((name, feed.kind) for name, feed in call.feeds.items())
     for name, cells in network.populations.items():
         parts += name, cells.size, cells.coefficient_graph(cells.parameters, network.receiving(name))
         parts += cells.initial_parameters

@@ -1,32 +1,60 @@
 """Adapting a `State` to a network that was changed since. It goes on as Brian2 would, or is refused."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn
 
 import numpy as np
 
 from eventsnn.checks import Array, exact, finite
-from eventsnn.errors import DataError
+from eventsnn.errors import DataError, UnsupportedError
 from eventsnn.model import Spikes
-from eventsnn.runtime.lowered_network import LoweredNetwork, delay_keys
+from eventsnn.runtime.lowered_network import Carryover, LoweredNetwork, projection_keys
 from eventsnn.runtime.state import State
 
-_NO_DELAY = np.zeros(2, int)
 _ANEW = "or begin a new run, with the state's values as v_init or initial."
 
 
+def carryover_of(state: State, lowered: LoweredNetwork) -> Carryover | None:
+    """Return what a run must keep of the network that left the state, if anything. Refuse delays that cannot change."""
+    lingering = tuple(
+        f"{name}.{key}"
+        for name, cell in lowered.cells.items()
+        for key in lowered.populations[name].optional_variables
+        if key not in cell.initial and f"{name}.{key}" in state.variables
+    )
+    added: tuple[tuple[int, int], ...] = ()
+    if (old := state.parameters) is not None and not _same(old, lowered.parameters):
+        _require_valid(state, old)
+        if not np.isclose(old["dt"], lowered.dt, rtol=1e-12, atol=0):
+            raise DataError(
+                f"The state was run with dt={exact(old['dt'])} ms, and this network has dt={exact(lowered.dt)} ms. "
+                f"Its clock, delays and refractory periods count in steps. Keep dt, {_ANEW}"
+            )
+        added = tuple(_added_projections(state, lowered, old))
+    return Carryover(lingering, added) if lingering or added else None
+
+
+def refuse_carryover(carryover: Carryover, lowered: LoweredNetwork) -> NoReturn:
+    needs = [f"the state's {key}, which nothing feeds now" for key in carryover.variables]
+    needs += [
+        f"{lowered.projections[n].label}, which is newer than spikes in flight" for n, _ in carryover.added
+    ]
+    raise UnsupportedError(f"device='cuda' cannot go on with {needs[0]}. Run on the CPU.")
+
+
 def adapted_state(state: State, lowered: LoweredNetwork) -> State:
-    """Return the state as the network needs it. One that has no `parameters` is taken as it is."""
+    """Return the state as a network needs it that was lowered with its carryover."""
+    starting = {
+        f"{name}.{key}": np.zeros((state.samples, cell.size), cell.initial[key].dtype)
+        for name, cell in lowered.cells.items()
+        for key in lowered.populations[name].optional_variables
+        if key in cell.initial and f"{name}.{key}" not in state.variables
+    }
     old, new = state.parameters, lowered.parameters
-    if old is None or _same(old, new):
+    if old is None or (_same(old, new) and not starting):
         return state
-    _require_valid(state, old)
-    if not np.isclose(old["dt"], new["dt"], rtol=1e-12, atol=0):
-        raise DataError(
-            f"The state was run with dt={exact(old['dt'])} ms, and this network has dt={exact(new['dt'])} ms. "
-            f"Its clock, delays and refractory periods count in steps. Keep dt, {_ANEW}"
-        )
-    variables = dict(state.variables)
+    variables = {**state.variables, **starting}
     for name, cell in lowered.cells.items():
         # Any other misfit is left to `State.fitted_to`.
         if _neurons_in(state, name) != (cell.size,):
@@ -43,7 +71,12 @@ def adapted_state(state: State, lowered: LoweredNetwork) -> State:
             f"{name}.refractory" in new and (wait := variables.get(f"{name}.wait", idle)).shape == idle.shape
         ):
             variables[f"{name}.wait"] = _refractory_counters(state, name, wait, old, new)
-    return state.replace(variables=variables, in_flight=_in_flight(state, lowered, old), parameters=new)
+    in_flight = {
+        name: _last_steps(state.in_flight.get(name), (state.samples, steps, lowered.populations[name].size))
+        for name, steps in lowered.history.items()
+        if steps
+    }
+    return state.replace(variables=variables, in_flight=in_flight, parameters=new)
 
 
 def _neurons_in(state: State, name: str) -> tuple[int, ...]:
@@ -52,15 +85,17 @@ def _neurons_in(state: State, name: str) -> tuple[int, ...]:
 
 
 def _same(old: Mapping[str, Array], new: Mapping[str, Array]) -> bool:
-    return old.keys() == new.keys() and all(
-        old[key] is values or np.array_equal(old[key], values) for key, values in new.items()
-    )
+    return old.keys() == new.keys() and all(_equal(old[key], values) for key, values in new.items())
+
+
+def _equal(old: Any, new: Array) -> bool:
+    return old is new or np.array_equal(old, new)
 
 
 def _require_valid(state: State, parameters: Mapping[str, Array]) -> None:
     for key in {"dt", *parameters}:
         neurons = _neurons_in(state, key.partition(".")[0])
-        shapes = [(2,)] if key.endswith(".delay") else [()] if key == "dt" else [(), neurons]
+        shapes = [(2,)] if key.endswith(".delay") else [(), neurons] if key.count(".") == 1 else [()]
         if (
             key not in parameters
             or finite(f"The state's {key}", parameters[key], DataError).shape not in shapes
@@ -88,33 +123,55 @@ def _refractory_counters(
     return np.where(wait > 0, np.maximum(wait + (after - before), 0), 0)
 
 
-def _in_flight(state: State, lowered: LoweredNetwork, old: Mapping[str, Array]) -> dict[str, Any]:
-    """A spike keeps the delay that it was sent with, and the engine knows only the present one."""
-    for projection, key in zip(lowered.projections, delay_keys(lowered.projections), strict=True):
-        before, after = old.get(key, _NO_DELAY), lowered.parameters[key]
-        sent = state.in_flight.get(projection.source)
-        if not isinstance(sent, Spikes) or np.array_equal(before, after):
+def _added_projections(
+    state: State, lowered: LoweredNetwork, old: Mapping[str, Array]
+) -> Iterator[tuple[int, int]]:
+    """Yield the number of each projection that earlier events could still reach, and the step at which it was added.
+
+    A spike keeps the delay that it was sent with, and the engine knows only the present one.
+    """
+    keys, new = list(projection_keys(lowered.projections)), lowered.parameters
+    former = _former_keys(keys, old, new)
+    for number, (projection, key) in enumerate(zip(lowered.projections, keys, strict=True)):
+        sent, delays = state.in_flight.get(projection.source), new[f"{key}.delay"]
+        if not isinstance(sent, Spikes):
             continue
-        reach = max(before[0], after[0])
-        if recent := int((sent.step >= sent.steps - reach).sum()):
-            change = "has other delays than the state was run with" if key in old else "is new"
-            raise DataError(
-                f"{projection.label} {change}, and {recent:,} event(s) of {projection.source!r} lie within the last "
-                f"{reach:,} step(s), so they would arrive at the wrong time. Change it after a pause of that length, "
-                "or drop what is in flight with state.replace(in_flight={})."
-            )
-    return {
-        name: _last_steps(state.in_flight.get(name), (state.samples, steps, lowered.populations[name].size))
-        for name, steps in lowered.history.items()
-        if steps
-    }
+        added = old.get(f"{former[key]}.added") if key in former else state.step
+        if key in former and not _equal(before := old[f"{former[key]}.delay"], delays):
+            reach = max(before[0], delays[0])
+            if recent := int((sent.step >= sent.steps - reach).sum()):
+                raise DataError(
+                    f"{projection.label} has other delays than the state was run with, and {recent:,} event(s) of "
+                    f"{projection.source!r} lie within the last {reach:,} step(s), so they would arrive at the wrong "
+                    "time. Change it after a pause of that length, or drop what is in flight with "
+                    "state.replace(in_flight={})."
+                )
+        elif added is not None:
+            ages = sent.steps - sent.step
+            if ((ages > state.step - int(added)) & (ages <= delays[0])).any():
+                yield number, int(added)
+
+
+def _former_keys(keys: list[str], old: Mapping[str, Array], new: Mapping[str, Array]) -> dict[str, str]:
+    """Match projections with those of the state that had the same ends: the most alike first, and else in order."""
+    unmatched, found = defaultdict(list), {}
+    for key in (key.removesuffix(".delay") for key in old if key.endswith(".delay")):
+        unmatched[key.rpartition(".")[0]].append(key)
+    for parts in (("delay", "synapses"), ("delay",), ()):
+        for key in (key for key in keys if key not in found):
+            for candidate in (candidates := unmatched[key.rpartition(".")[0]]):
+                if all(_equal(old.get(f"{candidate}.{part}"), new[f"{key}.{part}"]) for part in parts):
+                    found[key] = candidate
+                    candidates.remove(candidate)
+                    break
+    return found
 
 
 def _last_steps(sent: Any, shape: tuple[int, int, int]) -> Any:
     """The events of as many last steps as `shape` has."""
     if sent is None:
         return Spikes(step=[], neuron=[], shape=shape)
-    if not isinstance(sent, Spikes) or sent.neurons != shape[2]:
+    if not isinstance(sent, Spikes) or sent.neurons != shape[2] or sent.shape == shape:
         return sent
     kept = (step := sent.step + (shape[1] - sent.steps)) >= 0
     events = {name: getattr(sent, name)[kept] for name in ("sample", "neuron", "count")}

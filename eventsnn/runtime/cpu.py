@@ -1,8 +1,11 @@
 """Running a job on the CPU."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from eventsnn.compiler.jit import Call
 from eventsnn.model import Network
@@ -13,7 +16,7 @@ from eventsnn.runtime import distributed
 from eventsnn.runtime.job import SimulationJob
 from eventsnn.runtime.lazy_update import LazyState
 from eventsnn.runtime.partitions import PartitionedRun, partition_count
-from eventsnn.runtime.plan import Plan, plan_for
+from eventsnn.runtime.plan import Plan
 from eventsnn.runtime.processes import ProcessGroup
 from eventsnn.runtime.program import Program
 from eventsnn.runtime.recording import EventLog
@@ -26,7 +29,8 @@ _NANOSECONDS_WORTH_A_BAR = 1e9
 def _kind(job: SimulationJob, plan: Plan, threads: int) -> tuple[Any, ...]:
     """What jobs must share to run on the same programs."""
     return (
-        plan.dtype,
+        plan,
+        job.origin if plan.added else None,
         threads,
         job.seed if job.network.is_random else None,
         job.variables is None,
@@ -34,7 +38,10 @@ def _kind(job: SimulationJob, plan: Plan, threads: int) -> tuple[Any, ...]:
             [(name, source.kind) for name, source in sources.items()]
             for sources in (job.feeds, job.past_events)
         ),
-        [(probe.name, None if probe.neurons is None else probe.neurons.tobytes()) for probe in job.probes],
+        [
+            (probe.name, None if probe.neurons is None else probe.neurons.tobytes(), np.shape(probe.weights))
+            for probe in job.probes
+        ],
     )
 
 
@@ -135,9 +142,10 @@ _cached: WeakKeyDictionary[Network, _Simulator] = WeakKeyDictionary()
 def simulate(
     job: SimulationJob, threads: int | None, progress: bool | None, processes: ProcessGroup | None = None
 ) -> None:
-    plan, samples, steps = plan_for(job.network, job.lowered.dtype), job.samples, job.steps
+    plan, samples, steps = cast(Plan, job.lowered), job.samples, job.steps
     work = plan.step_nanoseconds * samples * steps
-    most, shared = thread_count(threads, 1024, work), None
+    # Each division into partitions has its own tables, so a large network is divided alike for runs of any length.
+    most, shared = thread_count(threads, 1024, math.inf if plan.has_large_tables else work), None
     if processes:
         shared, progress = (
             distributed.divide(job, plan, most, processes),
@@ -151,6 +159,8 @@ def simulate(
     shown = False if short and not progress else progress
     with ThreadPool(size) as pool:
         if shared:
+            for trace in job.traces.values():
+                trace.divide(plan, shared.mailbox.partitions)
             simulator = _Simulator(job, plan, pool, shared.partitions)
             run = PartitionedRun(shared, simulator.programs, pool, job.lengths, steps).run
         else:

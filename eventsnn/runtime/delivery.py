@@ -22,7 +22,7 @@ class Delivery:
         inputs = [(edge.target, f"x{edge.receptor}") for edge in edges]
         self.buffers = buffers
         self.synapses: Synapses = buffers.plan.synapses[group[0]]
-        self.queue, self.targets = buffers.queues[edges[0].source], {edge.target for edge in edges}
+        self.queue, self.targets = buffers.queue_of(group[0]), {edge.target for edge in edges}
         # The other inputs are reached from the sums of the one that lies first.
         self.target, self.key = first = min(inputs, key=buffers.columns.__getitem__)
         if isinstance(self.synapses, Sparse):

@@ -62,7 +62,7 @@ def _description(job: SimulationJob) -> dict[str, str | int]:
     if job.network not in _digests:
         _digests[job.network] = file.digest(job.network)
     feeds = ((name, *source.arguments.values()) for name, source in sorted(job.feeds.items()))
-    probes = ((probe.name, probe.neurons, probe.every) for probe in job.probes)
+    probes = ((probe.name, probe.neurons, probe.every, probe.weights) for probe in job.probes)
     return {
         "the version of eventsnn": __version__,
         "the network": _digests[job.network],

@@ -20,7 +20,8 @@ from eventsnn.ops.neurons.lazy.propagator import Propagator, propagator_of
 from eventsnn.ops.neurons.model import SMALLEST_OFFSET, NeuronModel, without_flushes
 from eventsnn.ops.sparse.layout import Sparse
 from eventsnn.ops.tiles import padded
-from eventsnn.runtime.lowered_network import LoweredNetwork
+from eventsnn.ops.varying_background import VaryingBackground
+from eventsnn.runtime.lowered_network import Carryover, LoweredNetwork
 from eventsnn.runtime.merging import merged_deliveries
 from eventsnn.runtime.schedule import Update, stages, summation_order
 
@@ -29,6 +30,7 @@ LARGE = 1024
 _MAX_BLOCK_STEPS = 128
 _CHUNK_BYTES, _BLOCK_BYTES = 2**18, 2**27  # of one variable of the widest population
 _MAX_CROWDED = 8
+_LARGE_TABLES = 2**20  # synapses
 _INPUT_SHARE = 64
 _MAX_CONSTANT_GROUP = 32
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
@@ -43,9 +45,16 @@ class Plan(LoweredNetwork):
     `coefficients` and `biases` are scalars, or padded to whole tiles.
     """
 
-    def __init__(self, network: Network, dtype: np.dtype[Any], *, trainable: bool = False) -> None:
+    def __init__(
+        self,
+        network: Network,
+        dtype: np.dtype[Any],
+        carryover: Carryover | None = None,
+        *,
+        trainable: bool = False,
+    ) -> None:
         refuse_plasticity(network, "training" if trainable else "simulation")
-        super().__init__(network, dtype)
+        super().__init__(network, dtype, carryover)
         self.stages, self._order = stages(network), summation_order(network)
         self.synapses: list[Any] = (
             self._layouts(network)
@@ -53,7 +62,8 @@ class Plan(LoweredNetwork):
             else [lay_out_trainable(network, one, dtype, weights_in(one, dtype)) for one in self.projections]
         )
         self.backgrounds = [
-            PoissonBackground(network, stream, dtype) for stream in range(len(network.background))
+            (VaryingBackground if part.varies else PoissonBackground)(network, stream, dtype)
+            for stream, part in enumerate(network.background)
         ]
         self.coefficients = {
             name: self._per_lane(name, cell.coefficients) for name, cell in self.cells.items()
@@ -103,6 +113,7 @@ class Plan(LoweredNetwork):
             for number, (edge, synapses) in enumerate(zip(self.projections, self.synapses, strict=True))
             if isinstance(synapses, Sparse)
             and not synapses.has_long_rows
+            and number not in self.added
             and edge.source not in maybe_constant
             and edge.target not in self.propagators
         }
@@ -180,6 +191,11 @@ class Plan(LoweredNetwork):
         }
 
     @cached_property
+    def has_large_tables(self) -> bool:
+        """Whether laying out its sparse synapses takes far longer than starting threads does."""
+        return sum(one.size for one in set(self.synapses) if isinstance(one, Sparse)) >= _LARGE_TABLES
+
+    @cached_property
     def step_nanoseconds(self) -> float:
         """A rough estimate, to tell whether threads are worth starting."""
         neurons = sum(
@@ -189,7 +205,7 @@ class Plan(LoweredNetwork):
         return 50 + neurons / 4 + sum(projection.synapse_count for projection in self.projections) / 500
 
 
-_plans: WeakKeyDictionary[Network, dict[np.dtype[Any], Plan]] = WeakKeyDictionary()
+_plans: WeakKeyDictionary[Network, dict[tuple[np.dtype[Any], bool], Plan]] = WeakKeyDictionary()
 
 
 def resolve_dtype(network: Any, dtype: Any) -> np.dtype[Any]:
@@ -205,10 +221,10 @@ def resolve_dtype(network: Any, dtype: Any) -> np.dtype[Any]:
     return allowed[allowed.index(chosen)]
 
 
-def plan_for(network: Network, dtype: Any) -> Plan:
-    """Return the network's plan, which lives as long as the network does."""
-    dtype = resolve_dtype(network, dtype)
-    plans = _plans.setdefault(network, {})
-    if dtype not in plans:
-        plans[dtype] = Plan(network, dtype)
-    return plans[dtype]
+def plan_for(network: Network, dtype: Any, carryover: Carryover | None = None) -> Plan:
+    """Return the network's plan, which lives as long as the network does. Of those with a carryover, the last does."""
+    dtype, plans = resolve_dtype(network, dtype), _plans.setdefault(network, {})
+    plan = plans.get(key := (dtype, carryover is not None))
+    if plan is None or (carryover and plan.carryover != carryover):
+        plan = plans[key] = Plan(network, dtype, carryover)
+    return plan

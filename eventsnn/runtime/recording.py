@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array, indices, one_of, whole_number
+from eventsnn.checks import Array, finite, indices, one_of, whole_number
 from eventsnn.compiler.jit import Call, aligned
 from eventsnn.errors import SettingError
 from eventsnn.memory import require_memory
@@ -16,6 +16,7 @@ from eventsnn.ops.buffers import STOP
 from eventsnn.ops.observers import CountEvents, Log, LogEvents, TraceVariable
 from eventsnn.ops.readout import Readout
 from eventsnn.runtime.lowered_network import LoweredNetwork
+from eventsnn.runtime.plan import Plan
 from eventsnn.runtime.program import Program
 
 _LOG_EVENTS = 2**16
@@ -31,11 +32,20 @@ class Probe:
         Indices, a mask or a slice. By default all.
     every
         For a variable: keep the steps whose number, counted from the start of the first run, this divides.
+    weights
+        For a variable: keep only its weighted sums over the `neurons`, as the trace ``"cells.v.sum"``. One number,
+        ``[neurons]``, or ``[neurons, sums]``.
     """
 
     name: str
     neurons: Any = None
     every: int = 1
+    weights: Any = None
+
+    @property
+    def key(self) -> str:
+        """The name of its recording in a `Run`."""
+        return self.name if self.weights is None else f"{self.name}.sum"
 
     @property
     def population(self) -> str:
@@ -49,7 +59,7 @@ class Probe:
 
 
 def resolve_probes(record: Any, lowered: LoweredNetwork) -> list[Probe]:
-    """Return checked probes, whose `neurons` are an array of indices or ``None``."""
+    """Return checked probes, whose `neurons` are an array of indices or ``None``, and `weights` a matrix."""
     probes: dict[str, Probe] = {}
     for given in record if isinstance(record, Iterable) and not isinstance(record, str) else [record]:
         if type(given) is str and given in lowered.recordable and given not in probes:
@@ -62,14 +72,31 @@ def resolve_probes(record: Any, lowered: LoweredNetwork) -> list[Probe]:
             raise SettingError(
                 f"{what} has every={every}, which would drop spikes. It is for variables only."
             )
+        size = lowered.populations[probe.population].size
         if chosen is not None:
-            chosen = indices(
-                f"{what}: neurons", chosen, lowered.populations[probe.population].size, SettingError
-            )
-        earlier = probes.setdefault(probe.name, Probe(probe.name, chosen, every))
-        if earlier.every != every or not np.array_equal(earlier.neurons, chosen):
-            raise SettingError(f"record names {probe.name!r} twice, in different ways. Keep one.")
+            chosen = indices(f"{what}: neurons", chosen, size, SettingError)
+        weights = _checked_weights(what, probe, size if chosen is None else chosen.size)
+        probe = Probe(probe.name, chosen, every, weights)
+        earlier = probes.setdefault(probe.key, probe)
+        if not all(map(np.array_equal, vars(earlier).values(), vars(probe).values())):
+            raise SettingError(f"record names {probe.key!r} twice, in different ways. Keep one.")
     return list(probes.values())
+
+
+def _checked_weights(what: str, probe: Probe, neurons: int) -> Array | None:
+    if probe.weights is None:
+        return None
+    if not probe.variable:
+        raise SettingError(
+            f"{what} has weights, which are for variables only. Record its spikes, and sum those."
+        )
+    weights = finite(f"{what}: weights", probe.weights, SettingError).astype(float)
+    if weights.ndim > 2 or weights.shape[:1] not in ((), (neurons,)):
+        raise SettingError(
+            f"{what}: weights have shape {weights.shape}, for {neurons:,} neurons. "
+            "Give one number, [neurons] or [neurons, sums]."
+        )
+    return weights if weights.ndim == 2 else np.full(neurons, weights)[:, None]
 
 
 class EventLog:
@@ -142,18 +169,29 @@ class EventLog:
 
 
 class Trace:
-    """A variable over time, ``[batch, kept steps, chosen neurons]``."""
+    """A variable over time. Kernels fill `values`, ``[batch, kept steps, columns]``: one for each chosen neuron."""
 
     def __init__(self, lowered: LoweredNetwork, probe: Probe, batch: int, steps: int, origin: int) -> None:
-        cell, self.probe, self.phase = lowered.cells[probe.population], probe, -origin % probe.every
-        self.chosen = np.arange(cell.size) if probe.neurons is None else probe.neurons
-        shape = batch, len(range(self.phase, steps, probe.every)), self.chosen.size
-        dtype = cell.initial[probe.variable].dtype if probe.variable in cell.initial else lowered.dtype
-        remedy = f"Record fewer neurons or steps: es.Probe({probe.name!r}, neurons=..., every=...)."
-        require_memory(
-            f"The recording of {probe.name!r}", np.prod(shape, dtype=float) * dtype.itemsize, remedy
-        )
+        self.cell, self.probe, self.phase = lowered.cells[probe.population], probe, -origin % probe.every
+        self.chosen = np.arange(self.cell.size) if probe.neurons is None else probe.neurons
+        self.leading = batch, len(range(self.phase, steps, probe.every))
+        self._prepare(lowered)
+
+    def _prepare(self, lowered: LoweredNetwork) -> None:
+        initial = self.cell.initial.get(self.probe.variable)
+        self._allocate(self.chosen.size, lowered.dtype if initial is None else initial.dtype)
+
+    def _allocate(self, columns: int, dtype: np.dtype[Any]) -> None:
+        shape, name = (*self.leading, columns), self.probe.name
+        remedy = f"Record fewer neurons or steps: es.Probe({name!r}, neurons=..., every=...)."
+        require_memory(f"The recording of {name!r}", np.prod(shape, dtype=float) * dtype.itemsize, remedy)
         self.values = np.zeros(shape, dtype)
+
+    def divide(self, plan: Plan, partitions: int) -> None:
+        """Make ready for a run on so many partitions."""
+
+    def result(self) -> Array:
+        return self.values
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -170,22 +208,18 @@ class Trace:
 
     def attach(self, program: Program) -> Call:
         """Record those of the chosen neurons that the program steps."""
-        columns = self.columns(program.neurons(name := self.probe.population))
-        chosen = self.chosen[columns]
+        own = program.neurons(name := self.probe.population)
         if lazy_update := program.lazy_updates.get(name):
+            chosen = self.chosen[Trace.columns(self, own)]
             program.body += lazy_update.probe_calls(chosen, self.probe.every, self.phase)
-        program.body.append(
-            TraceVariable(
-                rows=(program.state[name] | program.recorded[name])[self.probe.variable],
-                cursor=program.cursor,
-                chosen=chosen,
-                columns=columns,
-                count=chosen.size,
-                width=self.chosen.size,
-                **self.arguments,
-            )
-        )
+        rows = (program.state[name] | program.recorded[name])[self.probe.variable]
+        common = {"rows": rows, "cursor": program.cursor, "width": self.values.shape[2], **self.arguments}
+        program.body.append(self._kernel(own, common))
         return program.body[-1]
+
+    def _kernel(self, own: range, common: dict[str, Any]) -> Call:
+        columns = self.columns(own)
+        return TraceVariable(chosen=self.chosen[columns], columns=columns, count=columns.size, **common)
 
 
 def attach_counter(program: Program, name: str, total: Array) -> None:

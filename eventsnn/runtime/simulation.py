@@ -14,7 +14,7 @@ from eventsnn.model import Network, Spikes
 from eventsnn.ops.encoders import sources
 from eventsnn.ops.encoders.sources import Source
 from eventsnn.runtime import cpu
-from eventsnn.runtime.continuation import adapted_state
+from eventsnn.runtime.continuation import adapted_state, carryover_of, refuse_carryover
 from eventsnn.runtime.devices import on_gpu
 from eventsnn.runtime.divergence import DivergenceError
 from eventsnn.runtime.input_checks import checked_input
@@ -24,6 +24,8 @@ from eventsnn.runtime.plan import plan_for, resolve_dtype
 from eventsnn.runtime.processes import ProcessGroup
 from eventsnn.runtime.recording import Probe, Trace, resolve_probes
 from eventsnn.runtime.state import State, require_finite, sources_in_flight
+from eventsnn.runtime.trials import input_for_trials, state_for_trials
+from eventsnn.runtime.weighted_sums import WeightedTrace
 
 
 class NotRecordedError(SettingError, KeyError):
@@ -37,7 +39,9 @@ class Recorded(dict[str, Any]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """The result of `simulate`. Its arrays have a batch axis if the input had one, and count steps from 0.
+    """The result of `simulate`. Its arrays have a batch axis if the input had one.
+
+    They count steps from 0. Tables, statistics and plots go by the clock, on which step 0 is `first_step`.
 
     Attributes
     ----------
@@ -67,6 +71,16 @@ class Run:
         """The length of a step, in ms."""
         return self.network.dt
 
+    @property
+    def first_step(self) -> int:
+        """The steps that earlier runs took, if it went on from their state."""
+        return self.state.step - self.steps
+
+    @property
+    def time(self) -> Array:
+        """The time at which each step begins, in ms from the start of the first run."""
+        return np.arange(self.first_step, self.state.step) * self.dt
+
     @cached_property
     def output(self) -> Array:
         """What the output population sent, ``[batch, steps, neurons]``."""
@@ -87,6 +101,7 @@ def simulate(
     *,
     steps: int | None = None,
     state: State | None = None,
+    trials: int | None = None,
     record: Any = None,
     dtype: Any = None,
     threads: int | None = None,
@@ -107,6 +122,8 @@ def simulate(
         How long to run without input.
     state
         The `state` of an earlier run, to go on from. The network may have been changed since.
+    trials
+        So many repeats of one input and one `state`, as a batch. Each draws its own background input and noise.
     record
         Names such as ``"cells"`` and ``"cells.v"``, or `Probe` objects. By default, what every spiking
         population and the output send. The output is also added to any list that is not empty.
@@ -124,7 +141,9 @@ def simulate(
         An mpi4py communicator, whose processes then share the network. Each must give the same arguments, and
         gets the whole `Run`. An error in one is raised in all. `threads` counts for each process.
     """
-    run = partial(_simulate, network, inputs, steps, state, record, dtype, threads, device, seed, progress)
+    run = partial(
+        _simulate, network, inputs, steps, state, trials, record, dtype, threads, device, seed, progress
+    )
     if comm is None:
         return run(None)
     with comm if isinstance(comm, ProcessGroup) else ProcessGroup(comm) as processes:
@@ -140,6 +159,7 @@ def _simulate(
     inputs: Any,
     steps: int | None,
     state: State | None,
+    trials: int | None,
     record: Any,
     dtype: Any,
     threads: int | None,
@@ -162,9 +182,19 @@ def _simulate(
     if seed is None:
         seed = state.seed if state else 0
     seed = whole_number("seed", seed, 0, 2**32 - 1, SettingError)
-    feeds, batch, steps, lengths = input_sources(network, lowered.dtype, inputs, steps, state)
+    if trials is not None:
+        trials = whole_number("trials", trials, 1, error=SettingError)
+        require_memory(
+            f"The state of {trials:,} trials", trials * _state_bytes(lowered), "Run fewer at a time."
+        )
+        state = state and state_for_trials(state, trials)
+    feeds, batch, steps, lengths = input_sources(network, lowered.dtype, inputs, steps, state, trials)
     samples, origin = len(lengths), state.step if state else 0
 
+    if state and (carryover := carryover_of(state, lowered)):
+        if gpu:
+            refuse_carryover(carryover, lowered)
+        lowered = plan_for(network, dtype, carryover)
     state = state and adapted_state(state, lowered)
     variables = state.fitted_to(lowered) if state else None
     past_events = sources_in_flight(state, lowered.dtype) if state else {}
@@ -176,11 +206,16 @@ def _simulate(
     probes = resolve_probes([*lowered.spiking, network.output] if record is None else record, lowered)
     if probes and all(probe.name != network.output for probe in probes):
         probes += resolve_probes(network.output, lowered)
-    sizes = sum(cell.size * (len(cell.initial) + 1) for cell in lowered.cells.values())
     require_memory(
-        f"The state of {samples:,} samples", 8 * samples * sizes, "Run fewer at a time, or use predict."
+        f"The state of {samples:,} samples",
+        samples * _state_bytes(lowered),
+        "Run fewer at a time, or use predict.",
     )
-    traces = {probe.name: Trace(lowered, probe, samples, steps, origin) for probe in probes if probe.variable}
+    traces = {
+        probe.key: (Trace if probe.weights is None else WeightedTrace)(lowered, probe, samples, steps, origin)
+        for probe in probes
+        if probe.variable
+    }
     counts = {name: np.zeros((samples, lowered.cells[name].size), np.int64) for name in lowered.spiking}
     finals = {
         (name, key): np.zeros((samples, cell.size), initial.dtype)
@@ -220,7 +255,7 @@ def _simulate(
         network,
         steps,
         Recorded(job.spikes),
-        Recorded({name: trace.values[axis] for name, trace in traces.items()}),
+        Recorded({name: trace.result()[axis] for name, trace in traces.items()}),
         {name: totals[axis] for name, totals in counts.items()},
         State(
             origin + steps,
@@ -233,8 +268,13 @@ def _simulate(
             lowered.parameters,
         ),
         lengths[axis],
-        {probe.name: probe for probe in probes},
+        {probe.key: probe for probe in probes},
     )
+
+
+def _state_bytes(lowered: LoweredNetwork) -> int:
+    """Of one sample, with its counts."""
+    return 8 * sum(cell.size * (len(cell.initial) + 1) for cell in lowered.cells.values())
 
 
 def _located(job: SimulationJob, threads: int | None) -> DivergenceError | None:
@@ -249,7 +289,12 @@ def _located(job: SimulationJob, threads: int | None) -> DivergenceError | None:
 
 
 def input_sources(
-    network: Network, dtype: np.dtype[Any], inputs: Any, steps: int | None, state: State | None
+    network: Network,
+    dtype: np.dtype[Any],
+    inputs: Any,
+    steps: int | None,
+    state: State | None,
+    trials: int | None = None,
 ) -> tuple[dict[str, Source], int | None, int, Array]:
     """Return a source for every Input, the batch size (None without that axis), the steps, and the lengths."""
     if inputs is not None and not isinstance(inputs, Mapping):
@@ -262,6 +307,7 @@ def input_sources(
     feeds, shapes = {}, {}
     for name, given in (inputs or {}).items():
         what, given = f"The input of {name!r}", checked_input(network, name, given)
+        given = given if trials is None else input_for_trials(what, given, trials)
         shapes[name] = given.shape[:-1]
         if isinstance(given, Spikes):
             feeds[name] = sources.from_events(what, given, dtype)
@@ -280,7 +326,8 @@ def input_sources(
     elif steps is None:
         raise SettingError("simulate has neither input nor steps. Give one of them.")
     else:
-        batch, lengths = state.batch if state else None, np.full(state.samples if state else 1, steps)
+        batch = state.batch if state else trials
+        lengths = np.full(1 if batch is None else batch, steps)
     if state is not None and state.samples != len(lengths):
         raise DataError(
             f"The state has a batch of {state.samples}, and the input a batch of {len(lengths)}. They must agree."

@@ -28,7 +28,7 @@ def thread_count(threads: int | None, jobs: int, nanoseconds: float) -> int:
     """How many threads to use for so many independent jobs, which together take roughly so long."""
     if threads is not None:
         return max(min(whole_number("threads", threads, 1, 1024, SettingError), jobs), 1)
-    worthwhile = min(int(nanoseconds / _NANOSECONDS_WORTH_A_THREAD) + 1, jobs)
+    worthwhile = int(min(nanoseconds / _NANOSECONDS_WORTH_A_THREAD + 1, jobs))
     return min(cores(), worthwhile) if worthwhile > 1 else 1
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import eventsnn as es
@@ -50,6 +50,65 @@ def test_draws_follow_the_seed_the_sample_and_the_step_alone(mean):
     assert (es.simulate(network, inputs, seed=1).output != whole).any()
 
 
+def counts_at(rate, size, dt=1.0, **options):
+    noise = es.Background("cells", rate, 1, sources=10, **options)
+    return es.Network({"in": es.Input(1), "cells": es.Rate(size)}, background=[noise], dt=dt)
+
+
+def test_a_neuron_with_a_rate_of_its_own_draws_as_if_all_had_that_rate():
+    levels = np.array([0, 2, 150, 3000, 70_000])
+    rates = np.random.default_rng(0).choice(levels, 77)
+
+    found = es.simulate(counts_at(rates, 77), steps=300, seed=2).output
+
+    for level in levels:
+        alike = es.simulate(counts_at(level, 77), steps=300, seed=2).output
+        assert_array_equal(found[:, rates == level], alike[:, rates == level])
+    assert_allclose(found.mean(axis=0), rates / 100, rtol=0.2, atol=0.03)
+
+
+@pytest.mark.parametrize("each", [1, np.arange(1, 20)])
+def test_a_rate_in_time_follows_the_clock_across_cuts_and_holds_its_last_row(each):
+    on = np.array([1, 0, 0, 1, 0, 1, 0, 1])
+    network = counts_at(np.multiply.outer(on, each) * 30_000, 19, dt=0.1, interval=0.3)
+
+    whole = es.simulate(network, steps=40, trials=2, threads=1).output
+    head = es.simulate(network, steps=10, trials=2, threads=2)
+    tail = es.simulate(network, steps=30, state=head.state)
+
+    expected = np.append(on.repeat(3), [1] * 16)
+    assert_array_equal(whole > 0, np.broadcast_to(expected[:, None], whole.shape))
+    assert_array_equal(np.concatenate([head.output, tail.output], axis=1), whole)
+
+
+def test_rates_are_stored_and_a_gradient_sees_the_same_draws(tmp_path):
+    for scale in (100, 300):  # The second must not run on the first one's tape.
+        network = counts_at(scale * np.arange(6).reshape(2, 3), 3, interval=5)
+        network = network.replace(projections=[es.Projection("in", "cells", np.ones((1, 3)))])
+        loaded, inputs = es.load(network.save(tmp_path / "network.esnn")), np.ones((2, 10, 1))
+
+        assert_array_equal(es.vjp(loaded, inputs, seed=4)[0], es.simulate(network, inputs, seed=4).output)
+
+
+@pytest.mark.parametrize(
+    ("rate", "interval", "message"),
+    [
+        ([1, 2], None, r"shape \(2,\), and there are 3 neurons"),
+        ([[1, 2]], 1, r"shape \(1, 2\), and there are 3 neurons"),
+        ([[1, 2, 3]], None, "with interval="),
+        (5, 1, r"shape \(\)"),
+        ([], 1, r"shape \(0,\)"),
+        ([1, -2, 3], None, r"rate\[1\] is -2"),
+        ([1, np.nan], 1, "finite"),
+        ([1, 2], 0, "interval is 0"),
+        ([1, 2, 70_001], None, "at most 700 if the rate is an array"),
+    ],
+)
+def test_rates_that_fit_neither_neurons_nor_times_are_refused(rate, interval, message):
+    with pytest.raises(es.ModelError, match=message):
+        counts_at(rate, 3, interval=interval)
+
+
 def scores_of(network, **options):
     plan = plan_for(network, None)
     program, scores = Program(plan, {"in": silence(1, 2, 20, plan.dtype)}, **options), np.zeros((2, 30))
@@ -74,6 +133,7 @@ def test_brian2_agrees_on_a_network_with_background():
         es.Background("cells", 500, 0.07),
         es.Background("cells", 10, -0.3, receptor=1),
         es.Background("cells", 100, 0.11, sources=9, receptor="v"),
+        es.Background("cells", np.outer([1, 0, 3], np.arange(40)), 0.2, interval=45),
     ]
     weights = np.random.default_rng(0).normal(0, 0.1, (40, 40))
     loop = es.Projection("cells", "cells", weights, receptor="v")

@@ -21,6 +21,22 @@ def clocks(size, **options):
     return es.simulate(network, progress=False, **options)
 
 
+def test_runs_that_went_on_from_each_other_lie_side_by_side_on_the_clock(ax):
+    head = clocks(1, steps=25, record="cells.v")
+    probes = [es.Probe("cells.v", every=10), es.Probe("cells.v", weights=2)]
+    tail = clocks(1, steps=20, state=head.state, record=probes)
+
+    es.plot.raster(head, ax=ax)
+    es.plot.raster(tail, ax=ax)
+    es.plot.voltage(tail, "cells.v", ax=ax)
+    es.plot.voltage(tail, "cells.v.sum", ax=ax)
+    es.plot.rate(tail, width=10, ax=ax)
+
+    times = [[0, 10, 20], [30, 40], [30, 40], list(range(25, 45)), [25, 35, 45]]
+    assert [line.get_xdata().tolist() for line in ax.lines] == times
+    assert ax.get_xlim() == (-0.5, 44.5)
+
+
 def test_a_raster_marks_each_spike_of_the_chosen_neurons(ax):
     es.plot.raster(clocks(9, steps=20), neurons=[2, 5], ax=ax)
     assert_array_equal(ax.lines[0].get_xydata(), [[0, 2], [0, 5], [10, 2], [10, 5]])

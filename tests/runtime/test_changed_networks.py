@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import eventsnn as es
 
@@ -102,14 +103,82 @@ def test_every_change_of_delay_is_either_refused_or_brian2_s():
     assert len(outcomes) == 2
 
 
-def test_a_new_projection_gets_no_spikes_that_were_sent_before_it():
-    old = network()
-    new = old.replace(projections=[*old.projections, es.Projection("in", "cells", [[1, 1]], delay=3)])
-    state = es.simulate(old, frames(9)[:CUT]).state
+def relay(*projections):
+    """The output sums all that arrives. The first projection keeps the Input's spikes in flight."""
+    cells = {"in": es.Input(40), "other": es.LIF(1), "sums": es.LIF(40, tau_mem=np.inf, v_threshold=None)}
+    return es.Network(cells, [es.Projection("in", "other", np.ones((40, 1)), delay=7), *projections])
 
-    with pytest.raises(es.DataError, match="'in' -> 'cells' is new"):
-        es.simulate(new, steps=5, state=state)
-    assert not es.simulate(new, steps=5, state=state.replace(in_flight={})).output.any()
+
+def scattered(seed, delays):
+    rng = np.random.default_rng(seed)
+    places = np.arange(40), rng.permutation(40)
+    weights = sparse.csr_array((rng.integers(1, 9, 40).astype(float), places), (40, 40))
+    return es.Projection("in", "sums", weights, delay=rng.choice(delays, 40), receptor="v")
+
+
+SENT = np.random.default_rng(0).random((STEPS, 40)) < 0.3
+DENSE = es.Projection("in", "sums", np.arange(1600).reshape(40, 40), delay=4, receptor="v")
+NEW = {"dense": DENSE, "one delay": scattered(1, [4]), "several delays": scattered(2, [0, 1, 4, 9])}
+
+
+def carried(projection, first):
+    """What it adds to the sums if it carries the spikes from a step on."""
+    return es.simulate(relay(projection), SENT * (np.arange(STEPS) >= first)[:, None]).output
+
+
+@pytest.mark.parametrize("new", NEW.values(), ids=NEW)
+def test_a_new_projection_carries_only_later_spikes_however_the_run_goes_on(new, tmp_path):
+    old = scattered(3, [2, 5])
+    before, after = relay(old), relay(old, new)
+    state = es.simulate(before, SENT[:CUT]).state
+    expected = (carried(old, 0) + carried(new, CUT))[CUT:]
+
+    assert_array_equal(es.simulate(after, SENT[CUT:], state=state).output, expected)
+    stream, saved = es.Stream(after, state=state), state
+    assert_array_equal(stream.run(SENT[CUT : CUT + 2]), expected[:2])
+    assert_array_equal(es.simulate(after, SENT[CUT + 2 :], state=stream.state).output, expected[2:])
+    for step in range(CUT, STEPS):
+        run = es.simulate(after, SENT[step : step + 1], state=saved)
+        assert_array_equal(run.output[0], expected[step - CUT])
+        saved = es.State.load(run.state.save(tmp_path / "state")) if step == CUT + 1 else run.state
+
+
+@pytest.mark.parametrize("delays", [[4], [1, 6]])
+def test_of_two_projections_with_the_same_ends_the_first_can_be_removed_and_put_back(delays):
+    first, second = scattered(1, delays), scattered(2, [4])
+    whole = relay(first, second)
+
+    intact = es.simulate(whole, SENT[:CUT])
+    lesioned = es.simulate(whole.without("in->sums"), SENT[CUT:20], state=intact.state)
+    recovered = es.simulate(whole, SENT[20:], state=lesioned.state)
+
+    expected = carried(first, 0)[CUT - 1] + carried(first, 20) + carried(second, 0)
+    assert_array_equal(recovered.output, expected[20:])
+
+
+@pytest.mark.parametrize(
+    ("off", "zero"),
+    [
+        (lambda one: one.without("in->cells"), lambda one: one.with_projection("in->cells", weights=0)),
+        (
+            lambda one: one.with_parameters("cells", adaptation=0),
+            lambda one: one.with_parameters("cells", adaptation=1e-200),
+        ),
+    ],
+    ids=["current", "adaptation"],
+)
+def test_a_variable_starts_from_0_and_decays_on_when_nothing_feeds_it(off, zero):
+    cells = es.LIF(2, tau_syn=8, bias=0.05, adaptation=0.3)
+    on = es.Network({"in": es.Input(1), "cells": cells}, [es.Projection("in", "cells", [[0.2, 0.3]])])
+
+    def voltages(*networks):
+        state, found = None, []
+        for one in networks:
+            run = es.simulate(one, frames(3, 25, 28), state=state, record="cells.v")
+            state, found = run.state, [*found, run.traces["cells.v"]]
+        return np.array(found)
+
+    assert_array_equal(voltages(off(on), on, off(on), off(on)), voltages(zero(on), on, zero(on), zero(on)))
 
 
 @pytest.mark.parametrize(

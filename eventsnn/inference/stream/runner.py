@@ -14,6 +14,7 @@ from eventsnn.inference.stream import kernels
 from eventsnn.model import Network
 from eventsnn.ops.encoders import sources
 from eventsnn.ops.encoders.sources import Source
+from eventsnn.runtime.continuation import carryover_of
 from eventsnn.runtime.lazy_update import LazyState
 from eventsnn.runtime.plan import plan_for
 from eventsnn.runtime.program import Program
@@ -29,7 +30,7 @@ class StreamRunner:
 
     def __init__(self, network: Network, start: State, graded: set[str], evidence: Array) -> None:
         self.network, self.start, self.evidence = network, start, evidence
-        self.plan = plan = plan_for(network, start.dtype)
+        self.plan = plan = plan_for(network, start.dtype, carryover_of(start, plan_for(network, start.dtype)))
         past_events = sources_in_flight(start, plan.dtype)
         self.graded = graded | {
             name for name in network.inputs if name in past_events and past_events[name].graded

@@ -14,13 +14,15 @@ from eventsnn.compiler.graph import Graph
 from eventsnn.errors import ModelError
 from eventsnn.model.arithmetic import Arithmetic
 from eventsnn.model.dynamics import Dynamics
-from eventsnn.model.equations.definition import Definition
+from eventsnn.model.equations.definition import SPIKE, Definition
 from eventsnn.model.equations.integrators import METHODS
 from eventsnn.model.equations.response import MeanNeuron
 from eventsnn.model.equations.step import REFRACTORY_TIME, TracedNeurons, traced
 from eventsnn.model.part import FrozenDict
 from eventsnn.model.populations import Group, per_neuron
 from eventsnn.model.timing import refractory_steps
+
+_UNLESS_SILENCED = " and silenced == 0"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -206,6 +208,18 @@ class Neurons(Group):
 
     def with_parameters(self, parameters: Mapping[str, Any]) -> Self:
         return self.replace(parameters={**self.parameters, **parameters})
+
+    def silenced(self, chosen: Array) -> Self:
+        """Its threshold gets one more condition, with the parameter ``silenced``."""
+        threshold = self.threshold or self.sends or SPIKE
+        if threshold.endswith(_UNLESS_SILENCED):
+            return self.with_parameters({"silenced": np.maximum(self.parameters["silenced"], chosen)})
+        if "silenced" in (*self.parameters, *self.definition.reads, *self.jumps):
+            raise ModelError(
+                "Neurons that have a name 'silenced' of their own cannot be silenced. Rename it."
+            )
+        parameters = {**self.parameters, "silenced": chosen}
+        return self.replace(threshold=f"({threshold}\n){_UNLESS_SILENCED}", sends=None, parameters=parameters)
 
     def check_receptors(self, what: str, receiving: Collection[int | str]) -> None:
         for name, line in self.definition.inputs.items():

@@ -1,6 +1,7 @@
 """A population as kernels take it: its model's graph, and its numbers in the dtypes that the graph expects."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,12 @@ class LoweredPopulation:
     biases: dict[str, Array]  # each input where no event arrives, with the projections' biases
 
 
-def lower(network: Network, name: str, dtype: Any) -> LoweredPopulation:
-    """Lower a population that is no `Input`."""
+def lower(network: Network, name: str, dtype: Any, kept: Collection[str] = ()) -> LoweredPopulation:
+    """Lower a population that is no `Input`. It has those of its `optional_variables` that are `kept`, in any case."""
     population, integer = network.populations[name], network.arithmetic is not None
-    dynamics = population.dynamics(network.dt, network.receiving(name), network.arithmetic)
+    receptors = {k for key in kept if (k := population.optional_variables[key]) is not None}
+    dynamics = population.dynamics(network.dt, network.receiving(name) | receptors, network.arithmetic)
+    dynamics = replace(dynamics, initial={**dynamics.initial, **dict.fromkeys(kept, 0)})
     model = trace_model(dynamics, population.most_spikes, np.int32 if integer else dtype)
 
     def cast(key: str, value: Any) -> Array:

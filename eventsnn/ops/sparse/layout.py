@@ -10,8 +10,10 @@ from scipy import sparse
 from eventsnn.checks import Array
 from eventsnn.memory import require_memory
 from eventsnn.model import Projection
+from eventsnn.model.part import cached_with_part
 from eventsnn.model.timing import delay_steps
 from eventsnn.model.weights import coordinates, drawn_blocks
+from eventsnn.ops.layout_cache import find_layout, keep_layout
 from eventsnn.ops.neurons.lowering import checked_cast
 from eventsnn.ops.sparse.table import (
     Rectangle,
@@ -36,6 +38,10 @@ class Columns(NamedTuple):
     first: int
 
 
+class _Tables(dict[tuple[Columns, ...], SynapseTable]):
+    """Each partition's table. Unlike a plain dictionary, it can have weak references."""
+
+
 class Sparse:
     """Projections from one population, whose table is built when a partition first asks for it.
 
@@ -49,7 +55,7 @@ class Sparse:
         ranges = delay_steps([one.delay_range for one in projections if one.synapse_count] or [0], dt)
         self.shortest_delay, self.longest_delay = int(ranges.min()), int(ranges.max())
         self.size = sum(one.synapse_count for one in projections)
-        self._tables: dict[tuple[Columns, ...], SynapseTable] = {}
+        self._tables = find_layout(projections, (Sparse, dt, self.stored), _Tables)
 
     @property
     def has_long_rows(self) -> bool:
@@ -57,6 +63,7 @@ class Sparse:
         return self.shortest_delay == self.longest_delay and self.size >= _LONG_ROW * self.sources
 
     def table(self, columns: tuple[Columns, ...]) -> SynapseTable:
+        keep_layout(self.projections, self._tables)
         if (found := self._tables.get(columns)) is None:
             for other in list(self._tables) if self.size > _KEPT_FOR_ALL_PARTITIONS else ():
                 if any(_overlap(a.neurons, b.neurons) for a, b in zip(columns, other, strict=True)):
@@ -215,6 +222,7 @@ def _overlap(one: range, other: range) -> bool:
     return max(one.start, other.start) < min(one.stop, other.stop)
 
 
+@cached_with_part
 def target_range(projection: Projection) -> range:
     """One that holds every neuron that the projection reaches."""
     matrix = projection.weights

@@ -12,7 +12,7 @@ from eventsnn.compiler.random import fold_in, mix
 from eventsnn.model import Spikes
 from eventsnn.ops.cuda.buffers import CudaRows
 from eventsnn.ops.encoders.sources import Source
-from eventsnn.runtime.cuda.plan import CudaPlan
+from eventsnn.runtime.cuda.plan import CudaPlan, uncovered
 from eventsnn.runtime.cuda.program import CudaProgram
 from eventsnn.runtime.divergence import diverged
 from eventsnn.runtime.job import SimulationJob
@@ -73,6 +73,8 @@ def batch_size(plan: CudaPlan, samples: int, steps: int) -> int:
 
 def simulate(job: SimulationJob) -> None:
     network, plan = job.network, CudaPlan(job.network, job.lowered.dtype)
+    for probe in (probe for probe in job.probes if probe.weights is not None):
+        raise uncovered(f"a probe with weights ({probe.name!r})")
     steps = max(min(job.steps, _BLOCK_STEPS, _ELEMENTS // plan.step_elements), 1)
     traced = {probe.population for probe in job.probes if probe.variable}
     for (name, key), values in job.finals.items():

@@ -90,7 +90,7 @@ class Imported:
             if probe.name in self.variables:
                 traces[probe.name], resolved[probe.name] = self._trace(run, probe)
             elif probe.variable:
-                traces[probe.name], resolved[probe.name] = run.traces[probe.name], run.probes[probe.name]
+                traces[probe.key], resolved[probe.key] = run.traces[probe.key], run.probes[probe.key]
         return replace(run, traces=traces, probes=resolved)
 
     def value(self, name: str, state: State | None = None) -> Any:
@@ -148,6 +148,10 @@ class Imported:
         names = dict.fromkeys([*self.units, *ours])
         if one_of("A name in record", probe.name, names, SettingError) not in self.variables:
             return probe
+        if probe.weights is not None:
+            raise UnsupportedError(
+                f"The probe of {probe.name!r} has weights. Give it to es.simulate instead."
+            )
         variable = self._variable(probe.name)
         every = whole_number(f"The probe of {probe.name!r}: every", probe.every, 1, error=SettingError)
         return Probe(variable.key, probe.neurons, every if variable.decay is None else 1)
