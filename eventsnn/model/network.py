@@ -228,7 +228,7 @@ class Network(Part):
         return self.replace(populations={**self.populations, population: cells.with_parameters(changed)})
 
     def with_silenced(self, population: str, neurons: Any = None) -> Self:
-        """Return a copy in which some `neurons`, by default all, cannot fire. They still integrate their input."""
+        """Return a copy in which some `neurons`, by default all, cannot fire."""
         cells, chosen = self._chosen(population, neurons)
         if not cells.spiking:
             raise ModelError(

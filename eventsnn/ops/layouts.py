@@ -43,7 +43,7 @@ def lay_out(network: Network, projection: Projection, dtype: np.dtype[Any], fill
         return Sparse([projection], network.dt, stored)
 
     def loaded() -> Dense | Convolution:
-        layout = empty()
+        layout: Dense | Convolution = empty()
         layout.load(weights_in(projection, dtype))
         return layout
 
@@ -59,7 +59,7 @@ def lay_out_trainable(
 ) -> Trainable:
     """Return a layout with these weights, which can load others."""
     empty = _dense_layout(network, projection, dtype, True)
-    loaded = (
+    loaded: Trainable = (
         empty() if empty else TrainableSparse(projection, network.dt, stored_dtype(network.arithmetic, dtype))
     )
     loaded.load(values)
@@ -68,7 +68,7 @@ def lay_out_trainable(
 
 def _dense_layout(
     network: Network, projection: Projection, dtype: np.dtype[Any], fills_in: bool
-) -> partial[Dense | Convolution] | None:
+) -> partial[Any] | None:
     """What makes its layout, yet without weights, unless that is sparse."""
     stored, weights = stored_dtype(network.arithmetic, dtype), projection.weights
     shortest, longest = delay_steps(projection.delay_range, network.dt).tolist()

@@ -118,7 +118,7 @@ def _next_terms(a: DrawAtRates, place: Index, k: Index, left: Any, term: Any, co
     means = load(a.means, place, a.lanes)
     for later in range(1, _UNROLLED + 1):
         counts = counts + (left > 0).astype(np.float64)
-        term = term * (means * (1 / (k + later).astype(np.float64)))
+        term = term * (means * (1 / (a.tracer.index(k) + later).astype(np.float64)))
         left = left - term
     return left, term, counts
 

@@ -68,6 +68,6 @@ def test_a_probe_sets_the_times_and_neurons_of_its_trace(ax):
     run = clocks(9, steps=12, record=probe, state=clocks(9, steps=3).state)
     es.plot.voltage(run, "cells.v", neurons=2, ax=ax)
     assert ax.lines[0].get_label() == "2"
-    assert_array_equal(ax.lines[0].get_xydata(), np.c_[[1, 5, 9], run.traces["cells.v"][:, 1]])
+    assert_array_equal(ax.lines[0].get_xydata(), np.c_[[4, 8, 12], run.traces["cells.v"][:, 1]])
     with pytest.raises(es.SettingError, match="not in the probe"):
         es.plot.voltage(run, neurons=3, ax=ax)

@@ -152,7 +152,7 @@ def test_of_two_projections_with_the_same_ends_the_first_can_be_removed_and_put_
     lesioned = es.simulate(whole.without("in->sums"), SENT[CUT:20], state=intact.state)
     recovered = es.simulate(whole, SENT[20:], state=lesioned.state)
 
-    expected = carried(first, 0)[CUT - 1] + carried(first, 20) + carried(second, 0)
+    expected = carried(first, 0)[CUT] + carried(first, 20) + carried(second, 0)
     assert_array_equal(recovered.output, expected[20:])
 
 

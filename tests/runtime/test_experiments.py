@@ -38,8 +38,9 @@ PATHWAYS = {
     ("exc", "exc", "ge"): pathway(0, 80, 80, 0.1),
     ("exc", "inh", "ge"): pathway(1, 80, 20, 0.2),
     ("inh", "exc", "gi"): pathway(2, 20, 80, 0.8),
+    ("inh", "inh", "gi"): pathway(3, 20, 20, 0.2),
 }
-GRAFT = ("inh", "inh", "gi"), pathway(3, 20, 20, 1)
+GRAFT = ("exc", "inh", "gi"), pathway(4, 80, 20, 0.3)
 CURRENTS = {name: np.random.default_rng(size).uniform(12, 40, size) for name, size in SIZES.items()}
 
 
@@ -94,7 +95,7 @@ def brian2_s_protocol():
     def run():
         whole.run(PHASE * 0.1 * b2.ms, namespace={})
 
-    recurrent, _, inhibition = (add(*one) for one in PATHWAYS.items())
+    recurrent, _, inhibition, _ = (add(*one) for one in PATHWAYS.items())
     run()
     exc.I[:30] = 60
     run()

@@ -218,8 +218,19 @@ class Neurons(Group):
             raise ModelError(
                 "Neurons that have a name 'silenced' of their own cannot be silenced. Rename it."
             )
-        parameters = {**self.parameters, "silenced": chosen}
-        return self.replace(threshold=f"({threshold}\n){_UNLESS_SILENCED}", sends=None, parameters=parameters)
+        # Without its reset, the upswing of a spike would go on for ever, as Izhikevich's does.
+        clamps = [
+            f"{line.name} = {line.name} * (1 - silenced) + silenced * ({line.source.strip()})"
+            for line in self.definition.reset
+            if line.name in self.definition.differentials.keys() - self.definition.held
+            and self.parameters.keys() >= set(line.reads)
+        ]
+        return self.replace(
+            update="\n".join([self.update or "", *clamps]),
+            threshold=f"({threshold}\n){_UNLESS_SILENCED}",
+            sends=None,
+            parameters={**self.parameters, "silenced": chosen},
+        )
 
     def check_receptors(self, what: str, receiving: Collection[int | str]) -> None:
         for name, line in self.definition.inputs.items():
