@@ -204,6 +204,7 @@ TABLE = {
         "neurons": (PAIR, lambda i: BARE.with_parameters(HIDDEN, i, bias=1)),
         "values": (PAIR, lambda bias: BARE.with_parameters(HIDDEN, PAIR, bias=bias)),
     },
+    "Network.with_projection": {"weights": (WEIGHTS, lambda w: BARE.with_projection(f"input->{HIDDEN}", weights=w))},
     "Network.with_silenced": {"neurons": (PAIR, partial(BARE.with_silenced, HIDDEN))},
     "Background": {"rate": (PAIR, lambda rate: es.Background(HIDDEN, rate, 1))},
     "State": {"variables": (WEIGHTS[:2], lambda v: state({f"{HIDDEN}.v": v}))},

@@ -67,7 +67,7 @@ def test_bad_settings_are_refused_by_name():
     run = replayed(COUNTS)
     with pytest.raises(es.SettingError, match="whole number of steps"):
         es.population_activity(run, width=0.7)
-    with pytest.raises(es.SettingError, match="at most 50"):
+    with pytest.raises(es.SettingError, match="from 0 to 50 ms"):
         es.firing_rates(run, start=60)
     with pytest.raises(es.SettingError, match="Did you mean 'cells'"):
         es.interval_cv(run, "cell")
