@@ -13,6 +13,7 @@ from eventsnn.errors import DataError, SettingError
 from eventsnn.model import Conv, Network
 from eventsnn.model.connectivity.arrays import LazyCsr
 from eventsnn.model.connectivity.rules import RuleValues
+from eventsnn.model.network import refuse_plasticity
 from eventsnn.runtime.plan import resolve_dtype
 from eventsnn.runtime.simulation import Run
 
@@ -162,6 +163,7 @@ def _activations(network: Network) -> set[str]:
 
 
 def _count(network: Network, runs: Iterable[Run]) -> Operations:
+    refuse_plasticity(network, "a count of operations")
     populations, recorded = network.populations, Operations.record(network)
     activations = _activations(network)
     counted = {edge.source for edge in network.projections} | activations

@@ -17,6 +17,7 @@ from eventsnn.inference.evaluation import class_labels
 from eventsnn.inference.prediction import decide
 from eventsnn.inference.stream.stream import lead
 from eventsnn.model import Network
+from eventsnn.model.network import refuse_plasticity
 from eventsnn.runtime.simulation import Run
 
 # The usual margins, as shares of the median lead at the end of a sample.
@@ -81,6 +82,7 @@ def tradeoff(
         As for `simulate`.
     """
     labels = class_labels(network, dataset)
+    refuse_plasticity(network, "tradeoff")
     check_data_range(network, dataset)
     if margins is not None:
         margins = numbers("margins", margins, SettingError).ravel().astype(float)

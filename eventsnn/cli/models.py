@@ -263,8 +263,8 @@ def inspect(
     facts = structure(network)
     size = f"{facts['neurons']:,} neurons, {facts['weights']:,} weights in {facts['weight_bytes']:,} bytes"
     classes = f"\nClasses: {list(network.classes)}" if network.classes else ""
-    # A check of fit needs the synapses, and a rule may hold more than the memory does.
-    unasked = [] if any(projection.is_rule for projection in network.projections) else TARGETS
+    # A check of fit needs static synapses, and a rule may hold more than the memory does.
+    unasked = [] if any(one.is_rule or one.plasticity for one in network.projections) else TARGETS
     fits = [es.check_fit(network, one, bits=bits) for one in (unasked if target is None else [target])]
     verdicts = [fit.verdict for fit in fits] + ["--target lists a target's limits, and the remedies."]
     facts["targets"] = {fit.target.name: fit.summary() for fit in fits}

@@ -88,11 +88,13 @@ class SimulateCommand:
             facts["spikes"] = {
                 name: int(counts.sum()) / run.state.samples for name, counts in run.counts.items()
             }
-            facts["operations"] = es.Operations.of(run).summary()
+            if not self.network.synapse_models:
+                facts["operations"] = es.Operations.of(run).summary()
         else:
             self._predict(facts, lines, contents)
         lines += [f"Spikes a sample in {name}: {mean:,.1f}" for name, mean in facts["spikes"].items()]
-        lines += ["{}: {} ({})".format(*text.operations(facts["operations"]))]
+        if "operations" in facts:
+            lines += ["{}: {} ({})".format(*text.operations(facts["operations"]))]
         for place in destinations:
             place.write(_within(place.folder, contents))
         lines += [f"Saved {path}." for path in (self.output, self.record, self.save_state) if path]
@@ -113,7 +115,7 @@ class SimulateCommand:
         return places[::-1]
 
     def _run(self) -> es.Run:
-        counted = [] if self.predicts else es.Operations.record(self.network)
+        counted = [] if self.predicts or self.network.synapse_models else es.Operations.record(self.network)
         return es.simulate(
             self.network,
             es.encode(self.network, self.data.x) if self.data else None,
@@ -137,8 +139,9 @@ class SimulateCommand:
         }
         facts |= {"classes": network.classes, "accuracy": judged.accuracy if given.has_labels else None}
         facts |= {"accuracy_samples": judged.samples, "accuracy_on": given.scope}
-        work = es.count_operations(network, spread(data, SAMPLES_TO_COUNT).x, threads=threads)
-        facts["operations"] = work.summary()
+        if not network.synapse_models:
+            work = es.count_operations(network, spread(data, SAMPLES_TO_COUNT).x, threads=threads)
+            facts["operations"] = work.summary()
         answers = class_names(network, found.predictions)
         shown = " ".join(answer or "-" for answer in answers[:SHOWN_PREDICTIONS])
         lines += [f"Predictions: {shown}{' ...' * (len(answers) > SHOWN_PREDICTIONS)}"]

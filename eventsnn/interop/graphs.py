@@ -22,7 +22,7 @@ def to_networkx(network: Network, level: str = "populations") -> Any:
     With ``level="populations"`` a node is a name, with `kind` and `size`, and an edge has `synapses`,
     `receptor`, `min_delay` and `max_delay`. With ``"neurons"`` a node is ``(population, index)``, and an edge
     has `weight`, `delay` and `receptor`. An edge's key is its projection's index, and ``(index, 1)``, ``(index, 2)``
-    and so on for further synapses of one pair. A weight of 0 is no synapse.
+    and so on for further synapses of one pair. A static weight of 0 is no synapse.
     """
     import networkx as nx
 
@@ -59,5 +59,7 @@ def to_networkx(network: Network, level: str = "populations") -> Any:
 
 
 def _count(projection: Projection) -> int:
+    if projection.plasticity:
+        return projection.synapse_count
     weights = projection.weights
     return int(np.count_nonzero(weights.to_sparse().data if isinstance(weights, Conv) else projection.values))

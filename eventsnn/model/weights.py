@@ -71,13 +71,14 @@ def coordinates(projection: Projection) -> tuple[Array, Array]:
 
 
 def synapse_list(projection: Projection) -> list[Array]:
-    """The source, target, weight and delay (ms) of each synapse whose weight is not 0, in order of source."""
+    """The source, target, weight and delay (ms) of each synapse that is plastic or not 0, in order of source."""
     weights = projection.weights.to_sparse() if isinstance(projection.weights, Conv) else projection.weights
+    is_plastic = projection.plasticity is not None
     if sparse.issparse(weights):
         edges = weights.tocoo()
         columns = np.broadcast_arrays(edges.row, edges.col, edges.data, projection.delays)
-        return [column[edges.data != 0] for column in columns]
-    places = np.nonzero(weights)
+        return [column[(edges.data != 0) | is_plastic] for column in columns]
+    places = np.nonzero((weights != 0) | is_plastic)
     return [*places, weights[places], np.broadcast_to(projection.delays, weights.shape)[places]]
 
 

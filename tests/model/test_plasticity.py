@@ -134,6 +134,13 @@ def test_gap_junctions_join_a_population_to_itself_without_a_delay():
     assert not model.learns
 
 
+def test_a_plastic_weight_of_0_is_a_synapse_in_the_graph():
+    network = network_of(es.synapses.stdp(), receptor="ge")
+
+    assert es.to_networkx(network, level="neurons").number_of_edges() == 9
+    assert es.to_networkx(network).edges["a", "b", 0]["synapses"] == 9
+
+
 def test_values_follow_their_synapses_through_sorting_and_files(tmp_path):
     weights = sparse.coo_array(([3.0, 1, 2, 4], ([2, 0, 2, 0], [1, 2, 1, 0])), shape=(3, 3))
     rule = es.synapses.tsodyks_markram(U=weights.data / 10, tau_rec=np.arange(1, 10).reshape(3, 3))
@@ -217,6 +224,8 @@ STATIC_ONLY = {
     "check_fit": lambda network, _: es.check_fit(network, "loihi"),
     "export": es.export.write,
     "to_nir": lambda network, _: es.to_nir(network),
+    "cost": lambda network, _: es.cost(network, X),
+    "tradeoff": lambda network, _: es.tradeoff(network, es.Dataset(X, [0, 1, 2, 0])),
     "explain": lambda network, _: es.explain(network, X[0], X[0]),
     "robustness": lambda network, _: es.robustness(network, es.Dataset(X, [0, 1, 2, 0])),
 }
