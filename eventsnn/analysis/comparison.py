@@ -205,7 +205,7 @@ def _predictions_changed(run: Run, a: Spikes, b: Spikes) -> int | None:
 
 
 def _margin(run: Run, first: Difference, inputs: Any) -> float | None:
-    network, name, neuron = run.network, first.population, first.neuron
+    network, name, neuron = run.initial_network, first.population, first.neuron
     replayable = (
         inputs is not None and network.inputs and not network.is_random and run.state.step == run.steps
     )

@@ -102,7 +102,9 @@ def voltage(
     probe, values = run.probes[name], run.traces[name]
     values = values if values.ndim == 3 else values[None]
     summed = probe.weights is not None
-    size = values.shape[2] if summed else run.network.populations[probe.population].size
+    sizes = {name: cells.size for name, cells in run.network.populations.items()}
+    kind = "sum" if summed else "neuron" if probe.population in sizes else "synapse"
+    size = values.shape[2] if summed else sizes.get(probe.population) or run.synapses[probe.name].size // run.state.samples
     recorded = neuron_indices(None if summed else probe.neurons, size)
     time = run.time[-run.first_step % probe.every :: probe.every]
     values = values[checked_sample(sample, len(values))]
@@ -115,7 +117,7 @@ def voltage(
     for neuron in chosen.tolist():
         ax.plot(*outline(time, values[:, columns[neuron]]), linewidth=1, label=str(neuron))
     if summed < chosen.size <= MAX_NAMED_TRACES:
-        ax.legend(title="sum" if summed else "neuron", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        ax.legend(title=kind, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 

@@ -11,6 +11,8 @@ from eventsnn.compiler.jit import Call, Fixed, aligned, lanes_of
 from eventsnn.memory import require_memory
 from eventsnn.ops.buffers import STEP_OFFSET, Queue, Rows
 from eventsnn.ops.encoders.sources import Source
+from eventsnn.ops.plasticity.lowering import Plastic
+from eventsnn.ops.plasticity.table import BY_TARGET
 from eventsnn.ops.tiles import tiling
 from eventsnn.runtime.plan import Plan
 from eventsnn.runtime.spike_exchange import Partition
@@ -54,7 +56,8 @@ class ThreadBuffers:
                     self._allocate_state(name, probed)
             inputs = [(name, key) for name in stage.populations for key in plan.biases.get(name, ())]
             for together in [[one] for one in inputs] if tape else [inputs] * bool(inputs):
-                self._allocate_sums(together, tape or min(stage.stride, plan.chunk))
+                self._allocate_sums(together, tape or min(stage.stride, plan.chunk_of(stage)))
+        self.synaptic = {number: self._allocate_synaptic(rule) for number, rule in plan.plastic.items()}
 
     def neurons(self, name: str) -> range:
         """The neurons of a population that this thread steps."""
@@ -90,6 +93,14 @@ class ThreadBuffers:
             for key in cell.model.observables
             if (name, key) in probed
         }
+
+    def _allocate_synaptic(self, rule: Plastic) -> dict[str, Array]:
+        """Every partition runs all that depends on no target, on a copy of its own."""
+        found = {}
+        for name, owner in rule.owners.items():
+            make = partial(aligned, rule.table.count(owner), rule.dtype_of(name))
+            found[name] = self.shared((rule.name, name), make) if owner in BY_TARGET else make()
+        return found
 
     def _allocate_sums(self, inputs: list[tuple[str, str]], steps: int) -> None:
         """The sums of this thread's neurons lie side by side, so that one table of synapses reaches all of them."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
@@ -17,6 +18,7 @@ from eventsnn.runtime.job import SimulationJob
 from eventsnn.runtime.lazy_update import LazyState
 from eventsnn.runtime.partitions import PartitionedRun, partition_count
 from eventsnn.runtime.plan import Plan
+from eventsnn.runtime.plastic_state import empty_synapses, ended_synapses, resumed_synapses
 from eventsnn.runtime.processes import ProcessGroup
 from eventsnn.runtime.program import Program
 from eventsnn.runtime.recording import EventLog
@@ -102,6 +104,7 @@ class _Simulator:
             )
             program.body.append(count)
             self._bound.append((count, ("count", name)))
+        self._bound += [(call, ("synapses", name)) for name, call in program.save_synapses(job.synapses).items()]
         for (name, key), values in job.finals.items():
             save = SaveVariable(
                 rows=program.state[name][key], cursor=cursor, values=values, size=values.shape[1]
@@ -130,6 +133,8 @@ def _arguments(job: SimulationJob, role: str, name: Any) -> Mapping[str, Any]:
             return job.past_events[name].arguments
         case "trace":
             return job.traces[name].arguments
+        case "synapses":
+            return {"values": job.synapses[name]}
         case "count":
             return {"totals": job.counts[name]}
     return {"values": job.finals[name]}
@@ -143,6 +148,10 @@ def simulate(
     job: SimulationJob, threads: int | None, progress: bool | None, processes: ProcessGroup | None = None
 ) -> None:
     plan, samples, steps = cast(Plan, job.lowered), job.samples, job.steps
+    if plan.plastic:
+        job.synapses.update(empty_synapses(plan, samples))
+        if job.state and job.variables is not None:
+            job = replace(job, variables={**job.variables, **resumed_synapses(plan, job.state)})
     work = plan.step_nanoseconds * samples * steps
     # Each division into partitions has its own tables, so a large network is divided alike for runs of any length.
     most, shared = thread_count(threads, 1024, math.inf if plan.has_large_tables else work), None
@@ -189,6 +198,10 @@ def simulate(
         distributed.gather(job, plan, simulator.lazy_states, processes)
     for name, kept in simulator.lazy_states.items():
         job.deferred.update(kept.entries(name))
+    if plan.plastic:
+        synapses, deferred = ended_synapses(plan, job.synapses, job.origin + job.lengths, job.origin + steps)
+        job.synapses.update(synapses)
+        job.deferred.update(deferred)
     job.spikes.update({name: log.spikes(job.leading, job.lengths) for name, log in simulator.logs.items()})
     job.in_flight.update({name: log.spikes((samples, log.tail)) for name, log in simulator.tails.items()})
     if short and not shared and not plan.propagators:

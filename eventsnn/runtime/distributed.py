@@ -12,9 +12,10 @@ from eventsnn.checks import Array
 from eventsnn.errors import UnsupportedError
 from eventsnn.model import Network, file
 from eventsnn.ops.neurons.lazy.switch import EVENT_DRIVEN
+from eventsnn.ops.plasticity.table import BY_TARGET, SYNAPSE, TARGET
 from eventsnn.runtime.job import SimulationJob
 from eventsnn.runtime.lazy_update import LazyState
-from eventsnn.runtime.partitions import convolutions, partition_count
+from eventsnn.runtime.partitions import indivisible, partition_count
 from eventsnn.runtime.plan import Plan
 from eventsnn.runtime.processes import ProcessGroup
 from eventsnn.runtime.spike_exchange import SharedState, neuron_range
@@ -25,10 +26,9 @@ _digests: WeakKeyDictionary[Network, str] = WeakKeyDictionary()
 def divide(job: SimulationJob, plan: Plan, threads: int, processes: ProcessGroup) -> SharedState:
     """Return this process's partitions, of which there are at most `threads`."""
     processes.agree(_description(job))
-    for projection in convolutions(plan):
+    for projection, reason, remedy in indivisible(plan):
         raise UnsupportedError(
-            f"{projection.label} is a convolution, which cannot be divided among processes. "
-            "Leave comm out, or give its weights as a sparse array."
+            f"{projection.label} {reason}, which cannot be divided among processes. Leave comm out, or {remedy}."
         )
     threads = partition_count(plan, threads, processes.count, processes.neighbours())
     threads = processes.least(threads if job.samples == 1 else 1)
@@ -48,12 +48,18 @@ def gather(
 
     for (name, _), values in job.finals.items():
         processes.gather(values, columns(name))
+    for rule in plan.plastic.values():
+        table, own = rule.table, ranges(rule.projection.target)
+        for key in (key for key, owner in rule.owners.items() if owner in BY_TARGET):
+            targets = table.places(TARGET) if rule.owners[key] == SYNAPSE else np.arange(table.shape[1])
+            places = [np.flatnonzero((targets >= one.start) & (targets < one.stop)) for one in own]
+            processes.gather(job.synapses[f"{rule.name}.{key}"], places)
     for name, kept in lazy_states.items():
         if kept.modes[:, EVENT_DRIVEN].any():
             processes.gather(kept.records, columns(name))
     for trace in job.traces.values():
         samples, steps, width = trace.values.shape
-        owned = [trace.columns(own) for own in ranges(trace.probe.population)]
+        owned = [trace.columns(own) for own in ranges(trace.population)]
         processes.gather(trace.values.reshape(samples * steps, width), owned)
 
 

@@ -13,7 +13,7 @@ from eventsnn.runtime.state import State
 
 @dataclass(frozen=True)
 class SimulationJob:
-    """The device fills the arrays of `traces`, `counts` and `finals`, and the last three dictionaries.
+    """The device fills the arrays of `traces`, `counts` and `finals`, and the last four dictionaries.
 
     `variables` and `past_events` are the checked parts of the `state` to start from. `leading` is the shape of a
     recording, less its neurons.
@@ -35,6 +35,7 @@ class SimulationJob:
     spikes: dict[str, Spikes] = field(default_factory=dict)
     in_flight: dict[str, Spikes] = field(default_factory=dict)
     deferred: dict[str, Array] = field(default_factory=dict)
+    synapses: dict[str, Array] = field(default_factory=dict)
 
     @property
     def samples(self) -> int:

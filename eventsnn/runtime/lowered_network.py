@@ -15,10 +15,12 @@ from eventsnn.memory import require_memory
 from eventsnn.model import IntegerLIF, Network, Projection, file
 from eventsnn.model.connectivity.arrays import LazyCsr
 from eventsnn.model.part import cached_with_part
+from eventsnn.model.projections import projection_names
 from eventsnn.model.timing import delay_steps
 from eventsnn.model.weights import l1_norms, longest_delay
 from eventsnn.ops.dropout import Dropout
 from eventsnn.ops.neurons.lowering import lower
+from eventsnn.ops.plasticity.coupling import exposed_variables
 
 _BYTES_A_NEURON = 48  # at the least, for its state, its sums and its place in a queue and a log
 _DELAYS_AT_ONCE = 2**16
@@ -88,8 +90,11 @@ class LoweredNetwork:
         )
         self.populations, self.projections = network.populations, network.projections
         self.spiking = [name for name, population in self.populations.items() if population.spiking]
+        names = projection_names(self.projections) if network.synapse_models else []
+        self.synapse_models = {names[number]: model for number, model in network.synapse_models.items()}
+        self.exposed = exposed_variables(network)
         self.cells = {
-            name: lower(network, name, dtype, [key for owner, key in kept if owner == name])
+            name: lower(network, name, dtype, [key for owner, key in kept if owner == name], self.exposed[name])
             for name in self.populations
             if name not in network.inputs
         }
@@ -106,7 +111,13 @@ class LoweredNetwork:
     def recordable(self) -> dict[str, None]:
         """The names that a probe may have."""
         keys = {name: (*cell.initial, *cell.model.observables) for name, cell in self.cells.items()}
+        keys |= {name: ("w", *model.initial) for name, model in self.synapse_models.items()}
         return dict.fromkeys([*self.populations, *(f"{name}.{key}" for name in keys for key in keys[name])])
+
+    def size_of(self, name: str) -> int:
+        """The neurons of a population, or the synapses of a plastic projection."""
+        model = self.synapse_models.get(name)
+        return model.projection.synapse_count if model else self.populations[name].size
 
     @cached_property
     def parameters(self) -> dict[str, Array]:

@@ -29,14 +29,19 @@ def _least_nanoseconds(plan: Plan) -> float:
     return max(sum(turns), 1 / plan.block) * _NANOSECONDS_WORTH_AN_EXCHANGE
 
 
-def convolutions(plan: Plan) -> list[Projection]:
-    """They deliver to all their targets at once, so a network that has any is not partitioned."""
-    return [edge for edge in plan.projections if isinstance(edge.weights, Conv)]
+def indivisible(plan: Plan) -> list[tuple[Projection, str, str]]:
+    """The projections that keep a network from being partitioned, each with what it is and what else would do."""
+    convolutions = [edge for edge in plan.projections if isinstance(edge.weights, Conv)]
+    rules = [rule.projection for rule in plan.plastic.values() if not rule.coupling.is_local]
+    return [(edge, "is a convolution", "give its weights as a sparse array") for edge in convolutions] + [
+        (edge, "has a rule that needs more of the neurons than their spikes", "use one that reads only spikes")
+        for edge in rules
+    ]
 
 
 def partition_count(plan: Plan, threads: int, processes: int = 1, neighbours: int = 1) -> int:
     """How many of so many threads one sample can keep busy in each process. `neighbours` of those share cores."""
-    if convolutions(plan):
+    if indivisible(plan):
         return 1
     busy = int(plan.step_nanoseconds / processes / _least_nanoseconds(plan))
     return max(min(threads, cores() // neighbours, busy), 1)

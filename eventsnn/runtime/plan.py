@@ -9,7 +9,7 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import aligned
-from eventsnn.errors import ModelError, SettingError
+from eventsnn.errors import ModelError, SettingError, UnsupportedError
 from eventsnn.model import Network
 from eventsnn.model.network import refuse_plasticity
 from eventsnn.model.timing import delay_steps
@@ -17,13 +17,14 @@ from eventsnn.ops.background import PoissonBackground
 from eventsnn.ops.dense.saturating import Saturating
 from eventsnn.ops.layouts import Synapses, is_crowded, lay_out, lay_out_trainable, stored_dtype, weights_in
 from eventsnn.ops.neurons.lazy.propagator import Propagator, propagator_of
-from eventsnn.ops.neurons.model import SMALLEST_OFFSET, NeuronModel, without_flushes
+from eventsnn.ops.neurons.model import SMALLEST_OFFSET, NeuronModel, exposing, without_flushes
+from eventsnn.ops.plasticity.lowering import Plastic
 from eventsnn.ops.sparse.layout import Sparse
 from eventsnn.ops.tiles import padded
 from eventsnn.ops.varying_background import VaryingBackground
 from eventsnn.runtime.lowered_network import Carryover, LoweredNetwork
 from eventsnn.runtime.merging import merged_deliveries
-from eventsnn.runtime.schedule import Update, stages, summation_order
+from eventsnn.runtime.schedule import Stage, Update, stages, summation_order
 
 # From so many neurons on, a population is worth kernels of its own.
 LARGE = 1024
@@ -53,9 +54,13 @@ class Plan(LoweredNetwork):
         *,
         trainable: bool = False,
     ) -> None:
-        refuse_plasticity(network, "training" if trainable else "simulation")
+        if trainable:
+            refuse_plasticity(network, "training")
+        for model in (model for model in network.synapse_models.values() if model.summed):
+            raise UnsupportedError(f"{model.projection.label} has a summed variable, which cannot be simulated.")
         super().__init__(network, dtype, carryover)
         self.stages, self._order = stages(network), summation_order(network)
+        self.plastic = {number: Plastic(network, number, dtype) for number in network.synapse_models}
         self.synapses: list[Any] = (
             self._layouts(network)
             if not trainable
@@ -77,8 +82,8 @@ class Plan(LoweredNetwork):
         if not trainable and not any(isinstance(synapses, Saturating) for synapses in self.synapses):
             self._merge({name for name in network.inputs if self.folds_into_bias(name)})
 
-    def _layouts(self, network: Network) -> list[Synapses]:
-        found = {}
+    def _layouts(self, network: Network) -> list[Synapses | Plastic]:
+        found: dict[int, Synapses | Plastic] = dict(self.plastic)
         for stage in self.stages:
             numbers = [number for update in stage.updates for number in update.incoming]
             # A dense delivery costs its call in every step, whatever the events.
@@ -107,6 +112,13 @@ class Plan(LoweredNetwork):
             self.chunk, _MAX_CONSTANT_GROUP
         )  # samples whose constant input is summed at once
 
+    def rule_named(self, name: str) -> Plastic:
+        return next(rule for rule in self.plastic.values() if rule.name == name)
+
+    def chunk_of(self, stage: Stage) -> int:
+        """Plastic synapses and their targets take turns in every step."""
+        return 1 if stage.plastic else self.chunk
+
     def _merge(self, maybe_constant: Collection[str]) -> None:
         mergeable = {
             number
@@ -130,6 +142,8 @@ class Plan(LoweredNetwork):
         """Whether all that a constant Input sends arrives at once, and before anything else on its receptor."""
         if name == self.output:  # The readout needs its queue step by step.
             return False
+        if any(name in (one.projection.source, *one.model.linked.values()) for one in self.plastic.values()):
+            return False
         taken, found = {(background.target, background.key) for background in self.backgrounds}, False
         for projection, synapses in ((self.projections[n], self.synapses[n]) for n in self._order):
             receptor = projection.target, f"x{projection.receptor}"
@@ -149,6 +163,7 @@ class Plan(LoweredNetwork):
             for projection, synapses in zip(self.projections, self.synapses, strict=True)
             if not isinstance(synapses, Sparse)
         }
+        swept |= {name for rule in self.plastic.values() for name, _ in rule.coupling.stepwise}
         names = [name for name in self.cells if name not in swept]
         return {
             name: found
@@ -159,12 +174,13 @@ class Plan(LoweredNetwork):
     def swept_model(self, name: str) -> NeuronModel:
         """The population's model, less any work that its shared coefficients make needless."""
         cell, coefficients = self.cells[name], self.coefficients[name]
+        model = exposing(cell.model, self.exposed[name]) if self.exposed[name] else cell.model
         if cell.size < LARGE:
-            return cell.model
+            return model
         large = (
             key for key, value in coefficients.items() if not np.ndim(value) and abs(value) > SMALLEST_OFFSET
         )
-        return without_flushes(cell.model, frozenset(large))
+        return without_flushes(model, frozenset(large))
 
     def width(self, name: str) -> int:
         return padded(self.populations[name].size, self.dtype)
@@ -202,7 +218,8 @@ class Plan(LoweredNetwork):
             one.size * (self.cells[name].model.cost if name in self.cells else 1)
             for name, one in self.populations.items()
         )
-        return 50 + neurons / 4 + sum(projection.synapse_count for projection in self.projections) / 500
+        synapses = sum(projection.synapse_count for projection in self.projections)
+        return 50 + neurons / 4 + synapses / 500 + sum(one.step_nanoseconds for one in self.plastic.values())
 
 
 _plans: WeakKeyDictionary[Network, dict[tuple[np.dtype[Any], bool], Plan]] = WeakKeyDictionary()

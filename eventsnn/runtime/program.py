@@ -1,6 +1,7 @@
 """The calls that run a plan on one thread."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from eventsnn.ops.buffers import STEP_OFFSET, ClearHistory, Fill, Restore, Rows
 from eventsnn.ops.constant_input import CopyRow, RunForGroup
 from eventsnn.ops.encoders.sources import Source
 from eventsnn.ops.keys import RandomKeys
+from eventsnn.ops.plasticity.copying import RestoreSynapses, SaveSynapses
+from eventsnn.ops.plasticity.lowering import Plastic
+from eventsnn.ops.plasticity.table import BY_TARGET
 from eventsnn.runtime.buffers import ThreadBuffers
 from eventsnn.runtime.delivery import Delivery
 from eventsnn.runtime.divergence import CHECK_EVERY, DivergenceCheck
@@ -67,8 +71,9 @@ class Program(ThreadBuffers):
         self.lazy_updates = {
             name: LazyUpdate(self, name) for name in plan.propagators if lazy and not self.recorded[name]
         }
-        # Records are brought up to date for a probe one step at a time.
-        self.block = 1 if any(name in self.lazy_updates for name, key in probed if key) else plan.block
+        # A probe reads records and synapses one step at a time.
+        stepwise = any(name in self.lazy_updates or name not in plan.cells for name, key in probed if key)
+        self.block = 1 if stepwise else plan.block
         self.feeds = {
             name: self._as_fed(name, source).call(self.queues[name], self.cursor)
             for name, source in sources.items()
@@ -117,7 +122,7 @@ class Program(ThreadBuffers):
                 self.begin.append(control.RunBefore(body=CallTable([readers[name]]), steps=steps))
             elif steps:
                 self.begin.append(ClearHistory(queue=self.queues[name], steps=steps))
-        restores = {}
+        restores: dict[str, Call] = {}
         for name, cell in self.plan.cells.items():
             for key, rows in self.state[name].items() if self.leads else ():
                 variable = f"{name}.{key}"
@@ -126,8 +131,27 @@ class Program(ThreadBuffers):
                 restores[variable] = Restore(
                     rows=rows, cursor=self.cursor, values=values, size=size, stride=stride
                 )
+        for rule, key, copy in self._synaptic_copies():
+            if self.leads or rule.owners[key] not in BY_TARGET:
+                values = rule.initial(key) if variables is None else variables[f"{rule.name}.{key}"]
+                fills, stride = (values.size == 1, 0) if variables is None else (False, copy["size"])
+                restores[f"{rule.name}.{key}"] = RestoreSynapses(**copy, values=values, stride=stride, fills=int(fills))
         self.begin += [*restores.values(), *self.barrier()]
         return readers if variables is None else readers | restores
+
+    def save_synapses(self, stored: Mapping[str, Array]) -> dict[str, Call]:
+        """End each sample by writing its row of these arrays. Returns those calls, by the arrays' names."""
+        saves: dict[str, Call] = {}
+        for rule, key, copy in self._synaptic_copies():
+            name = f"{rule.name}.{key}"
+            saves[name] = SaveSynapses(**copy, values=stored[name], stride=copy["size"])
+        self.end += saves.values()
+        return saves
+
+    def _synaptic_copies(self) -> Iterator[tuple[Plastic, str, dict[str, Any]]]:
+        for number, rule in self.plan.plastic.items():
+            for key, column in self.synaptic[number].items():
+                yield rule, key, {"column": column, "order": rule.order_of(key), "size": column.size, "cursor": self.cursor}
 
     def bind(self, sources: Mapping[str, Source]) -> None:
         """Read input from these sources from now on."""

@@ -29,7 +29,8 @@ class Probe:
     Parameters
     ----------
     neurons
-        Indices, a mask or a slice. By default all.
+        Indices, a mask or a slice. By default all. For a plastic projection's variable, such as ``"a->b.w"``, they
+        choose synapses, in the order of its `values`.
     every
         For a variable: keep the steps whose number, counted from the start of the first run, this divides.
     weights
@@ -72,7 +73,7 @@ def resolve_probes(record: Any, lowered: LoweredNetwork) -> list[Probe]:
             raise SettingError(
                 f"{what} has every={every}, which would drop spikes. It is for variables only."
             )
-        size = lowered.populations[probe.population].size
+        size = lowered.size_of(probe.population)
         if chosen is not None:
             chosen = indices(f"{what}: neurons", chosen, size, SettingError)
         weights = _checked_weights(what, probe, size if chosen is None else chosen.size)
@@ -172,13 +173,14 @@ class Trace:
     """A variable over time. Kernels fill `values`, ``[batch, kept steps, columns]``: one for each chosen neuron."""
 
     def __init__(self, lowered: LoweredNetwork, probe: Probe, batch: int, steps: int, origin: int) -> None:
-        self.cell, self.probe, self.phase = lowered.cells[probe.population], probe, -origin % probe.every
-        self.chosen = np.arange(self.cell.size) if probe.neurons is None else probe.neurons
+        self.probe, self.phase = probe, -origin % probe.every
+        self.chosen = np.arange(lowered.size_of(probe.population)) if probe.neurons is None else probe.neurons
+        self.population = probe.population  # whose partitions each record some of the columns
         self.leading = batch, len(range(self.phase, steps, probe.every))
         self._prepare(lowered)
 
     def _prepare(self, lowered: LoweredNetwork) -> None:
-        initial = self.cell.initial.get(self.probe.variable)
+        initial = lowered.cells[self.population].initial.get(self.probe.variable)
         self._allocate(self.chosen.size, lowered.dtype if initial is None else initial.dtype)
 
     def _allocate(self, columns: int, dtype: np.dtype[Any]) -> None:

@@ -8,6 +8,7 @@ import networkx as nx
 
 from eventsnn.model import Network
 from eventsnn.model.timing import MAX_DELAY_STEPS, delay_steps
+from eventsnn.ops.plasticity.coupling import coupling_of
 
 
 @dataclass(frozen=True)
@@ -15,12 +16,14 @@ class Update:
     """Deliver the `incoming` projections, whose numbers are in the order of the sums, and step the population.
 
     Most updates do both: the population `fires`, and it `commits` its new state. One that is late takes two.
+    The `plastic` projections are not among the `incoming`: their `on_pre` runs after those.
     """
 
     population: str
     incoming: tuple[int, ...]
     fires: bool
     commits: bool
+    plastic: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,12 @@ class Stage:
     # their gradients leave after it, for all its steps at once.
     entering: tuple[int, ...]
     sources: tuple[str, ...]  # of all its projections, in the order of the sums
+    # Whether synapses read or write its neurons between threshold and reset. Then all fire before any is reset.
+    coupled: bool = False
+
+    @property
+    def plastic(self) -> list[int]:
+        return sorted(number for update in self.updates for number in update.plastic)
 
     @property
     def split_updates(self) -> frozenset[str]:
@@ -59,23 +68,14 @@ class Stage:
 
 def stages(network: Network) -> list[Stage]:
     """Return the stages in an order in which each needs only earlier ones."""
-    edges = (
-        _Edge(
-            edge.source,
-            edge.target,
-            edge.receptor,
-            network.is_jump(edge),
-            int(delay_steps(edge.delay_range[0], network.dt)) if edge.synapse_count else None,
-        )
-        for edge in network.projections
-    )
+    edges = (_edge(network, number) for number in range(len(network.projections)))
     # Xylo's sums saturate, so there the order is part of the network.
     by_source = network.arithmetic is None or network.arithmetic.rule != "xylo"
     return list(_scheduled(tuple(network.populations), tuple(network.inputs), tuple(edges), by_source))
 
 
 def summation_order(network: Network) -> list[int]:
-    """The numbers of all projections, in the order in which their targets add them up.
+    """The numbers of all static projections, in the order in which their targets add them up.
 
     That is by source: first those from outside the target's stage, and each kind in the order of the populations.
     One source's projections can then be delivered together.
@@ -88,7 +88,25 @@ class _Edge(NamedTuple):
     target: str
     receptor: int | str
     jumps: bool
-    delay: int | None  # the shortest in steps, if it has any synapse
+    delay: int | None  # the shortest in steps, if any synapse waits for the source's events
+    plastic: bool = False
+    coupled: bool = False
+    # The further dependencies of a rule: each a source, a target, a delay and whether it may come after the threshold.
+    needs: tuple[tuple[str, str, int, bool], ...] = ()
+
+
+def _edge(network: Network, number: int) -> _Edge:
+    one = network.projections[number]
+    delay = int(delay_steps(one.delay_range[0], network.dt)) if one.synapse_count else None
+    edge = _Edge(one.source, one.target, one.receptor, network.is_jump(one), delay)
+    if (model := network.synapse_models.get(number)) is None:
+        return edge
+    coupling, needs = coupling_of(model), [(name, one.target, 0, False) for name in model.linked.values()]
+    # A cycle of one step keeps two populations at the same step.
+    for name in sorted({name for name, _ in coupling.stepwise}):
+        needs += [(name, one.target, 1, True), (one.target, name, 1, True)]
+    delay = delay if model.on_pre else None
+    return edge._replace(delay=delay, plastic=True, coupled=bool(coupling.between), needs=tuple(needs))
 
 
 @lru_cache(maxsize=64)
@@ -96,6 +114,7 @@ def _scheduled(
     names: tuple[str, ...], inputs: tuple[str, ...], projections: tuple[_Edge, ...], by_source: bool
 ) -> list[Stage]:
     edges = [(one.source, one.target, one.delay, one.jumps) for one in projections if one.delay is not None]
+    edges += [need for one in projections for need in one.needs]
     graph, instant = nx.DiGraph(), nx.DiGraph()
     graph.add_nodes_from(names)
     graph.add_edges_from(edge[:2] for edge in edges)
@@ -132,15 +151,23 @@ def _stage(
     members: tuple[str, ...],
     feedback: list[tuple[str, int]],
 ) -> Stage:
-    late = {target for target, delay in feedback if not delay}
+    def update(name: str, numbers: list[int], fires: bool, commits: bool) -> Update:
+        plastic = tuple(sorted(n for n in numbers if edges[n].plastic))
+        return Update(name, tuple(n for n in numbers if n not in plastic), fires, commits, plastic)
+
+    coupled = any(edge.coupled for edge in edges.values())
+    late = members if coupled else {target for target, delay in feedback if not delay}
     first, second = [], []
     for name in (name for name in members if name not in inputs):
         incoming = [n for n, edge in edges.items() if edge.target == name]
-        jumps = tuple(n for n in incoming if name in late and edges[n].jumps)
-        first.append(Update(name, tuple(n for n in incoming if n not in jumps), True, name not in late))
-        second += [Update(name, jumps, False, True)] if name in late else []
+        jumps = [n for n in incoming if name in late and edges[n].jumps]
+        first.append(update(name, [n for n in incoming if n not in jumps], True, name not in late))
+        second += [update(name, jumps, False, True)] if name in late else []
+    if coupled:  # The statements see all static jumps, and run in the order of their projections.
+        plastic = tuple(sorted(n for one in second for n in one.plastic))
+        second = [replace(one, plastic=plastic if one is second[-1] else ()) for one in second]
 
     entering = (n for update in reversed(first) for n in update.incoming if edges[n].source not in members)
     stride = max(min((delay for _, delay in feedback), default=MAX_DELAY_STEPS), 1)
     sources = dict.fromkeys(edge.source for edge in edges.values())
-    return Stage(members, stride, bool(feedback), (*first, *second), tuple(entering), tuple(sources))
+    return Stage(members, stride, bool(feedback), (*first, *second), tuple(entering), tuple(sources), coupled)

@@ -20,10 +20,12 @@ from eventsnn.runtime.divergence import DivergenceError
 from eventsnn.runtime.input_checks import checked_input
 from eventsnn.runtime.job import SimulationJob
 from eventsnn.runtime.lowered_network import LoweredNetwork
-from eventsnn.runtime.plan import plan_for, resolve_dtype
+from eventsnn.runtime.plan import Plan, plan_for, resolve_dtype
+from eventsnn.runtime.plastic_state import learned_network, synapse_values, with_paused_learning
 from eventsnn.runtime.processes import ProcessGroup
 from eventsnn.runtime.recording import Probe, Trace, resolve_probes
 from eventsnn.runtime.state import State, require_finite, sources_in_flight
+from eventsnn.runtime.synapse_trace import SynapseTrace
 from eventsnn.runtime.trials import input_for_trials, state_for_trials
 from eventsnn.runtime.weighted_sums import WeightedTrace
 
@@ -45,6 +47,8 @@ class Run:
 
     Attributes
     ----------
+    initial_network
+        The network as the run began. It differs from `network` only by what plastic synapses have learned.
     spikes
         What each recorded population sent: its spikes or, if it does not fire, its values that are not zero.
     traces
@@ -57,7 +61,7 @@ class Run:
         What was recorded, by name.
     """
 
-    network: Network
+    initial_network: Network
     steps: int
     spikes: Mapping[str, Spikes]
     traces: Mapping[str, Array]
@@ -69,7 +73,23 @@ class Run:
     @property
     def dt(self) -> float:
         """The length of a step, in ms."""
-        return self.network.dt
+        return self.initial_network.dt
+
+    @cached_property
+    def network(self) -> Network:
+        """The network with its weights as they ended. After a batch it is `initial_network`: see `network_of`."""
+        return self.network_of(0) if self.state.samples == 1 else self.initial_network
+
+    def network_of(self, sample: int) -> Network:
+        """The network with the weights that one sample of a batch has learned."""
+        sample = whole_number("sample", sample, 0, self.state.samples - 1, SettingError)
+        return learned_network(self.initial_network, self.state, sample)
+
+    @cached_property
+    def synapses(self) -> Mapping[str, Array]:
+        """Each variable of plastic synapses at the end, such as ``"a->b.w"``, shaped like the projection's `values`."""
+        found = synapse_values(self.initial_network, self.state)
+        return {name: values[0] if self.state.batch is None else values for name, values in found.items()}
 
     @property
     def first_step(self) -> int:
@@ -84,7 +104,7 @@ class Run:
     @cached_property
     def output(self) -> Array:
         """What the output population sent, ``[batch, steps, neurons]``."""
-        name = self.network.output
+        name = self.initial_network.output
         spikes = self.spikes[name]
         size = np.prod(spikes.shape, dtype=float) * spikes.count.itemsize
         require_memory("The dense output", size, f"Use run.spikes[{name!r}].")
@@ -177,7 +197,9 @@ def _simulate(
         and state.dtype != "int32"
     ):
         dtype = state.dtype
-    gpu = on_gpu(device)
+    gpu, paused = on_gpu(device), None
+    if state and state.synapses and isinstance(network, Network):
+        network, paused = with_paused_learning(network, state)
     lowered = LoweredNetwork(network, resolve_dtype(network, dtype)) if gpu else plan_for(network, dtype)
     if seed is None:
         seed = state.seed if state else 0
@@ -212,7 +234,7 @@ def _simulate(
         "Run fewer at a time, or use predict.",
     )
     traces = {
-        probe.key: (Trace if probe.weights is None else WeightedTrace)(lowered, probe, samples, steps, origin)
+        probe.key: _kind_of_trace(lowered, probe)(lowered, probe, samples, steps, origin)
         for probe in probes
         if probe.variable
     }
@@ -251,6 +273,10 @@ def _simulate(
 
     ends = {f"{name}.{key}": adopted(values) for (name, key), values in finals.items()}
     require_finite(ends)
+    if paused:
+        paused = state_for_trials(paused, samples)
+        job.synapses.update(paused.synapses)
+        job.deferred.update(paused.deferred)
     return Run(
         network,
         steps,
@@ -266,15 +292,24 @@ def _simulate(
             job.deferred,
             seed,
             lowered.parameters,
+            job.synapses,
         ),
         lengths[axis],
         {probe.key: probe for probe in probes},
     )
 
 
+def _kind_of_trace(lowered: LoweredNetwork, probe: Probe) -> type[Trace]:
+    if probe.population in lowered.synapse_models:
+        return SynapseTrace
+    return Trace if probe.weights is None else WeightedTrace
+
+
 def _state_bytes(lowered: LoweredNetwork) -> int:
     """Of one sample, with its counts."""
-    return 8 * sum(cell.size * (len(cell.initial) + 1) for cell in lowered.cells.values())
+    rules = lowered.plastic.values() if isinstance(lowered, Plan) else ()
+    synaptic = sum(rule.table.count(owner) for rule in rules for owner in rule.owners.values())
+    return 8 * (synaptic + sum(cell.size * (len(cell.initial) + 1) for cell in lowered.cells.values()))
 
 
 def _located(job: SimulationJob, threads: int | None) -> DivergenceError | None:

@@ -1,6 +1,7 @@
 """The calls that take a thread through one stage: the deliveries to each population, and its step."""
 
 from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from eventsnn.runtime.delivery import Delivery, SumsOf
 from eventsnn.runtime.lazy_update import LazyUpdate
 from eventsnn.runtime.merging import waits_for_source
 from eventsnn.runtime.plan import LARGE
+from eventsnn.runtime.plastic_calls import plastic_calls
 from eventsnn.runtime.schedule import Stage, Update
 
 # From so many bytes a variable on, a population's state has outgrown L2.
@@ -51,11 +53,12 @@ def _turn(
 ) -> list[Call]:
     """One turn of the stage's loop. Partitions exchange spikes at its end, and sooner only where a delivery waits."""
     plan = buffers.plan
-    incoming = (n for update in stage.updates for n in update.incoming)
+    incoming = [n for update in stage.updates for n in update.incoming]
+    incoming += [n for n in stage.plastic if plan.plastic[n].on_pre]
     waiting = {n for n in incoming if waits_for_source(stage, plan.projections[n], plan.dt)}
     softmax = {name for name in stage.populations if name in plan.cells and plan.cells[name].model.softmax}
     awaited = softmax | {plan.projections[n].source for n in waiting}
-    chunked = plan.chunk < min(stage.stride, plan.block)
+    chunked = plan.chunk_of(stage) < min(stage.stride, plan.block)
     unsent: list[str] = []
     at_end: list[str] = []
 
@@ -72,20 +75,23 @@ def _turn(
     calls = [call for update in stage.updates[:1] for one in deliveries[update] for call in one.prefetches()]
     for name in (name for name in stage.populations if name in plan.cells and name not in lazy_updates):
         calls += _backgrounds(buffers, name, buffers.sums[name].__getitem__, keys)
+    before_sweep, on_post = plastic_calls(buffers, stage, keys)
+    resets: list[Call] = []
     for update in stage.updates:
         name = update.population
-        if any(
-            n in waiting and plan.projections[n].source in unsent for group in groups[update] for n in group
-        ):
+        numbers = chain(update.plastic, *groups[update])
+        if any(n in waiting and plan.projections[n].source in unsent for n in numbers):
             calls += exchange(unsent)
-        calls += _update(buffers, stage, update, deliveries[update], lazy_updates.get(name), keys)
+        *delivering, sweep = _update(buffers, stage, update, deliveries[update], lazy_updates.get(name), keys)
+        calls += delivering + before_sweep[update]
+        (resets if stage.coupled and update.commits else calls).append(sweep)
         if update.fires:
             (at_end if chunked and name not in awaited else unsent).append(name)
         if name in softmax:
             calls += exchange(unsent) + _softmax(buffers, name)
-    calls += exchange(unsent)
+    calls += on_post + resets + exchange(unsent)
     return (
-        [control.Repeat(body=CallTable(calls), stride=plan.chunk), *exchange(at_end)]
+        [control.Repeat(body=CallTable(calls), stride=plan.chunk_of(stage)), *exchange(at_end)]
         if chunked and calls
         else calls
     )
@@ -133,9 +139,9 @@ def _sweep(buffers: ThreadBuffers, stage: Stage, update: Update, outbox: Queue, 
         jumps = tuple(f"x{key}" for key in plan.populations[name].jumps)
         first, second = around_jumps(model, tuple(stores), jumps)
         carried = {
-            key: buffers.shared_row(name, key, dtype)
-            for key, dtype in second.graph.inputs.items()
-            if key in first.graph.outputs
+            key: buffers.shared_row(name, key, np.dtype(first.graph.nodes[index].dtype))
+            for key, index in first.graph.outputs.items()
+            if key in second.graph.inputs or key in first.exposed
         }
         model, state = first if update.fires else second, state | carried
         stores = {key: rows for key, rows in (stores | carried).items() if key in model.graph.outputs}

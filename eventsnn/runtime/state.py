@@ -41,6 +41,9 @@ class State(Part):
     parameters
         Of the network that ran, those that give the rest its meaning: `dt`, refractory periods, the units of
         integer voltages, and a summary of each projection's delays. Without them, no change in those is noticed.
+    synapses
+        The variables of plastic synapses that can change, by names such as ``"input->cells.w"``, each with a batch
+        axis. The weights are shaped like the projection's `values`. `Run.synapses` has the others in that form too.
     """
 
     step: int
@@ -51,6 +54,7 @@ class State(Part):
     deferred: Mapping[str, Array] = field(default_factory=dict)
     seed: int = 0
     parameters: Mapping[str, Array] | None = None
+    synapses: Mapping[str, Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         whole_number("State step", self.step, 0, 2**62, DataError)
@@ -58,7 +62,7 @@ class State(Part):
         one_of("State dtype", self.dtype, ("float32", "float64", "int32"), DataError)
         if self.batch is not None:
             whole_number("State batch", self.batch, 0, error=DataError)
-        of_arrays = ("variables", "deferred", *["parameters"] * (self.parameters is not None))
+        of_arrays = ("variables", "deferred", "synapses", *["parameters"] * (self.parameters is not None))
         for part in (*of_arrays, "in_flight"):
             if not isinstance(getattr(self, part), Mapping):
                 raise DataError(
@@ -73,7 +77,7 @@ class State(Part):
                 for name, values in getattr(self, part).items()
             }
             self._set(**{part: arrays})
-        for name, given in {**self.variables, **self.in_flight}.items():
+        for name, given in {**self.variables, **self.in_flight, **self.synapses}.items():
             if (shape := getattr(given, "shape", ()))[:1] != (self.samples,):
                 raise DataError(
                     f"The state has a batch of {self.samples}, but its {name!r} has shape {shape}."

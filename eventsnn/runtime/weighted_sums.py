@@ -33,9 +33,9 @@ class WeightedTrace(Trace):
     def _prepare(self, lowered: LoweredNetwork) -> None:
         order = np.argsort(self.chosen, kind="stable")
         self.chosen, self.weights = self.chosen[order], np.ascontiguousarray(self.probe.weights[order])
-        self.sums, (self.tiles, self.tile) = self.weights.shape[1], tiling(self.cell.size, lowered.dtype)
+        self.sums, (self.tiles, self.tile) = self.weights.shape[1], tiling(lowered.size_of(self.population), lowered.dtype)
         self.tree = _tree(self.tiles)
-        self._share([range(self.cell.size)])
+        self._share([range(lowered.size_of(self.population))])
 
     def divide(self, plan: Plan, partitions: int) -> None:
         self._share([neuron_range(plan, self.probe.population, k, partitions) for k in range(partitions)])

@@ -173,6 +173,12 @@ class Span:
 
     __getitem__, __setitem__ = load, store
 
+    def starting_at(self, offset: Value) -> "Span":
+        build = self.tracer.builder
+        rest = build.insert_value(self.ref, self.address(offset), 0)
+        size = build.sub(build.extract_value(self.ref, 1), self.tracer.index(offset).ref)
+        return Span(self.tracer, build.insert_value(rest, size, 1), self.dtype)
+
 
 def compress_store(mask: Value, end: Value | int, *columns: tuple[Any, Value]) -> Value:
     """Write each vector's lanes where `mask` holds to its span from `end` on, and return the new end.

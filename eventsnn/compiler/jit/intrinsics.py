@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from eventsnn.compiler.backends.llvm import I32, I64, Span
+from eventsnn.compiler.backends.llvm import I32, I64, Span, llvm_type
 from eventsnn.compiler.jit.traced import traced
 from eventsnn.compiler.trace import Value, differs, where
 
@@ -69,6 +69,28 @@ def fori_loop(
 def rarely(condition: Any) -> AbstractContextManager[None]:
     """Inside a traced function, emit the body of a ``with`` as a branch that is seldom taken."""
     return cast(AbstractContextManager[None], condition.tracer.builder.if_then(condition.ref, likely=False))
+
+
+def gather(span: Any, indices: Any, first: Any, count: int) -> Value:
+    """The vector ``span[indices[first : first + count]]``, by scalar loads, which few processors' gathers beat."""
+    tracer, vector = span.tracer, ir.Constant(llvm_type(span.dtype, count), None)
+    for lane in range(count):
+        vector = tracer.builder.insert_element(vector, span[indices[first + lane]].ref, I32(lane))
+    return Value(tracer, vector, span.dtype)
+
+
+def scatter_add(span: Any, indices: Any, first: Any, vector: Any) -> None:
+    """Add each lane to its element of ``span[indices[first:]]``, in order."""
+    for lane in range(vector.ref.type.count):
+        place, value = indices[first + lane], span.tracer.builder.extract_element(vector.ref, I32(lane))
+        span[place] = span[place] + Value(span.tracer, value, vector.dtype)
+
+
+def scatter(span: Any, indices: Any, first: Any, vector: Any) -> None:
+    """Store each lane in its element of ``span[indices[first:]]``."""
+    for lane in range(vector.ref.type.count):
+        value = span.tracer.builder.extract_element(vector.ref, I32(lane))
+        span[indices[first + lane]] = Value(span.tracer, value, vector.dtype)
 
 
 def call_llvm(name: str, first: Any, *others: Value) -> Value:

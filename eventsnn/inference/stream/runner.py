@@ -17,6 +17,7 @@ from eventsnn.ops.encoders.sources import Source
 from eventsnn.runtime.continuation import carryover_of
 from eventsnn.runtime.lazy_update import LazyState
 from eventsnn.runtime.plan import plan_for
+from eventsnn.runtime.plastic_state import CHECKSUMS, empty_synapses, ended_synapses, resumed_synapses, with_paused_learning
 from eventsnn.runtime.program import Program
 from eventsnn.runtime.recording import EventLog
 from eventsnn.runtime.state import State, require_finite, sources_in_flight
@@ -29,6 +30,7 @@ class StreamRunner:
     """Runs on from a checked `start`. Only the Inputs that are `graded` may carry values other than 0 and 1."""
 
     def __init__(self, network: Network, start: State, graded: set[str], evidence: Array) -> None:
+        network = with_paused_learning(network, start)[0] if start.synapses else network
         self.network, self.start, self.evidence = network, start, evidence
         self.plan = plan = plan_for(network, start.dtype, carryover_of(start, plan_for(network, start.dtype)))
         past_events = sources_in_flight(start, plan.dtype)
@@ -46,7 +48,7 @@ class StreamRunner:
             plan, silent, seed=start.seed, origin=start.step, lazy=True, check_every=1
         )
         self.stages = program.body[len(program.feeds) :]
-        program.start_from(start.fitted_to(plan), past_events)
+        program.start_from(start.fitted_to(plan) | resumed_synapses(plan, start), past_events)
         for name, lazy_update in program.lazy_updates.items():
             program.begin += lazy_update.start(*start.lazy_state_of(name, plan.cells[name]))
         self.clock = aligned(3, np.int64)
@@ -118,15 +120,21 @@ class StreamRunner:
         program, tails = self.program, EventLog.tails(self.plan)
         kept = {name: LazyState.of(self.plan.cells[name], 1) for name in program.lazy_updates}
         program.end = [call for name, one in kept.items() for call in program.lazy_updates[name].finish(one)]
+        program.save_synapses(stored := empty_synapses(self.plan, 1))
         for log in tails.values():
             log.attach(program)
         for call in program.end:
             call(0, self.now)
         for log in tails.values():
             log.drain(0, 0)
+        step = self.start.step + self.now
+        synapses, deferred = ended_synapses(self.plan, stored, np.array([step]), step)
+        deferred |= {key: part for name, one in kept.items() for key, part in one.entries(name).items()}
+        paused = {key: part for key, part in self.start.deferred.items() if key.endswith(CHECKSUMS)}
         return self.start.replace(
-            step=self.start.step + self.now,
+            step=step,
             variables=self.variables(),
             in_flight={name: log.spikes((1, log.tail)) for name, log in tails.items()},
-            deferred={key: part for name, one in kept.items() for key, part in one.entries(name).items()},
+            deferred=paused | deferred,
+            synapses={**self.start.synapses, **synapses},
         )

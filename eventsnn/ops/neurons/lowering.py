@@ -25,10 +25,13 @@ class LoweredPopulation:
     biases: dict[str, Array]  # each input where no event arrives, with the projections' biases
 
 
-def lower(network: Network, name: str, dtype: Any, kept: Collection[str] = ()) -> LoweredPopulation:
-    """Lower a population that is no `Input`. It has those of its `optional_variables` that are `kept`, in any case."""
+def lower(network: Network, name: str, dtype: Any, kept: Collection[str] = (), exposed: Collection[str] = ()) -> LoweredPopulation:
+    """Lower a population that is no `Input`. It has those of its `optional_variables` that are `kept`, in any case.
+
+    Its `exposed` variables take jumps, even if none arrive.
+    """
     population, integer = network.populations[name], network.arithmetic is not None
-    receptors = {k for key in kept if (k := population.optional_variables[key]) is not None}
+    receptors = {k for key in kept if (k := population.optional_variables[key]) is not None} | {*exposed}
     dynamics = population.dynamics(network.dt, network.receiving(name) | receptors, network.arithmetic)
     dynamics = replace(dynamics, initial={**dynamics.initial, **dict.fromkeys(kept, 0)})
     model = trace_model(dynamics, population.most_spikes, np.int32 if integer else dtype)

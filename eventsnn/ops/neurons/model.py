@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.compiler.graph import Graph, Rewrite
-from eventsnn.compiler.passes import count_instructions, eliminate_dead_code, rewritten, split, trace
+from eventsnn.compiler.graph import Graph, Recorder, Rewrite
+from eventsnn.compiler.passes import count_instructions, dependents, eliminate_dead_code, rewritten, simplify, split, trace
 from eventsnn.compiler.random import DISTRIBUTIONS, fold_in
 from eventsnn.compiler.ranges import fold
-from eventsnn.compiler.trace import BOOL, Value, Values
+from eventsnn.compiler.trace import BOOL, Value, Values, where
 from eventsnn.model.dynamics import Dynamics, Step
 
 # What a step may read besides its operands: the time in ms as a float64, and a uint32 for each neuron and step.
@@ -23,6 +23,14 @@ _LIF_INSTRUCTIONS = 40
 def next_name(variable: str) -> str:
     """The name of the output that gives a state variable's next value."""
     return f"next.{variable}"
+
+
+def exposed_name(variable: str) -> str:
+    return f"exposed.{variable}"
+
+
+def deaf_name(variable: str) -> str:
+    return f"deaf.{variable}"
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,11 @@ class NeuronModel:
         outputs = self.graph.outputs
         named = {name.removeprefix("value."): name for name in outputs if name.startswith("value.")}
         return named | {f"threshold.{name}": name for name in ("distance", "refractory") if name in outputs}
+
+    @cached_property
+    def exposed(self) -> list[str]:
+        """The outputs that `exposing` added."""
+        return [name for name in self.graph.outputs if name.startswith((exposed_name(""), deaf_name("")))]
 
     @cached_property
     def cost(self) -> float:
@@ -132,6 +145,35 @@ def _traced(
 
 
 @cache
+def exposing(model: NeuronModel, variables: tuple[str, ...]) -> NeuronModel:
+    """Open the step where these variables jump, so that synapses can read and set them.
+
+    Each one's value before the jump becomes an output, and an input of the same `exposed_name` takes its place. If it
+    drops its jumps while the neuron is refractory, the output of its `deaf_name` tells when.
+    """
+    nodes, recorder = model.graph.nodes, Recorder()
+    jumps: dict[int, str] = {}  # the sum that takes each variable's input
+    for name in variables:
+        fed = dependents(model.graph, [f"x{name}"])
+        jumps[next(k for k in sorted(fed) if nodes[k].operation == "add")] = name
+    outputs: dict[str, Value] = {}
+
+    def opened(index: int, operands: list[Value]) -> Value | None:
+        operation, sources, dtype, _ = nodes[index]
+        if index in jumps:
+            outputs[name := exposed_name(jumps[index])] = operands[0]
+            return recorder.input(name, dtype) + operands[1]
+        if operation == "where" and sources[2] in jumps and sources[1] == nodes[sources[2]].operands[0]:
+            outputs[deaf_name(jumps[sources[2]])] = operands[0].astype(np.int8)
+            return where(operands[0], recorder.input(exposed_name(jumps[sources[2]]), dtype), operands[2])
+        return None
+
+    values = model.graph.replay(recorder, recorder.inputs_of(model.graph), opened)
+    outputs |= {name: values[index] for name, index in model.graph.outputs.items()}
+    return replace(model, graph=simplify(recorder.graph(outputs)))
+
+
+@cache
 def around_jumps(
     model: NeuronModel, stored: tuple[str, ...], jumps: tuple[str, ...]
 ) -> tuple[NeuronModel, NeuronModel]:
@@ -140,9 +182,10 @@ def around_jumps(
     Between them they give the `stored` outputs. A short step is quicker to repeat than to carry over.
     """
     graph, sent = model.graph, [name for name in ("sent", "fired") if name in model.graph.outputs]
+    sent += model.exposed
     if model.is_long:
         constants = graph.inputs.keys() - {*model.state, *model.inputs, TIME, RANDOM_WORD}
-        first, second = split(eliminate_dead_code(graph, [*sent, *stored]), jumps, constants)
+        first, second = split(eliminate_dead_code(graph, [*sent, *stored]), (*jumps, *model.exposed), constants)
     else:
         first, second = eliminate_dead_code(graph, sent), eliminate_dead_code(graph, stored)
     return replace(model, graph=first), replace(model, graph=second)

@@ -69,7 +69,7 @@ class DeliverSparse(Kernel):
             count = a.arrivals.size[0]
             for k in range(min(count, _FIRST_SEGMENTS if in_records(a.sums) else _SEGMENTS_AHEAD)):
                 if a.prefetches:
-                    _prefetch_range(a.synapses, firsts[k], lasts[k])
+                    prefetch_range(a.synapses, firsts[k], lasts[k])
             later = ahead = 0
             for k in range(count):
                 # Records lie in memory too, so their loads begin `_RECORDS_AHEAD` synapses early.
@@ -104,11 +104,11 @@ class PrefetchRows(Kernel):
             for event in range(first, last):
                 source = a.queue.neurons[event]
                 prefetch_segments(a.table, a.table.segments[source])
-                _prefetch_range(a.synapses, a.table.rows[source], a.table.rows[source] + _SYNAPSES_AHEAD)
+                prefetch_range(a.synapses, a.table.rows[source], a.table.rows[source] + _SYNAPSES_AHEAD)
 
 
 @traced
-def _prefetch_range(synapses: Any, first: Index, last: Index) -> None:
+def prefetch_range(synapses: Any, first: Index, last: Index) -> None:
     first, size = first.astype(np.int64), minimum(last - first.astype(np.int64), _PREFETCHED)
     for _, column in synapses.items():
         _prefetch_lines(column, first, size)

@@ -1,0 +1,1 @@
+"""Plastic synapses: their table, their rule as kernels take it, and those kernels."""
