@@ -49,11 +49,15 @@ def lif_objects(model):
     return parts, b2.SpikeMonitor(cells)
 
 
+def in_ms(equations):
+    return re.sub(r"(/dt =)(.*):", r"\1 (\2) / ms :", equations)
+
+
 def equation_objects(model):
     """A network of `neuron_networks`. Its text only needs a unit of time, and equal weights become a constant."""
     network = model.network()
     ours = network.populations["cells"]
-    equations = re.sub(r"(/dt =)(.*):", r"\1 (\2) / ms :", ours.equations).replace("xi", "xi * ms**0.5")
+    equations = in_ms(ours.equations).replace("xi", "xi * ms**0.5")
     b2.prefs.codegen.cpp.extra_compile_args_gcc = VECTORISING_FLAGS if model.tuned else DEFAULT_FLAGS
     if model.tuned:  # Brian2's exprel has branches, which keep GCC from vectorising the loop.
         equations = re.sub(r"exprel(\(.*\)) :", r"((exp\1 - 1) / \1) :", equations)
