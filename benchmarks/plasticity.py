@@ -33,7 +33,9 @@ TRACES = "dx/dt = -x / 20 : 1 (event-driven)\ndy/dt = -y / 20 : 1 (event-driven)
 def _random(sources, targets, weight, seed, **options):
     """2% of the pairs between two ranges of neurons."""
     pairs = es.connect.random(len(sources), len(targets), 0.02, seed=seed, weight=weight).weights.tocoo()
-    weights = sparse.csr_array((pairs.data, (pairs.row + sources.start, pairs.col + targets.start)), (SIZE, SIZE))
+    weights = sparse.csr_array(
+        (pairs.data, (pairs.row + sources.start, pairs.col + targets.start)), (SIZE, SIZE)
+    )
     return es.Projection("cells", "cells", weights, **options)
 
 
@@ -80,7 +82,10 @@ class Model:
     flags: tuple[str, ...] = ()
 
 
-MODELS = {"stdp": Model("STDP, 10,000", stdp, 2), "vogels": Model("Vogels et al. 2011, 10,000", vogels, 10, 1)}
+MODELS = {
+    "stdp": Model("STDP, 10,000", stdp, 2),
+    "vogels": Model("Vogels et al. 2011, 10,000", vogels, 10, 1),
+}
 
 
 def ours(model):
@@ -105,11 +110,11 @@ def ours(model):
 def bytes_a_synapse(network):
     tracemalloc.start()
     rule = Plastic(network, 0, network.dtype)
-    held = rule.table.by_target, [np.empty(rule.table.count(owner)) for owner in rule.owners.values()]
+    rule.table.by_target  # noqa: B018  It is made when first read.
     gc.collect()
     size = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    return size / rule.table.size
+    return (size + 8 * sum(map(rule.table.count, rule.owners.values()))) / rule.table.size
 
 
 def brian2_objects(model):
@@ -122,13 +127,21 @@ def brian2_objects(model):
     for edge in network.projections:
         text = {"on_pre": f"{edge.receptor}_post += {edge.values[0]}"}
         if rule := edge.plasticity:
-            text = {"model": f"{in_ms(rule.equations)}\nw : 1\neta : 1 (shared)", "on_pre": rule.on_pre, "on_post": rule.on_post}
-        parts.append(b2.Synapses(cells, cells, **text, delay=float(edge.delay) * b2.ms if edge.delay else None))
+            text = {
+                "model": f"{in_ms(rule.equations)}\nw : 1\neta : 1 (shared)",
+                "on_pre": rule.on_pre,
+                "on_post": rule.on_post,
+            }
+        parts.append(
+            b2.Synapses(cells, cells, **text, delay=float(edge.delay) * b2.ms if edge.delay else None)
+        )
         parts[-1].connect(i=edge.weights.tocoo().row, j=edge.weights.indices)
         if rule:
             parts[-1].w = edge.values[0]
         if model.learns_from and rule:
-            parts[-1].run_regularly(f"eta = 0.01 * int(t > {model.learns_from / 2} * second)", dt=model.learns_from * b2.second)
+            parts[-1].run_regularly(
+                f"eta = 0.01 * int(t > {model.learns_from / 2} * second)", dt=model.learns_from * b2.second
+            )
     return parts, b2.SpikeMonitor(cells)
 
 
@@ -138,7 +151,9 @@ def brian2(name, rounds, builds):
         for threads in sorted({1, cores()}):
             (folder := builds / f"{name}-{tuned}-{threads}").mkdir(parents=True, exist_ok=True)
             model = Model(**vars(MODELS[name]) | {"flags": flags})
-            yield brian2_peer.measure(brian2_objects, model, "float64", threads, folder, rounds) | {"threads": threads}
+            yield brian2_peer.measure(brian2_objects, model, "float64", threads, folder, rounds) | {
+                "threads": threads
+            }
 
 
 def row(name, rounds, builds):
@@ -163,9 +178,19 @@ def main():
     parser.add_argument("--builds", type=Path, help="a folder in which to keep Brian2's builds")
     options = parser.parse_args()
     print(f"{machine()}. Seconds for each simulated second:\n")
-    header = ["network", "eventsnn", "on one thread", "Brian2 (threads)", "times as fast", "rates, Hz", "bytes a synapse"]
+    header = [
+        "network",
+        "eventsnn",
+        "on one thread",
+        "Brian2 (threads)",
+        "times as fast",
+        "rates, Hz",
+        "bytes a synapse",
+    ]
     with tempfile.TemporaryDirectory() as folder:
-        print_table(header, [row(name, options.rounds, options.builds or Path(folder)) for name in options.rows])
+        print_table(
+            header, [row(name, options.rounds, options.builds or Path(folder)) for name in options.rows]
+        )
 
 
 if __name__ == "__main__":

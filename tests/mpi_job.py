@@ -61,6 +61,16 @@ def quiet_network():
     return es.Network({"cells": es.LIF(SMALLEST)}, [loop], background=background)
 
 
+def plastic_network():
+    """Variables of sources, targets and synapses, and statements that add to a target once it has fired."""
+    rng = np.random.default_rng(0)
+    loop = scattered(rng, 150, 150, 10, 0.02)
+    rule = es.synapses.stdp(a_plus=0.002).replace(on_post="y += 1; w += a_plus * x * rand(); v_post -= 0.001")
+    delays = rng.integers(0, 4, loop.nnz)
+    projection = es.Projection("cells", "cells", loop, delay=delays, receptor="v", plasticity=rule)
+    return es.Network({"cells": es.LIF(150)}, [projection], background=[es.Background("cells", 500, 0.3, receptor="v")])
+
+
 def jobs():
     network, frames = mixed_network(), np.random.default_rng(1).random((3, 100, 20)) < 0.1
     ragged = es.Spikes.stack([frames[0], frames[1, :7], frames[2, :93]])
@@ -69,6 +79,7 @@ def jobs():
         "a batch": {"network": network, "inputs": ragged, "record": RECORD},
         "all fire, and logs fill": {"network": network, "inputs": np.full((120, 20), 99.0), "record": RECORD},
         "no step": {"network": network, "steps": 0, "record": RECORD},
+        "plastic": {"network": plastic_network(), "steps": 60, "trials": 2, "record": es.Probe("cells->cells.w", [900, 2, 77])},
         "lazy": {
             "network": quiet_network(),
             "steps": 100,
@@ -79,7 +90,7 @@ def jobs():
 
 def assert_same_state(ours, theirs):
     assert (ours.step, ours.in_flight) == (theirs.step, theirs.in_flight)
-    assert_equal((ours.variables, ours.deferred), (theirs.variables, theirs.deferred))
+    assert_equal(*((state.variables, state.deferred, state.synapses) for state in (ours, theirs)))
 
 
 def assert_same(ours, theirs):
@@ -106,7 +117,7 @@ def any_division_gives_the_same_bits(world, folder):
 
 def a_state_saved_by_four_goes_on_in_three_and_in_one(world, folder):
     fewer = world.Split(world.rank // 3)
-    for name, network in {"mixed": mixed_network(), "quiet": quiet_network()}.items():
+    for name, network in {"mixed": mixed_network(), "quiet": quiet_network(), "plastic": plastic_network()}.items():
         path = es.simulate(network, steps=77, seed=3, comm=world).state.save(folder / f"{name}.esnn")
         tail = es.simulate(network, steps=50, state=es.State.load(path), comm=fewer)
         assert_same_state(tail.state, es.simulate(network, steps=127, seed=3).state)

@@ -104,7 +104,11 @@ def voltage(
     summed = probe.weights is not None
     sizes = {name: cells.size for name, cells in run.network.populations.items()}
     kind = "sum" if summed else "neuron" if probe.population in sizes else "synapse"
-    size = values.shape[2] if summed else sizes.get(probe.population) or run.synapses[probe.name].size // run.state.samples
+    size = (
+        values.shape[2]
+        if summed
+        else sizes.get(probe.population) or run.synapses[probe.name].size // run.state.samples
+    )
     recorded = neuron_indices(None if summed else probe.neurons, size)
     time = run.time[-run.first_step % probe.every :: probe.every]
     values = values[checked_sample(sample, len(values))]

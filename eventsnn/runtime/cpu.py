@@ -104,7 +104,9 @@ class _Simulator:
             )
             program.body.append(count)
             self._bound.append((count, ("count", name)))
-        self._bound += [(call, ("synapses", name)) for name, call in program.save_synapses(job.synapses).items()]
+        self._bound += [
+            (call, ("synapses", name)) for name, call in program.save_synapses(job.synapses).items()
+        ]
         for (name, key), values in job.finals.items():
             save = SaveVariable(
                 rows=program.state[name][key], cursor=cursor, values=values, size=values.shape[1]

@@ -94,7 +94,9 @@ class LoweredNetwork:
         self.synapse_models = {names[number]: model for number, model in network.synapse_models.items()}
         self.exposed = exposed_variables(network)
         self.cells = {
-            name: lower(network, name, dtype, [key for owner, key in kept if owner == name], self.exposed[name])
+            name: lower(
+                network, name, dtype, [key for owner, key in kept if owner == name], self.exposed[name]
+            )
             for name in self.populations
             if name not in network.inputs
         }

@@ -34,7 +34,11 @@ def indivisible(plan: Plan) -> list[tuple[Projection, str, str]]:
     convolutions = [edge for edge in plan.projections if isinstance(edge.weights, Conv)]
     rules = [rule.projection for rule in plan.plastic.values() if not rule.coupling.is_local]
     return [(edge, "is a convolution", "give its weights as a sparse array") for edge in convolutions] + [
-        (edge, "has a rule that needs more of the neurons than their spikes", "use one that reads only spikes")
+        (
+            edge,
+            "has a rule that needs more of the neurons than their spikes",
+            "use one that reads only spikes",
+        )
         for edge in rules
     ]
 

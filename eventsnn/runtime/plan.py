@@ -57,7 +57,9 @@ class Plan(LoweredNetwork):
         if trainable:
             refuse_plasticity(network, "training")
         for model in (model for model in network.synapse_models.values() if model.summed):
-            raise UnsupportedError(f"{model.projection.label} has a summed variable, which cannot be simulated.")
+            raise UnsupportedError(
+                f"{model.projection.label} has a summed variable, which cannot be simulated."
+            )
         super().__init__(network, dtype, carryover)
         self.stages, self._order = stages(network), summation_order(network)
         self.plastic = {number: Plastic(network, number, dtype) for number in network.synapse_models}

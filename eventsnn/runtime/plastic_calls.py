@@ -86,11 +86,15 @@ class PlasticCalls:
 
     def trace(self, name: str, chosen: Array, **arguments: Any) -> Call:
         places = {owner: self.table.places(owner)[chosen] for owner in OWNERS}
-        return TraceSynapses(**self._operands(self.rule.reading(name)), places=places, count=chosen.size, **arguments)
+        return TraceSynapses(
+            **self._operands(self.rule.reading(name)), places=places, count=chosen.size, **arguments
+        )
 
     def _step_values(self, owner: str, lowered: LoweredGraph, by_epoch: bool) -> Call:
         own = self.own if owner == TARGET else range(self.table.count(owner))
-        return StepValues(**self._operands(lowered), owner=owner, low=own.start, high=own.stop, by_epoch=by_epoch)
+        return StepValues(
+            **self._operands(lowered), owner=owner, low=own.start, high=own.stop, by_epoch=by_epoch
+        )
 
     def _segments(self) -> dict[str, Any]:
         table = self.table
@@ -121,7 +125,9 @@ class PlasticCalls:
             "numbers": {name: values[()] for name, (_, values) in constants.items() if not values.ndim},
             "columns": columns,
             "neurons": neurons,
-            "linked": {name: self.buffers.queues[whose] for name, whose in model.linked.items() if name in names},
+            "linked": {
+                name: self.buffers.queues[whose] for name, whose in model.linked.items() if name in names
+            },
             "sources": self.table.sources if takes_turns else None,
             "order": self.table.order if model.draws else None,
             "keys": self.keys,
@@ -146,7 +152,10 @@ class PlasticCalls:
             whose, receptor = model.adds[name]
             sums = NeuronVariable(None, self.buffers.sums[whose][f"x{receptor}"], None)
             found[name] = sums if name.startswith("add.") else self._exposed(whose, str(receptor))
-        for name, whose in (("refractory_pre", rule.projection.source), ("refractory_post", rule.projection.target)):
+        for name, whose in (
+            ("refractory_pre", rule.projection.source),
+            ("refractory_post", rule.projection.target),
+        ):
             if name in graph.inputs and name not in found and name not in self.variables:
                 rows = (self._exposed(whose, key).deaf for key in self.buffers.plan.exposed[whose])
                 found[name] = NeuronVariable(None, None, next(filter(None, rows), None))

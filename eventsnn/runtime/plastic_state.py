@@ -72,8 +72,8 @@ def _given(state: State, key: str, shape: tuple[int, ...]) -> Array:
     values = state.synapses[key]
     if values.shape[1:] != shape:
         raise DataError(
-            f"The state's synapses[{key!r}] has shape {values.shape}, and this network needs {(state.samples, *shape)}. "
-            "Give a state from a run of this rule, or leave that entry out to begin it anew."
+            f"The state's synapses[{key!r}] has shape {values.shape}, and this network needs "
+            f"{(state.samples, *shape)}. Give a state from a run of this rule, or leave that entry out to begin it anew."
         )
     return finite(f"The state's synapses[{key!r}]", values, DataError)
 
@@ -89,7 +89,7 @@ def _last_step(steps: Any) -> Any:
 
 def resumed_synapses(plan: Plan, state: State) -> dict[str, Array]:
     """Return each variable as the kernels store it, ``[batch, values]``. What the state lacks begins anew."""
-    found = {}
+    found: dict[str, Array] = {}
     for rule in plan.plastic.values():
         stored = {variable: _resumed(rule, state, variable) for variable in rule.owners}
         stored |= _at_start_of_epoch(rule, state, stored) if rule.by_epoch else {}
@@ -109,7 +109,9 @@ def _resumed(rule: Plastic, state: State, variable: str) -> Array:
         )
     what, values = f"The state's synapses[{key!r}]", _given(state, key, _shape(rule, variable))
     if variable == LAST_UPDATE:
-        require(what, values, (values >= 0) & (values <= last), "That is no step of the run so far.", DataError)
+        require(
+            what, values, (values >= 0) & (values <= last), "That is no step of the run so far.", DataError
+        )
     values = checked_cast(what, values, rule.dtype_of(variable), DataError)
     return values.reshape(state.samples, rule.table.count(owner))
 
@@ -147,7 +149,7 @@ def ended_synapses(
 
     Each sample has run to its number of steps in `ends`, and the state is at `step`.
     """
-    synapses, deferred, last = {}, {}, _last_step(ends)[:, None]
+    synapses, deferred, last = dict[str, Array](), dict[str, Array](), _last_step(ends)[:, None]
     for rule in (rule for rule in plan.plastic.values() if rule.owners):
         values = {name: stored[f"{rule.name}.{name}"] for name in rule.owners}
         deferred |= {f"{rule.name}.{name}": adopted(values[name]) for name in rule.by_epoch}
@@ -165,13 +167,17 @@ def ended_synapses(
 def synapse_values(network: Network, state: State) -> dict[str, Array]:
     """Each variable of each synapse, at the end of the run of this network that left the state."""
     rules = plan_for(network, state.dtype).plastic.values() if network.synapse_models else ()
-    return {f"{rule.name}.{name}": _present(rule, state, name) for rule in rules for name in rule.model.variables}
+    return {
+        f"{rule.name}.{name}": _present(rule, state, name) for rule in rules for name in rule.model.variables
+    }
 
 
 def learned_network(network: Network, state: State, sample: int) -> Network:
     learning = [number for number, model in network.synapse_models.items() if model.learns]
     rules = plan_for(network, state.dtype).plastic if learning else {}
-    return _with_weights(network, {number: _present(rules[number], state, "w")[sample] for number in learning})
+    return _with_weights(
+        network, {number: _present(rules[number], state, "w")[sample] for number in learning}
+    )
 
 
 def _present(rule: Plastic, state: State, variable: str) -> Array:
@@ -182,7 +188,9 @@ def _present(rule: Plastic, state: State, variable: str) -> Array:
             return rule.for_each_synapse(name)
         if name == "elapsed":
             return np.asarray((_last_step(state.step) - stored(LAST_UPDATE)) * rule.dt)
-        values = state.synapses[f"{rule.name}.{name}"].reshape(state.samples, rule.table.count(rule.owners[name]))
+        values = state.synapses[f"{rule.name}.{name}"].reshape(
+            state.samples, rule.table.count(rule.owners[name])
+        )
         return values if rule.owners[name] == SYNAPSE else values[:, rule.places(name)]
 
     values = stored(variable)
@@ -208,7 +216,7 @@ def with_paused_learning(network: Network, state: State) -> tuple[Network, State
 
     Also return the part of the state that must be passed on for them, if any.
     """
-    weights, synapses, deferred = {}, {}, {}
+    weights, synapses, deferred = dict[int, Array](), dict[str, Array](), dict[str, Array]()
     for number, name in enumerate(projection_names(network.projections)):
         projection, model = network.projections[number], network.synapse_models.get(number)
         if (model and model.learns) or not _goes_on(state, name, projection, "w"):
@@ -221,5 +229,7 @@ def with_paused_learning(network: Network, state: State) -> tuple[Network, State
             )
         deferred |= {key: state.deferred[key] for key in [name + CHECKSUMS] if key in state.deferred}
         weights |= {number: learned[0]} if state.samples else {}
-    kept = State(state.step, state.batch, state.dtype, {}, {}, deferred, synapses=synapses) if synapses else None
+    kept = (
+        State(state.step, state.batch, state.dtype, {}, {}, deferred, synapses=synapses) if synapses else None
+    )
     return _with_weights(network, weights), kept

@@ -135,7 +135,9 @@ class Program(ThreadBuffers):
             if self.leads or rule.owners[key] not in BY_TARGET:
                 values = rule.initial(key) if variables is None else variables[f"{rule.name}.{key}"]
                 fills, stride = (values.size == 1, 0) if variables is None else (False, copy["size"])
-                restores[f"{rule.name}.{key}"] = RestoreSynapses(**copy, values=values, stride=stride, fills=int(fills))
+                restores[f"{rule.name}.{key}"] = RestoreSynapses(
+                    **copy, values=values, stride=stride, fills=int(fills)
+                )
         self.begin += [*restores.values(), *self.barrier()]
         return readers if variables is None else readers | restores
 
@@ -151,7 +153,16 @@ class Program(ThreadBuffers):
     def _synaptic_copies(self) -> Iterator[tuple[Plastic, str, dict[str, Any]]]:
         for number, rule in self.plan.plastic.items():
             for key, column in self.synaptic[number].items():
-                yield rule, key, {"column": column, "order": rule.order_of(key), "size": column.size, "cursor": self.cursor}
+                yield (
+                    rule,
+                    key,
+                    {
+                        "column": column,
+                        "order": rule.order_of(key),
+                        "size": column.size,
+                        "cursor": self.cursor,
+                    },
+                )
 
     def bind(self, sources: Mapping[str, Source]) -> None:
         """Read input from these sources from now on."""

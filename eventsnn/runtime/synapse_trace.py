@@ -21,7 +21,7 @@ class SynapseTrace(Trace):
     def _prepare(self, lowered: LoweredNetwork) -> None:
         if self.probe.weights is not None:
             raise SettingError(
-                f"The probe of {self.probe.name!r} has weights, which sum over neurons. Record the synapses, and sum those."
+                f"The probe of {self.probe.name!r} has weights, which are for neurons. Sum the synapses' traces."
             )
         self.rule = cast(Plan, lowered).rule_named(self.probe.population)
         self.population = self.rule.projection.target
@@ -34,7 +34,11 @@ class SynapseTrace(Trace):
     def attach(self, program: Program) -> Call:
         columns = self.columns(program.neurons(self.population))
         call = PlasticCalls(program, self.rule.number, program.keys).trace(
-            self.probe.variable, self.chosen[columns], columns_of_trace=columns, width=self.chosen.size, **self.arguments
+            self.probe.variable,
+            self.chosen[columns],
+            columns_of_trace=columns,
+            width=self.chosen.size,
+            **self.arguments,
         )
         program.body.append(call)
         return call

@@ -33,7 +33,10 @@ class WeightedTrace(Trace):
     def _prepare(self, lowered: LoweredNetwork) -> None:
         order = np.argsort(self.chosen, kind="stable")
         self.chosen, self.weights = self.chosen[order], np.ascontiguousarray(self.probe.weights[order])
-        self.sums, (self.tiles, self.tile) = self.weights.shape[1], tiling(lowered.size_of(self.population), lowered.dtype)
+        self.sums, (self.tiles, self.tile) = (
+            self.weights.shape[1],
+            tiling(lowered.size_of(self.population), lowered.dtype),
+        )
         self.tree = _tree(self.tiles)
         self._share([range(lowered.size_of(self.population))])
 

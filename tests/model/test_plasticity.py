@@ -215,7 +215,6 @@ def test_a_rule_that_does_not_fit_its_projection_is_refused(build, message):
 
 X = np.ones((4, 5, 3))
 STATIC_ONLY = {
-    "validate": lambda network, _: es.validate(network, X),
     "vjp": lambda network, _: es.vjp(network, X),
     "train": lambda network, _: es.train(network, es.Dataset(X, [0, 1, 2, 0])),
     "quantize": lambda network, _: es.quantize(network, X),

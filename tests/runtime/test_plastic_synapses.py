@@ -46,7 +46,9 @@ def recurrent(rule, delays=(0, 1, 2, 5), seed=0, count=1500, **parameters):
         rule = es.Plasticity(**RULES[rule], parameters={"tau": 15} | parameters, method="euler")
     plastic = es.Projection("cells", "cells", weights, delay=DT * rng.choice(delays, count), plasticity=rule)
     static = sparse.random_array((SIZE, SIZE), density=0.02, rng=rng) * -0.2
-    return es.Network({"cells": cells}, [plastic, es.Projection("cells", "cells", static, receptor="v", delay=1)], dt=DT)
+    return es.Network(
+        {"cells": cells}, [plastic, es.Projection("cells", "cells", static, receptor="v", delay=1)], dt=DT
+    )
 
 
 def plain_loop(network, steps=STEPS):
@@ -79,7 +81,11 @@ def plain_loop(network, steps=STEPS):
         wait -= 1
         v[:], g[:] = np.where(wait > 0, v, v + DT * (drive + g - v) / 10), g - DT * g / 5
         for k, one in enumerate(s) if "dc/dt" in rule.equations else ():
-            rate = one["y0"] - one["c"] / 8 if "y0" in rule.equations else (v[targets[k]] - v[sources[k]] - one["c"]) / 8
+            rate = (
+                one["y0"] - one["c"] / 8
+                if "y0" in rule.equations
+                else (v[targets[k]] - v[sources[k]] - one["c"]) / 8
+            )
             one["c"], one["y0"] = one["c"] + DT * rate, one["y0"] - DT * one["y0"] / 9
         fired = spikes[n] = (v > 1) & (wait <= 0)
         wait[fired] = 4
@@ -163,7 +169,9 @@ def test_neither_cuts_nor_files_nor_threads_change_a_bit(rule, tmp_path, partiti
 
     for k, steps in enumerate([1, 100, 155, 1, 0, 43]):
         state = es.State.load(run.state.save(tmp_path / "state.esnn"))
-        run = es.simulate(run.network if k % 3 else run.initial_network, steps=steps, state=state, threads=1 + k % 3)
+        run = es.simulate(
+            run.network if k % 3 else run.initial_network, steps=steps, state=state, threads=1 + k % 3
+        )
 
     assert_equal(dict(run.state.variables), dict(whole.state.variables))
     assert_equal(dict(run.state.synapses), dict(whole.state.synapses))
@@ -179,7 +187,9 @@ def test_a_probe_has_the_values_at_the_end_of_each_step(partitioned):
 
     for row, step in enumerate(range(100, 270, 50)):
         for name, trace in run.traces.items():
-            assert_allclose(trace[row], es.simulate(network, steps=step + 1).synapses[name][chosen], rtol=1e-12)
+            assert_allclose(
+                trace[row], es.simulate(network, steps=step + 1).synapses[name][chosen], rtol=1e-12
+            )
     assert run.traces["cells->cells.x"].all()
     assert_same(run, es.simulate(network, steps=270))
 
@@ -187,7 +197,9 @@ def test_a_probe_has_the_values_at_the_end_of_each_step(partitioned):
 def layer(rule=None, seed=0):
     """Dense synapses onto a current, whose `on_pre` runs before the target does."""
     weights = np.random.default_rng(seed).uniform(0, 0.12, (12, 21))
-    projection = es.Projection("in", "out", weights, plasticity=rule or es.synapses.stdp(a_plus=0.002, a_minus=0.002))
+    projection = es.Projection(
+        "in", "out", weights, plasticity=rule or es.synapses.stdp(a_plus=0.002, a_minus=0.002)
+    )
     return es.Network({"in": es.Input(12), "out": es.LIF(21, tau_syn=2)}, [projection])
 
 
@@ -209,14 +221,18 @@ def test_dense_stdp_is_the_sum_over_all_pairs_and_transmits_at_once():
     lag = np.arange(60)[None, :] - np.arange(60)[:, None]
     window = np.where(lag >= 0, 0.002, -0.001) * np.exp(-abs(lag) / 20)
     assert run.output.sum() > 21
-    assert_allclose(weights_of(run.network), weights_of(network) + INPUT[0].T @ window @ run.output, rtol=1e-12)
+    assert_allclose(
+        weights_of(run.network), weights_of(network) + INPUT[0].T @ window @ run.output, rtol=1e-12
+    )
     idle, static = layer(es.synapses.stdp(a_plus=0, a_minus=0)), changed(network, plasticity=None)
     assert_array_equal(es.simulate(idle, INPUT[0]).output, es.simulate(static, INPUT[0]).output)
 
 
 def test_in_a_batch_each_sample_learns_alone():
     network, lengths = layer(), [60, 31, 0]
-    inputs = es.Spikes.from_dense(INPUT * (np.arange(60) < np.c_[lengths])[..., None]).replace(lengths=lengths)
+    inputs = es.Spikes.from_dense(INPUT * (np.arange(60) < np.c_[lengths])[..., None]).replace(
+        lengths=lengths
+    )
     run = es.simulate(network, inputs, threads=2)
 
     for sample, length in enumerate(lengths):
@@ -236,8 +252,12 @@ def test_weights_that_were_changed_in_the_network_or_in_the_state_win():
     state = head.state.replace(synapses={**head.state.synapses, "in->out.w": halved[None]})
 
     assert_equal(dict(es.simulate(network, INPUT[1], state=state).synapses), dict(by_network.synapses))
-    assert by_network.counts["out"].sum() < es.simulate(network, INPUT[1], state=head.state).counts["out"].sum()
-    assert_array_equal(es.simulate(by_network.initial_network, steps=0, state=head.state).synapses["in->out.w"], halved)
+    assert (
+        by_network.counts["out"].sum() < es.simulate(network, INPUT[1], state=head.state).counts["out"].sum()
+    )
+    assert_array_equal(
+        es.simulate(by_network.initial_network, steps=0, state=head.state).synapses["in->out.w"], halved
+    )
 
 
 def test_a_trace_that_was_changed_in_the_state_holds_and_so_does_one_whose_time_constant_was():
@@ -262,7 +282,11 @@ def test_learning_can_pause_and_go_on():
     for run in (paused, resumed):
         assert_array_equal(weights_of(run.network), weights_of(head.network))
     assert not resumed.synapses["in->out.x"].any()
-    assert es.simulate(static, INPUT[1], state=head.state, trials=2).state.synapses["in->out.w"].shape == (2, 12, 21)
+    assert es.simulate(static, INPUT[1], state=head.state, trials=2).state.synapses["in->out.w"].shape == (
+        2,
+        12,
+        21,
+    )
     with pytest.raises(es.DataError, match="3 samples have each learned other weights"):
         es.simulate(static, INPUT, state=es.simulate(network, INPUT).state)
 
@@ -292,8 +316,12 @@ def test_short_term_plasticity_scales_each_event_by_its_value_and_keeps_no_weigh
 
 
 def test_a_reward_acts_in_its_own_step_and_random_numbers_are_those_of_neurons():
-    rule = es.Plasticity("dd/dt = r - d", on_pre="w = d * rand()", linked={"r": "reward"}, method="euler", transmit=False)
-    projection = es.Projection("in", "out", np.zeros((2, 9)), delay=np.tile([2, 1, 1], (2, 3)), plasticity=rule)
+    rule = es.Plasticity(
+        "dd/dt = r - d", on_pre="w = d * rand()", linked={"r": "reward"}, method="euler", transmit=False
+    )
+    projection = es.Projection(
+        "in", "out", np.zeros((2, 9)), delay=np.tile([2, 1, 1], (2, 3)), plasticity=rule
+    )
     network = es.Network({"in": es.Input(2), "out": es.LIF(9), "reward": es.Input(1)}, [projection])
     inputs = {"in": np.ones((4, 2)), "reward": np.array([[0], [5], [0], [2.5]])}
 

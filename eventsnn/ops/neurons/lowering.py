@@ -25,7 +25,9 @@ class LoweredPopulation:
     biases: dict[str, Array]  # each input where no event arrives, with the projections' biases
 
 
-def lower(network: Network, name: str, dtype: Any, kept: Collection[str] = (), exposed: Collection[str] = ()) -> LoweredPopulation:
+def lower(
+    network: Network, name: str, dtype: Any, kept: Collection[str] = (), exposed: Collection[str] = ()
+) -> LoweredPopulation:
     """Lower a population that is no `Input`. It has those of its `optional_variables` that are `kept`, in any case.
 
     Its `exposed` variables take jumps, even if none arrive.

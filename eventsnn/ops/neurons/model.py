@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 
 from eventsnn.compiler.graph import Graph, Recorder, Rewrite
-from eventsnn.compiler.passes import count_instructions, dependents, eliminate_dead_code, rewritten, simplify, split, trace
+from eventsnn.compiler.passes import (
+    count_instructions,
+    dependents,
+    eliminate_dead_code,
+    rewritten,
+    simplify,
+    split,
+    trace,
+)
 from eventsnn.compiler.random import DISTRIBUTIONS, fold_in
 from eventsnn.compiler.ranges import fold
 from eventsnn.compiler.trace import BOOL, Value, Values, where
@@ -185,7 +193,9 @@ def around_jumps(
     sent += model.exposed
     if model.is_long:
         constants = graph.inputs.keys() - {*model.state, *model.inputs, TIME, RANDOM_WORD}
-        first, second = split(eliminate_dead_code(graph, [*sent, *stored]), (*jumps, *model.exposed), constants)
+        first, second = split(
+            eliminate_dead_code(graph, [*sent, *stored]), (*jumps, *model.exposed), constants
+        )
     else:
         first, second = eliminate_dead_code(graph, sent), eliminate_dead_code(graph, stored)
     return replace(model, graph=first), replace(model, graph=second)

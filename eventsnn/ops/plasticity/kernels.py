@@ -2,13 +2,22 @@
 
 from typing import Any
 
+import numpy as np
+
 from eventsnn.checks import Array
 from eventsnn.compiler.graph import Graph
 from eventsnn.compiler.jit import CallTable, invoke, traced
 from eventsnn.compiler.passes import eliminate_dead_code
 from eventsnn.compiler.trace import Values
 from eventsnn.ops.buffers import SAMPLE, STEP_OFFSET, Index, Queue, bucket, value_of
-from eventsnn.ops.plasticity.operands import Places, RuleKernel, common_values, in_vectors, run_graph, values_at
+from eventsnn.ops.plasticity.operands import (
+    Places,
+    RuleKernel,
+    common_values,
+    in_vectors,
+    run_graph,
+    values_at,
+)
 from eventsnn.ops.plasticity.table import SOURCE, SYNAPSE, TARGET, ByTarget
 from eventsnn.ops.sparse.arrivals import Arrivals
 from eventsnn.ops.sparse.forward import prefetch_range
@@ -95,13 +104,20 @@ class TraceSynapses(RuleKernel):
         if t < stop and t % a.every == a.phase:
             place = (a.keys.cursor[SAMPLE] * a.kept_steps + t // a.every) * a.width
             for k in range(a.count):
-                a.trace[place + a.columns_of_trace[k]] = _read_synapse(a, t, a.keys.cursor[STEP_OFFSET] + t, k)
+                a.trace[place + a.columns_of_trace[k]] = _read_synapse(
+                    a, t, a.keys.cursor[STEP_OFFSET] + t, k
+                )
 
 
 @traced
 def _step_values(a: StepValues, t: Index, step: Index) -> None:
     known = common_values(a, t, step)
-    in_vectors(a, a.low, a.high, lambda first, count: run_graph(a, a.graph, t, known, {a.owner: Places(first, count)}))
+    in_vectors(
+        a,
+        a.low,
+        a.high,
+        lambda first, count: run_graph(a, a.graph, t, known, {a.owner: Places(first, count)}),
+    )
 
 
 def _parts(a: RuleKernel, owner: str) -> tuple[Graph, Graph]:
@@ -118,7 +134,9 @@ def _run_segment(a: StepSynapses, t: Index, step: Index, segment: Index, sent: A
     known: Values = common_values(a, t, step) | values_at(a, own) | {"sent_pre": a.tracer.lift(sent, a.dtype)}
 
     def synapses(first: Index, count: int | None) -> None:
-        targets = Places(first - segment * a.width, count) if a.targets is None else Places(first, count, a.targets)
+        targets = (
+            Places(first - segment * a.width, count) if a.targets is None else Places(first, count, a.targets)
+        )
         run_graph(a, each, t, known, own | {TARGET: targets, SYNAPSE: Places(first, count)})
 
     in_vectors(a, a.firsts[segment], a.lasts[segment], synapses)
@@ -132,7 +150,10 @@ def _run_target(a: OnPost, t: Index, step: Index, target: Index, sent: Any) -> N
     known: Values = common_values(a, t, step) | values_at(a, own) | {"sent_post": sent}
 
     def synapses(first: Index, count: int | None) -> None:
-        others = {SOURCE: Places(first, count, a.index.segments), SYNAPSE: Places(first, count, a.index.places)}
+        others = {
+            SOURCE: Places(first, count, a.index.segments),
+            SYNAPSE: Places(first, count, a.index.places),
+        }
         run_graph(a, each, t, known, own | others)
 
     in_vectors(a, a.index.starts[target], a.index.starts[target + 1], synapses)
@@ -156,7 +177,7 @@ def _sent(a: OnPre, k: Index) -> Any:
 
 
 @traced
-def _prefetch_segment(a: OnPre, segment: Index) -> None:
+def _prefetch_segment(a: OnPre, segment: Any) -> None:
     if a.targets is not None:
         columns = dict(a.columns[SYNAPSE].items()) | {"": a.targets}
-        prefetch_range(columns, a.firsts[segment], a.tracer.index(a.lasts[segment]))
+        prefetch_range(columns, a.firsts[segment], a.lasts[segment].astype(np.int64))

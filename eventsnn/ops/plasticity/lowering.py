@@ -43,7 +43,9 @@ class Plastic:
         self.constants |= {**model.constants, "dt": np.asarray(self.dt)}
         self.event_driven = tuple(model.advance.outputs) if model.advance else ()
         if not self._can_share():
-            shared = [name for name in self.owners if model.owner[name] == SHARED and name not in self.event_driven]
+            shared = [
+                name for name in self.owners if model.owner[name] == SHARED and name not in self.event_driven
+            ]
             self.owners = {name: SHARED if name in shared else SYNAPSE for name in self.owners}
         self.by_epoch = [name for name in self.event_driven if self.owners[name] != SYNAPSE]
         if len(self.by_epoch) < len(self.event_driven):
@@ -55,7 +57,7 @@ class Plastic:
 
         decaying = frozenset(self.event_driven) - {*self.by_epoch}
         self.on_pre, self.on_post = (
-            graph and self._lowered(form.event(graph), decaying) for graph in (model.on_pre, model.on_post)
+            self._lowered(form.event(graph), decaying) if graph else None for graph in (model.on_pre, model.on_post)
         )
         self.steps = self._by_owner(form.reading(model.step)) if model.step else {}
         self.new_epoch = self._by_owner(form.new_epoch()) if self.by_epoch else {}
@@ -77,7 +79,9 @@ class Plastic:
         def is_tame(steps: int) -> bool:
             offsets = self.advanced(zeros, steps)
             with np.errstate(invalid="ignore"):
-                slopes = [x - offsets[name] for unit in units for name, x in self.advanced(unit, steps).items()]
+                slopes = [
+                    x - offsets[name] for unit in units for name, x in self.advanced(unit, steps).items()
+                ]
             return all((abs(slope) <= _GROWTH).all() for slope in slopes)
 
         epoch = _LONGEST_EPOCH
@@ -104,7 +108,7 @@ class Plastic:
         values = self.constants[constant]
         return self.table.in_table_order(self._owner_of(constant), values.ravel()) if values.ndim else values
 
-    def _lowered(self, graph: Graph, decaying: Collection[str] = frozenset()) -> LoweredGraph:
+    def _lowered(self, graph: Graph, decaying: frozenset[str] = frozenset()) -> LoweredGraph:
         parts, rest = hoisted(graph, frozenset(self.constants), decaying, self.dtype)
         constants = {}
         for name, part in parts.items():
@@ -121,7 +125,9 @@ class Plastic:
 
     def _by_owner(self, graph: Graph) -> dict[str, LoweredGraph]:
         """The narrowest first, since it reads the old values of the others."""
-        owned = {owner: [name for name in graph.outputs if self.owners[name] == owner] for owner in OWNERS[::-1]}
+        owned = {
+            owner: [name for name in graph.outputs if self.owners[name] == owner] for owner in OWNERS[::-1]
+        }
         return {
             owner: self._lowered(eliminate_dead_code(graph, names), frozenset(names))
             for owner, names in owned.items()

@@ -42,33 +42,33 @@ class RuleKernel(Kernel):
 
 
 class Places(NamedTuple):
-    """One place, or a vector of `count` from `first` on. With `through`, those that this array holds there."""
+    """One place, or a vector of so many `lanes` from `first` on. With `through`, those that this array holds there."""
 
     first: Index
-    count: int | None = None
+    lanes: int | None = None
     through: Any = None
 
     def numbers(self) -> Any:
         if self.through is not None:
-            return load(self.through, self.first, self.count)
-        return iota(self.first, self.count) if self.count else self.first
+            return load(self.through, self.first, self.lanes)
+        return iota(self.first, self.lanes) if self.lanes else self.first
 
     def load(self, array: Any) -> Any:
         if self.through is None:
-            return load(array, self.first, self.count)
-        return gather(array, self.through, self.first, self.count) if self.count else array[self.numbers()]
+            return load(array, self.first, self.lanes)
+        return gather(array, self.through, self.first, self.lanes) if self.lanes else array[self.numbers()]
 
     def store(self, array: Any, value: Value) -> None:
-        if self.through is None or not self.count:
-            store(array, self.first if self.count else self.numbers(), value, self.count)
+        if self.through is None or not self.lanes:
+            store(array, self.first if self.lanes else self.numbers(), value, self.lanes)
         else:
-            scatter(array, self.through, self.first, array.tracer.splat(value, self.count))
+            scatter(array, self.through, self.first, array.tracer.splat(value, self.lanes))
 
     def add(self, array: Any, value: Value) -> None:
-        if self.through is None or not self.count:
+        if self.through is None or not self.lanes:
             self.store(array, self.load(array) + value)
         else:
-            scatter_add(array, self.through, self.first, array.tracer.splat(value, self.count))
+            scatter_add(array, self.through, self.first, array.tracer.splat(value, self.lanes))
 
 
 def common_values(a: RuleKernel, t: Index, step: Index) -> dict[str, Value]:
@@ -83,7 +83,9 @@ def common_values(a: RuleKernel, t: Index, step: Index) -> dict[str, Value]:
 
 
 def values_at(a: RuleKernel, places: Mapping[str, Places]) -> dict[str, Value]:
-    return {name: at.load(column) for owner, at in places.items() for name, column in a.columns[owner].items()}
+    return {
+        name: at.load(column) for owner, at in places.items() for name, column in a.columns[owner].items()
+    }
 
 
 def in_vectors(a: RuleKernel, first: Index, last: Index, body: Callable[[Index, int | None], object]) -> None:
@@ -95,7 +97,9 @@ def in_vectors(a: RuleKernel, first: Index, last: Index, body: Callable[[Index, 
     first, last = a.tracer.index(first), a.tracer.index(last)
     rest = last - ((last - first) & (a.lanes - 1)) if a.lanes else first
     if a.lanes:
-        fori_loop(0, (rest - first) >> (a.lanes.bit_length() - 1), lambda k, _: call(first + k * a.lanes, a.lanes))
+        fori_loop(
+            0, (rest - first) >> (a.lanes.bit_length() - 1), lambda k, _: call(first + k * a.lanes, a.lanes)
+        )
     fori_loop(rest, last, lambda place, _: call(place, None))
 
 
@@ -141,4 +145,6 @@ def _read(variable: NeuronVariable, t: Index, at: Places) -> Any:
     if variable.values is None:
         return deaf
     before = at.load(_row(variable.values, t))
-    return before if variable.jumps is None else where(deaf, before, before + at.load(_row(variable.jumps, t)))
+    return (
+        before if variable.jumps is None else where(deaf, before, before + at.load(_row(variable.jumps, t)))
+    )

@@ -47,7 +47,9 @@ class PlasticTable:
         self.is_dense = self.order is None and not sparse.issparse(projection.weights)
         # Given this in place of the synapses, the listing of arrivals yields the numbers of the segments.
         numbers, nothing = np.arange(self.starts.size, dtype=np.int32), np.zeros(0, np.int8)
-        self.segments = layout.whole._replace(starts=numbers, ends=numbers[1:], targets=nothing, weights=nothing)
+        self.segments = layout.whole._replace(
+            starts=numbers, ends=numbers[1:], targets=nothing, weights=nothing
+        )
         counts = None if self.order is None else np.diff(self.segments.segments)
         self.sources = None if counts is None else np.arange(counts.size, dtype=np.int32).repeat(counts)
         self._pattern = [array[...] for array in _pattern(projection)]  # No others may take their addresses.
@@ -60,12 +62,14 @@ class PlasticTable:
 
     def count(self, owner: str) -> int:
         """How many values a variable has."""
-        return {SHARED: 1, SOURCE: self.starts.size - 1, TARGET: self.shape[1], SYNAPSE: self.size}[owner]
+        return int({SHARED: 1, SOURCE: self.starts.size - 1, TARGET: self.shape[1], SYNAPSE: self.size}[owner])
 
     def first_onto(self, target: int) -> Array:
         """For each segment, the place of its first synapse onto this target or a later one."""
         if target not in self._ends:
-            before = count_by_source(self.count(SOURCE), [Rectangle(False, 0, self.starts, self.targets, 0, target, 0)])
+            before = count_by_source(
+                self.count(SOURCE), [Rectangle(False, 0, self.starts, self.targets, 0, target, 0)]
+            )
             self._ends[target] = self.starts[:-1] + before.astype(np.int32)
         return self._ends[target]
 
@@ -94,7 +98,9 @@ class PlasticTable:
     @cached_property
     def by_target(self) -> ByTarget:
         rows = self.segments.rows
-        columns = sparse.csr_array((self.places(SYNAPSE), self.places(TARGET).astype(np.int32), rows), self.shape).tocsc()
+        columns = sparse.csr_array(
+            (self.places(SYNAPSE), self.places(TARGET).astype(np.int32), rows), self.shape
+        ).tocsc()
         segments = columns.indices
         if self.order is not None:
             segments = self.in_table_order(SYNAPSE, self.places(SOURCE))[columns.data]
@@ -104,7 +110,10 @@ class PlasticTable:
 def _pattern(projection: Projection) -> list[Array]:
     """The arrays that decide a table."""
     weights, delays = projection.weights, projection.delays
-    return [*((weights.indptr, weights.indices) if sparse.issparse(weights) else ()), *[delays] * bool(delays.ndim)]
+    return [
+        *((weights.indptr, weights.indices) if sparse.issparse(weights) else ()),
+        *[delays] * bool(delays.ndim),
+    ]
 
 
 def table_of(projection: Projection, dt: float) -> PlasticTable:
