@@ -68,7 +68,9 @@ def plastic_network():
     rule = es.synapses.stdp(a_plus=0.002).replace(on_post="y += 1; w += a_plus * x * rand(); v_post -= 0.001")
     delays = rng.integers(0, 4, loop.nnz)
     projection = es.Projection("cells", "cells", loop, delay=delays, receptor="v", plasticity=rule)
-    return es.Network({"cells": es.LIF(150)}, [projection], background=[es.Background("cells", 500, 0.3, receptor="v")])
+    return es.Network(
+        {"cells": es.LIF(150)}, [projection], background=[es.Background("cells", 500, 0.3, receptor="v")]
+    )
 
 
 def jobs():
@@ -79,7 +81,12 @@ def jobs():
         "a batch": {"network": network, "inputs": ragged, "record": RECORD},
         "all fire, and logs fill": {"network": network, "inputs": np.full((120, 20), 99.0), "record": RECORD},
         "no step": {"network": network, "steps": 0, "record": RECORD},
-        "plastic": {"network": plastic_network(), "steps": 60, "trials": 2, "record": es.Probe("cells->cells.w", [900, 2, 77])},
+        "plastic": {
+            "network": plastic_network(),
+            "steps": 60,
+            "trials": 2,
+            "record": es.Probe("cells->cells.w", [900, 2, 77]),
+        },
         "lazy": {
             "network": quiet_network(),
             "steps": 100,
@@ -117,7 +124,11 @@ def any_division_gives_the_same_bits(world, folder):
 
 def a_state_saved_by_four_goes_on_in_three_and_in_one(world, folder):
     fewer = world.Split(world.rank // 3)
-    for name, network in {"mixed": mixed_network(), "quiet": quiet_network(), "plastic": plastic_network()}.items():
+    for name, network in {
+        "mixed": mixed_network(),
+        "quiet": quiet_network(),
+        "plastic": plastic_network(),
+    }.items():
         path = es.simulate(network, steps=77, seed=3, comm=world).state.save(folder / f"{name}.esnn")
         tail = es.simulate(network, steps=50, state=es.State.load(path), comm=fewer)
         assert_same_state(tail.state, es.simulate(network, steps=127, seed=3).state)
@@ -142,6 +153,11 @@ def what_cannot_be_divided_is_refused(world, folder):
     conv = es.Projection("in", "out", es.Conv(np.ones((1, 1, 1, 1)), (2, 2, 1)))
     with pytest.raises(es.UnsupportedError, match="'in' -> 'out' is a convolution"):
         es.simulate(es.Network({"in": es.Input(4), "out": es.LIF(4)}, [conv]), steps=1, comm=world)
+    reading = es.Projection(
+        "out", "out", np.eye(4), receptor="v", plasticity=es.Plasticity(on_pre="w = v_pre")
+    )
+    with pytest.raises(es.UnsupportedError, match="'out' -> 'out' has a rule that needs more"):
+        es.simulate(es.Network({"out": es.LIF(4)}, [reading]), steps=1, comm=world)
     with pytest.raises(es.UnsupportedError, match="device='cuda'"):
         es.simulate(mixed_network(), steps=1, device="cuda", comm=world)
     with pytest.raises(es.SettingError, match="intracommunicator"):

@@ -73,7 +73,7 @@ def _given(state: State, key: str, shape: tuple[int, ...]) -> Array:
     if values.shape[1:] != shape:
         raise DataError(
             f"The state's synapses[{key!r}] has shape {values.shape}, and this network needs "
-            f"{(state.samples, *shape)}. Give a state from a run of this rule, or leave that entry out to begin it anew."
+            f"{(state.samples, *shape)}. Give a state from a run of this rule, or leave the entry out to begin anew."
         )
     return finite(f"The state's synapses[{key!r}]", values, DataError)
 

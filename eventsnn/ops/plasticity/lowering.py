@@ -57,7 +57,8 @@ class Plastic:
 
         decaying = frozenset(self.event_driven) - {*self.by_epoch}
         self.on_pre, self.on_post = (
-            self._lowered(form.event(graph), decaying) if graph else None for graph in (model.on_pre, model.on_post)
+            self._lowered(form.event(graph), decaying) if graph else None
+            for graph in (model.on_pre, model.on_post)
         )
         self.steps = self._by_owner(form.reading(model.step)) if model.step else {}
         self.new_epoch = self._by_owner(form.new_epoch()) if self.by_epoch else {}

@@ -62,7 +62,9 @@ class PlasticTable:
 
     def count(self, owner: str) -> int:
         """How many values a variable has."""
-        return int({SHARED: 1, SOURCE: self.starts.size - 1, TARGET: self.shape[1], SYNAPSE: self.size}[owner])
+        return int(
+            {SHARED: 1, SOURCE: self.starts.size - 1, TARGET: self.shape[1], SYNAPSE: self.size}[owner]
+        )
 
     def first_onto(self, target: int) -> Array:
         """For each segment, the place of its first synapse onto this target or a later one."""
