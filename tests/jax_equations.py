@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax_reference import SMOOTH, propagate
+from scipy import sparse
 
 import eventsnn as es
 
@@ -158,6 +159,51 @@ class Model:
         return state | {"lastspike": names["lastspike"], "not_refractory": ~(asleep | fired)}
 
 
+class Synapses:
+    """A rule with one summed line, or with `on_pre` and equations that are linear and uncoupled, synapse by synapse."""
+
+    def __init__(self, edge, dt):
+        self.edge, self.rule, self.dt = edge, edge.plasticity, dt
+        pattern = (
+            edge.weights if sparse.issparse(edge.weights) else sparse.coo_array(np.ones(edge.weights.shape))
+        )
+        self.pre, self.post = pattern.tocoo().coords
+        self.delays = np.rint(np.broadcast_to(edge.delays, edge.values.shape).ravel() / dt).astype(int)
+        lines = re.findall(r"([\w/]+) += ([^;\n]+)", self.rule.equations)
+        self.rates = {name[1:-3]: text for name, text in lines if "/" in name}
+        self.subexpressions = {name: text for name, text in lines if "/" not in name}
+        self.summed = {name: text[:-8] for name, text in lines if text.endswith("(summed)")}
+        self.statements = re.findall(r"(\w+) ([-+*]?)= ([^;\n]+)", self.rule.on_pre)
+        (written,) = (name for name, *_ in (*lines, *self.statements) if name.endswith("_post"))
+        self.written, self.receptor = written, edge.receptor if written == "receptor_post" else written[:-5]
+
+    def names(self, weights, others):
+        own = {name: x.ravel() for name, x in self.rule.parameters.items()}
+        return Names(self, {"w": weights.ravel(), "sent_pre": 1, self.written: 0, **own, **others})
+
+    def by_target(self, terms):
+        return terms @ np.eye(self.edge.weights.shape[1])[self.post]
+
+    def sums(self, weights, states, t):
+        ends = ("pre", self.edge.source, self.pre), ("post", self.edge.target, self.post)
+        read = {
+            f"{key}_{side}": x[:, places] for side, name, places in ends for key, x in states[name].items()
+        }
+        return self.by_target(self.names(weights, read | {"t": t}).number(self.summed[self.written]))
+
+    def transmit(self, weights, state, past):
+        """Return what arrives, and the next step's state. Both are linear in the spike, between 0 and 1."""
+        spikes, after = jnp.stack(past, -1)[:, self.pre, self.delays], self.names(weights, state)
+        for name, operator, text in self.statements:
+            after = after | {name: after.number(f"{name} {operator} ({text})" if operator else text)}
+        state = {name: x + spikes * (after[name] - x) for name, x in state.items()}
+        for name, text in self.rates.items():
+            rate, more = (self.names(weights, {name: x}).number(text) for x in (0, 1))
+            rest = rate / (rate - more)
+            state[name] = rest + (state[name] - rest) * np.exp((more - rate) * self.dt)
+        return self.by_target(spikes * after[self.written]), state
+
+
 def recorded_draws(name, model, shape, seed):
     """A population's random numbers go by its name and their order, so one that only draws gets the same."""
     if not model.draws:
@@ -193,36 +239,45 @@ def run(network, values, smooth=SMOOTH["arctan"], seed=0):
     (source,), dt = network.inputs, network.dt
     batch, steps, _ = values[source].shape
     models = {name: Model(cells, dt, smooth) for name, cells in network.populations.items() if name != source}
+    edges = dict(zip(labels(network), network.projections, strict=True))
+    rules = {label: Synapses(edge, dt) for label, edge in edges.items() if edge.plasticity}
+    receptors = {label: rules.get(label, edge).receptor for label, edge in edges.items()}
     order = TopologicalSorter({name: [] for name in models})
-    for edge in network.projections:
-        if (
-            edge.source != source
-            and edge.receptor not in models[edge.target].variables
-            and not edge.delays.all()
-        ):
+    for label, edge in edges.items():
+        waits = edge.source != source and not (label in rules and rules[label].summed)
+        if waits and receptors[label] not in models[edge.target].variables and not edge.delays.all():
             order.add(edge.target, edge.source)
     order = list(order.static_order())
 
-    def arriving(name, past, jumps):
-        sums = {}
-        for label, edge in zip(labels(network), network.projections, strict=True):
-            if edge.target == name and (edge.receptor in models[name].variables) == jumps:
-                total = propagate(edge, values[label], past[edge.source], dt) + values.get(f"{label}.bias", 0)
-                sums[edge.receptor] = sums.get(edge.receptor, 0) + total
-        return sums
-
     def advance(carry, given):
-        (states, history), (t, frame, draws), halfway = carry, given, {}
-        past = {name: [frame, *rows] for name, rows in history.items()}
+        (states, synaptic, history), (t, frame, draws), halfway = carry, given, {}
+        past, synaptic = {name: [frame, *rows] for name, rows in history.items()}, dict(synaptic)
+
+        def delivered(label, edge):
+            if label not in rules:
+                return propagate(edge, values[label], past[edge.source], dt)
+            if rules[label].summed:
+                return rules[label].sums(values[label], states, t)
+            total, synaptic[label] = rules[label].transmit(values[label], synaptic[label], past[edge.source])
+            return total
+
+        def arriving(name, jumps):
+            sums = {}
+            for label, edge in edges.items():
+                if edge.target == name and (receptors[label] in models[name].variables) == jumps:
+                    total = delivered(label, edge) + values.get(f"{label}.bias", 0)
+                    sums[receptors[label]] = sums.get(receptors[label], 0) + total
+            return sums
+
         for name in order:
             size = models[name].cells.size
             known = {key: values[f"{name}.{key}"] for key in models[name].cells.parameters}
-            known |= {key: known.get(key, 0) + x for key, x in arriving(name, past, False).items()}
+            known |= {key: known.get(key, 0) + x for key, x in arriving(name, False).items()}
             known |= {"t": t, "dt": dt, "i": np.arange(size), "N": size, **states[name], **draws[name]}
             names, past[name][0], *flags = models[name].fire(known)
             halfway[name] = names, *flags
-        states = {name: models[name].finish(*halfway[name], arriving(name, past, True)) for name in order}
-        return (states, {name: rows[:-1] for name, rows in past.items()}), past[network.output][0]
+        states = {name: models[name].finish(*halfway[name], arriving(name, True)) for name in order}
+        return (states, synaptic, {name: rows[:-1] for name, rows in past.items()}), past[network.output][0]
 
     zeros = {name: jnp.zeros((batch, cells.size)) for name, cells in network.populations.items()}
     states = {
@@ -233,6 +288,9 @@ def run(network, values, smooth=SMOOTH["arctan"], seed=0):
     depth = max(round(float(edge.delays.max()) / dt) for edge in network.projections)
     draws = {name: recorded_draws(name, model, (batch, steps), seed) for name, model in models.items()}
     given = np.arange(steps) * dt, values[source].swapaxes(0, 1), draws
-    return jax.lax.scan(advance, (states, {name: [row] * depth for name, row in zeros.items()}), given)[
-        1
-    ].swapaxes(0, 1)
+    synaptic = {
+        label: {key: jnp.zeros((batch, one.pre.size)) + one.rule.initial.get(key, 0) for key in one.rates}
+        for label, one in rules.items()
+    }
+    history = {name: [row] * depth for name, row in zeros.items()}
+    return jax.lax.scan(advance, (states, synaptic, history), given)[1].swapaxes(0, 1)

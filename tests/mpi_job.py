@@ -73,6 +73,16 @@ def plastic_network():
     )
 
 
+def coupled_network():
+    """Gap junctions, and a sum into their sources."""
+    rng = np.random.default_rng(0)
+    rule = es.Plasticity("I_post = w * (v_pre - v_post) (summed); I_pre = w * tanh(v_post) (summed)")
+    drive = {"I": rng.uniform(0.5, 1.5, 300)}
+    cells = es.Neurons(300, "dv/dt = (I - v) / 5", threshold="v > 1", reset="v = 0", parameters=drive)
+    junctions = es.Projection("cells", "cells", scattered(rng, 300, 300, 5, 0.05), plasticity=rule)
+    return es.Network({"cells": cells}, [junctions])
+
+
 def jobs():
     network, frames = mixed_network(), np.random.default_rng(1).random((3, 100, 20)) < 0.1
     ragged = es.Spikes.stack([frames[0], frames[1, :7], frames[2, :93]])
@@ -80,6 +90,7 @@ def jobs():
         "one sample": {"network": network, "inputs": frames[0], "record": RECORD, "seed": 5},
         "a batch": {"network": network, "inputs": ragged, "record": RECORD},
         "all fire, and logs fill": {"network": network, "inputs": np.full((120, 20), 99.0), "record": RECORD},
+        "summed": {"network": coupled_network(), "steps": 50, "record": "cells"},
         "no step": {"network": network, "steps": 0, "record": RECORD},
         "plastic": {
             "network": plastic_network(),

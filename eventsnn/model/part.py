@@ -44,8 +44,9 @@ class Part:
     kinds: ClassVar[dict[str, type["Part"]]] = {}
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
-    def __init_subclass__(cls) -> None:
-        Part.kinds.setdefault(cls.__name__, cls)
+    def __init_subclass__(cls, stored: bool = True) -> None:
+        if stored:
+            Part.kinds.setdefault(cls.__name__, cls)
 
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
         # Python's own error would not say which names exist.

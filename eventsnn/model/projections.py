@@ -189,6 +189,11 @@ class Projection(Part):
         return {x: (self.target, self.receptor) if x == RECEPTOR else self.neurons_name(x) for x in names}
 
     @property
+    def is_summed(self) -> bool:
+        """Whether its plasticity has a summed variable."""
+        return bool(self.plasticity and self.plasticity.definition.summed)
+
+    @property
     def is_rule(self) -> bool:
         """Whether it holds a rule in place of its synapses. Reading `values` or `delays` then draws them."""
         return _is_rule(self.weights, self.delay)

@@ -17,6 +17,7 @@ from eventsnn.ops.dense.forward import Dense
 from eventsnn.ops.layouts import Trainable
 from eventsnn.ops.neurons.backward_sweep import BackwardSweep, FloatStep, SurrogateShape
 from eventsnn.ops.sparse.backward import SparseBackward
+from eventsnn.ops.summed.backward import SummedBackward
 from eventsnn.ops.tasks import Phase
 from eventsnn.runtime.plan import Plan
 
@@ -66,7 +67,13 @@ class BackwardPlan:
     ) -> None:
         self.plan, self.inputs, self.batch_size, self.steps = plan, wanted.inputs, batch_size, steps
         dtype = self.dtype = plan.dtype if plan.dtype.kind == "f" else np.dtype(np.float32)
-        self.layouts = [_backward_layout(synapses, dtype) for synapses in float_synapses or plan.synapses]
+        summed = {number: SummedBackward(terms) for number, terms in plan.summed}
+        self.static = {
+            number: _backward_layout(synapses, dtype)
+            for number, synapses in enumerate(float_synapses or plan.synapses)
+            if number not in summed
+        }
+        self.layouts = [summed.get(n) or self.static[n] for n in range(len(plan.projections))]
         # For an integer plan, the caller replaces these.
         self.float_steps = {
             name: FloatStep(cell.model, plan.coefficients[name], {}) for name, cell in plan.cells.items()

@@ -34,9 +34,10 @@ _MOST_BYTES_KEPT = 2**28
 
 
 class VjpCall(NamedTuple):
-    """A network and its checked input, with each sample's length and random key."""
+    """A network and its checked input, with each sample's length and random key. What runs is it `with_factors`."""
 
     network: Network
+    running: Network
     lowered: LoweredNetwork
     feeds: dict[str, Source]
     lengths: Array
@@ -54,12 +55,12 @@ class CompiledVjp:
     """Both passes for networks of one structure, and input of one shape. One thread may use it at a time."""
 
     def __init__(self, call: VjpCall, options: VjpOptions, saves: bool | None) -> None:
-        network, dtype, (wrt, surrogate, threads) = call.network, call.lowered.dtype, options
+        network, dtype, (wrt, surrogate, threads) = call.running, call.lowered.dtype, options
         plan = self.plan = Plan(network, dtype, trainable=True)
         for name, cell in plan.cells.items():  # One value a lane, so that any other can be loaded.
             plan.coefficients[name] = {key: plan.pad(name, x) for key, x in cell.coefficients.items()}
             plan.biases[name] = {key: plan.pad(name, x) for key, x in cell.biases.items()}
-        self._named = NamedGradients(network, plan, wrt)
+        self._named = NamedGradients(call.network, plan, wrt)
         shapes, batch_size = surrogate.shapes(network, plan.stages), max(len(call.lengths), 1)
         backward = self.backward_plan = BackwardPlan(
             plan, self._named.wanted, surrogate.kind, shapes, batch_size, call.steps
@@ -89,14 +90,14 @@ class CompiledVjp:
         self.backprop.load(call.feeds, call.lengths, call.keys)
         with ThreadPool(self.backprop.threads) as pool:
             if self._loaded is not call.network:
-                for values, edge in zip(self._weights, call.network.projections, strict=True):
+                for values, edge in zip(self._weights, call.running.projections, strict=True):
                     values[...] = weights_in(edge, plan.dtype)
                 for name, cell in call.lowered.cells.items():
                     lanes = plan.coefficients[name] | plan.biases[name] | plan.initial[name]
                     for key, values in (cell.coefficients | cell.biases | cell.initial).items():
                         lanes[key][: cell.size] = values
                 self.backward_plan.set_surrogates(
-                    self._surrogate.kind, self._surrogate.shapes(call.network, plan.stages)
+                    self._surrogate.kind, self._surrogate.shapes(call.running, plan.stages)
                 )
                 self._loading.run(pool)
                 self._loaded = call.network
@@ -156,7 +157,7 @@ class VjpPool:
 
 def _structure(call: VjpCall) -> Hashable:
     """All that is built into a `CompiledVjp`, and cannot be loaded."""
-    network, lowered = call.network, call.lowered
+    network, lowered = call.running, call.lowered
     parts: list[Any] = [network.dt, network.output, lowered.dtype, len(call.lengths), call.steps]
     parts += (value for noise in network.background for value in astuple(noise))
     parts += ((name, feed.kind) for name, feed in call.feeds.items())
@@ -170,6 +171,8 @@ def _structure(call: VjpCall) -> Hashable:
             parts += edge.weights.indptr, edge.weights.indices
         elif isinstance(edge.weights, Conv):
             parts += (value for field, value in vars(edge.weights).items() if field != "kernel")
+    for model in network.synapse_models.values():
+        parts += model.summed, *model.adds.items(), *model.constants.values(), *model.initial.values()
     return tuple(_digest(part) if isinstance(part, np.ndarray) else part for part in parts)
 
 

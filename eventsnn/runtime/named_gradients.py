@@ -23,7 +23,8 @@ class NamedGradients:
         edges = network.projections
         weights = {name: number for number, name in enumerate(projection_names(edges))}
         biases = {f"{name}.bias": edges[n] for name, n in weights.items() if edges[n].bias is not None}
-        reach = {name: _reach(network, name, cell.coefficients) for name, cell in lowered.cells.items()}
+        cells_of = {name: cell for name, cell in lowered.cells.items() if name in network.populations}
+        reach = {name: _reach(network, name, cell.coefficients) for name, cell in cells_of.items()}
         known = [
             *weights,
             *biases,
@@ -40,7 +41,7 @@ class NamedGradients:
         }
         self._parameters: dict[str, tuple[list[str], CoefficientFunction]] = {}
         coefficients = {}
-        for name in lowered.cells:
+        for name in reach:
             cells, fields = (
                 network.populations[name],
                 [field for field in reach[name] if f"{name}.{field}" in chosen],

@@ -9,9 +9,8 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import aligned
-from eventsnn.errors import ModelError, SettingError, UnsupportedError
+from eventsnn.errors import ModelError, SettingError
 from eventsnn.model import Network
-from eventsnn.model.network import refuse_plasticity
 from eventsnn.model.timing import delay_steps
 from eventsnn.ops.background import PoissonBackground
 from eventsnn.ops.dense.saturating import Saturating
@@ -20,6 +19,7 @@ from eventsnn.ops.neurons.lazy.propagator import Propagator, propagator_of
 from eventsnn.ops.neurons.model import SMALLEST_OFFSET, NeuronModel, exposing, without_flushes
 from eventsnn.ops.plasticity.lowering import Plastic
 from eventsnn.ops.sparse.layout import Sparse
+from eventsnn.ops.summed.terms import SummedTerms
 from eventsnn.ops.tiles import padded
 from eventsnn.ops.varying_background import VaryingBackground
 from eventsnn.runtime.lowered_network import Carryover, LoweredNetwork
@@ -54,19 +54,21 @@ class Plan(LoweredNetwork):
         *,
         trainable: bool = False,
     ) -> None:
-        if trainable:
-            refuse_plasticity(network, "training")
-        for model in (model for model in network.synapse_models.values() if model.summed):
-            raise UnsupportedError(
-                f"{model.projection.label} has a summed variable, which cannot be simulated."
-            )
         super().__init__(network, dtype, carryover)
         self.stages, self._order = stages(network), summation_order(network)
         self.plastic = {number: Plastic(network, number, dtype) for number in network.synapse_models}
+        self.summed = [
+            (number, terms)
+            for number, model in network.synapse_models.items()
+            for terms in SummedTerms.of(model, dtype, self.pad)
+        ]
         self.synapses: list[Any] = (
             self._layouts(network)
             if not trainable
-            else [lay_out_trainable(network, one, dtype, weights_in(one, dtype)) for one in self.projections]
+            else [
+                self.plastic.get(number) or lay_out_trainable(network, one, dtype, weights_in(one, dtype))
+                for number, one in enumerate(self.projections)
+            ]
         )
         self.backgrounds = [
             (VaryingBackground if part.varies else PoissonBackground)(network, stream, dtype)
@@ -147,6 +149,7 @@ class Plan(LoweredNetwork):
         if any(name in (one.projection.source, *one.model.linked.values()) for one in self.plastic.values()):
             return False
         taken, found = {(background.target, background.key) for background in self.backgrounds}, False
+        taken |= {(terms.own, key) for _, terms in self.summed for key in terms.inputs.values()}
         for projection, synapses in ((self.projections[n], self.synapses[n]) for n in self._order):
             receptor = projection.target, f"x{projection.receptor}"
             if projection.source == name:
@@ -221,7 +224,9 @@ class Plan(LoweredNetwork):
             for name, one in self.populations.items()
         )
         synapses = sum(projection.synapse_count for projection in self.projections)
-        return 50 + neurons / 4 + synapses / 500 + sum(one.step_nanoseconds for one in self.plastic.values())
+        rules = sum(one.step_nanoseconds for one in self.plastic.values())
+        summed = sum(terms.step_nanoseconds for _, terms in self.summed)
+        return 50 + neurons / 4 + synapses / 500 + rules + summed
 
 
 _plans: WeakKeyDictionary[Network, dict[tuple[np.dtype[Any], bool], Plan]] = WeakKeyDictionary()

@@ -88,9 +88,11 @@ class SharedState:
 def _mailbox(plan: Plan, partitions: int) -> Mailbox:
     """Room for a block in which every neuron sends at every step. Only the pages that are used take memory."""
     per_value, step = plan.dtype.itemsize // 4, 0
-    for cell in plan.cells.values():
-        tiles, width = tiling(cell.size, plan.dtype)
-        step += 2 + -(-tiles // partitions) * width * (1 if cell.model.binary else 1 + per_value)
+    senders = [(name, cell.model.binary) for name, cell in plan.cells.items()]
+    senders += [(terms.partner, False) for _, terms in plan.summed for _ in terms.partner_graph.outputs]
+    for name, binary in senders:
+        tiles, width = tiling(plan.cells[name].size, plan.dtype)
+        step += 2 + -(-tiles // partitions) * width * (1 if binary else 1 + per_value)
     capacity = -(-4 * (HEADER + plan.block * step) // LINE) * LINE // 4
     words = aligned(2 * partitions * capacity, np.int32)
     views = words, words.view(np.int64), words.view(plan.dtype)
@@ -115,10 +117,10 @@ class Partition:
         return neuron_range(self.shared.plan, name, self.index, self.count)
 
     def outbox(self, name: str, graded: bool) -> Queue:
-        """Where the partition's neurons send, for up to a block of steps."""
+        """Where the partition's neurons send, for up to a block of steps. ``"cells.x"`` is a further one of cells."""
         if name not in self._outboxes:
-            plan = self.shared.plan
-            self._outboxes[name] = Queue.of(plan.block, len(self.neurons(name)), plan.dtype, graded)
+            plan, neurons = self.shared.plan, self.neurons(name.partition(".")[0])
+            self._outboxes[name] = Queue.of(plan.block, len(neurons), plan.dtype, graded)
         return self._outboxes[name]
 
     def exchange(self, queues: Mapping[str, Queue], cursor: Array) -> list[Call]:

@@ -19,6 +19,7 @@ from eventsnn.runtime.merging import waits_for_source
 from eventsnn.runtime.plan import LARGE
 from eventsnn.runtime.plastic_calls import plastic_calls
 from eventsnn.runtime.schedule import Stage, Update
+from eventsnn.runtime.summed import summed_calls
 
 # From so many bytes a variable on, a population's state has outgrown L2.
 _ALTERNATES_FROM = 2**17
@@ -34,8 +35,8 @@ def stage_calls(
         for key, bias in buffers.biases.get(name, {}).items()
         if buffers.tape
     ]
-    # Only a tape has room for a whole block's input. Background and saturating input fix the order of the sums.
-    hoists = buffers.tape and not plan.backgrounds and plan.dtype.kind != "i"
+    # Only a tape has room for a whole block's input. Background, summed and saturating input fix the order of the sums.
+    hoists = buffers.tape and not plan.backgrounds and not stage.plastic and plan.dtype.kind != "i"
     hoisted = [(number,) for number in stage.entering if hoists]
     early = [delivery.into_rows() for delivery in _deliveries(buffers, hoisted)]
     calls = _turn(buffers, stage, hoisted, lazy_updates, keys)
@@ -71,8 +72,9 @@ def _turn(
         update: [one for one in plan.deliveries[update] if one not in hoisted] for update in stage.updates
     }
     deliveries = {update: _deliveries(buffers, groups[update]) for update in stage.updates}
+    calls = summed_calls(buffers, stage)
     # The first rows come from memory while the background is drawn.
-    calls = [call for update in stage.updates[:1] for one in deliveries[update] for call in one.prefetches()]
+    calls += [call for update in stage.updates[:1] for one in deliveries[update] for call in one.prefetches()]
     for name in (name for name in stage.populations if name in plan.cells and name not in lazy_updates):
         calls += _backgrounds(buffers, name, buffers.sums[name].__getitem__, keys)
     before_sweep, on_post = plastic_calls(buffers, stage, keys)

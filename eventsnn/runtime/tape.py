@@ -21,6 +21,8 @@ from eventsnn.runtime.backward_plan import BackwardPlan
 from eventsnn.runtime.program import Program
 from eventsnn.runtime.schedule import Stage
 from eventsnn.runtime.stage_calls import replay_calls
+from eventsnn.runtime.summed import summed_inputs
+from eventsnn.runtime.summed_gradient import summed_gradient_calls
 
 
 class Tape:
@@ -197,6 +199,13 @@ class Tape:
         size, queue = self.plan.cells[name].size, self.program.queues[name]
         return SoftmaxGradient(queue=queue, grad_output=self.grad_output[name], size=size)
 
+    def summed(self, stage: Stage) -> list[Call]:
+        calls, offsets = [], self.backward.weights
+        for one in summed_inputs(self.program, stage):
+            total = self._total(offsets[one.number]) if one.number in offsets else None
+            calls += summed_gradient_calls(one, self.grad_inputs, self.grad_state, total)
+        return calls
+
     def closing_calls(self) -> list[Call]:
         """After the last sweep, add up the gradients of the initial state, the weights and the delays."""
         backward = self.backward
@@ -211,7 +220,9 @@ class Tape:
             for key, values in self.grad_state[name].items()
         ]
         calls += [
-            self.weight_gradient(n, self.grad_target(n), offset) for n, offset in backward.weights.items()
+            self.weight_gradient(n, self.grad_target(n), offset)
+            for n, offset in backward.weights.items()
+            if n in backward.static  # That of summed terms is added up step by step.
         ]
         for number, offset in backward.delays.items():
             # A delay's gradient is its weight times what the weight's gradient would gain from a later arrival.
@@ -222,7 +233,7 @@ class Tape:
         return calls
 
     def weight_gradient(self, number: int, grad_target: Rows, offset: int) -> Call:
-        program, layout = self.program, self.backward.layouts[number]
+        program, layout = self.program, self.backward.static[number]
         source = self.plan.projections[number].source
         if source not in program.constant_inputs:
             return layout.weight_gradient(program.queues[source], grad_target, self._total(offset))
@@ -255,7 +266,7 @@ def _input_gradients(tapes: Sequence[Tape], numbers: Sequence[int]) -> list[Call
     for number in numbers:
         if (source := backward.plan.projections[number].source) in tapes[0].grad_output:
             ends = [GradientPair(tape.grad_target(number), tape.grad_output[source]) for tape in tapes]
-            calls += backward.layouts[number].input_gradient(ends)
+            calls += backward.static[number].input_gradient(ends)
     return calls
 
 
@@ -266,6 +277,7 @@ def _stage(tapes: Sequence[Tape], stage: Stage) -> list[Call]:
         name = update.population
         calls += [tape.softmax(name) for tape in tapes if plan.cells[name].model.softmax]
         calls += [tape.sweep(name, update.fires) for tape in tapes] + _input_gradients(tapes, update.incoming)
+    calls += [call for tape in tapes for call in tape.summed(stage)]
     if stage.stride < plan.block:
         calls = [control.RepeatBackward(body=CallTable(calls), stride=stage.stride)]
     return calls + _input_gradients(tapes, stage.entering)

@@ -13,10 +13,12 @@ from eventsnn.errors import DataError, SettingError, UnsupportedError
 from eventsnn.model import Network, Spikes
 from eventsnn.ops.neurons.lowering import checked_cast
 from eventsnn.runtime.compiled_vjp import VjpCall, VjpOptions, VjpPool
+from eventsnn.runtime.differentiable import require_gradient
 from eventsnn.runtime.input_checks import scales_input
 from eventsnn.runtime.input_order import aligned_input
 from eventsnn.runtime.lowered_network import LoweredNetwork
 from eventsnn.runtime.plan import resolve_dtype
+from eventsnn.runtime.short_term import with_factors
 from eventsnn.runtime.simulation import input_sources
 from eventsnn.runtime.surrogates import Surrogate
 
@@ -66,11 +68,13 @@ def vjp(
         Surrogate(surrogate, steepness, normalize),
         None if threads is None else whole_number("threads", threads, 1, 1024, SettingError),
     )
-    lowered = LoweredNetwork(network, resolve_dtype(network, dtype))
+    dtype = resolve_dtype(network, dtype)
+    require_gradient(network)
+    lowered = LoweredNetwork(running := with_factors(network), dtype)
     feeds, batch, steps, lengths = input_sources(network, lowered.dtype, inputs, steps, None)
     root = mix(np.array([whole_number("seed", seed, 0, 2**32 - 1, SettingError)], np.uint32))
     keys = fold_in(root, np.arange(len(lengths), dtype=np.uint32))  # as `simulate` draws its background
-    call = VjpCall(network, lowered, feeds, lengths, steps, keys)
+    call = VjpCall(network, running, lowered, feeds, lengths, steps, keys)
     pool = VjpPool.of(call, options)
 
     with pool.borrowed(call) as compiled:

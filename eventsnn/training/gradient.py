@@ -13,6 +13,7 @@ from eventsnn.ops.layouts import lay_out_trainable
 from eventsnn.runtime.backprop import Backprop, SeparatePasses
 from eventsnn.runtime.backward_plan import BackwardPlan, Wanted
 from eventsnn.runtime.plan import Plan
+from eventsnn.runtime.short_term import with_factors
 from eventsnn.runtime.tape import Tape, backward_calls
 from eventsnn.runtime.threads import ThreadPool
 from eventsnn.training.coefficients import LearnedCoefficients
@@ -67,10 +68,12 @@ class BatchGradient:
             for field in ("weights", "delay")
         )
         running = rounding.chip if rounding else parameters.to_network() if delays else network
+        running = with_factors(running)
         plan = Plan(running, running.dtype if rounding else dtype, trainable=True)
         learned = {
             name: LearnedCoefficients(parameters, name, set(cell.coefficients), plan.projections)
             for name, cell in plan.cells.items()
+            if name in network.populations
         }
         float_synapses = [
             lay_out_trainable(network, projection, dtype, rounding.dequantized(number))
@@ -81,7 +84,9 @@ class BatchGradient:
             plan,
             Wanted(weights, {name: cells.wanted for name, cells in learned.items()}, delays),
             settings.surrogate,
-            surrogate_shapes(network, plan.stages, settings, objective.units, dampening),
+            surrogate_shapes(
+                network if rounding else running, plan.stages, settings, objective.units, dampening
+            ),
             size,
             example.source.steps,
             float_synapses,
@@ -90,7 +95,7 @@ class BatchGradient:
             backward.float_steps = {name: rounding.float_step(name, plan) for name in plan.cells}
 
         self.together = max(min(together, int(_NANOSECONDS_TOGETHER / backward.nanoseconds)), 1)
-        dropped = plan.dropouts(settings.dropout)
+        dropped = [name for name in plan.dropouts(settings.dropout) if name in network.populations]
         backprop = self.backprop = Backprop(
             backward, example.feeds, threads, batch_state, self.together, dropped
         )

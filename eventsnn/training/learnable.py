@@ -148,6 +148,7 @@ def _of_projection(
     if (
         {"delay", f"{label}.delay"} & set(settings.learn or ())
         and not isinstance(edge.weights, Conv)
+        and not edge.plasticity
         and edge.values.size
     ):
         steps = np.broadcast_to(delay_steps(edge.delays, network.dt), edge.values.shape)

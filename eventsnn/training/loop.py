@@ -20,8 +20,10 @@ from eventsnn.errors import DataError, SettingError, TrainingError, TrainingWarn
 from eventsnn.files import PathLike
 from eventsnn.inference.encoding import Samples, check_data_range
 from eventsnn.model import Network, file
+from eventsnn.model.network import refuse_plasticity
 from eventsnn.progress import progress_bar
 from eventsnn.runtime.devices import on_gpu
+from eventsnn.runtime.differentiable import require_gradient
 from eventsnn.runtime.input_order import with_layout_of
 from eventsnn.runtime.plan import resolve_dtype
 from eventsnn.training import diagnosis, fingerprint, readout
@@ -92,6 +94,7 @@ def train(network: Network, data: Dataset | Splits, **keywords: Any) -> Fit:
     if getattr(network, "arithmetic", None) is not None:
         raise UnsupportedError("The network is already quantised. Train the float one, or fit.master.")
     dtype, checkpoint, threads = resolve_dtype(network, given.dtype), given.checkpoint, given.threads
+    _check_plasticity(network, settings)
     callbacks = given.callbacks if isinstance(given.callbacks, Sequence) else [given.callbacks]
     if not all(map(callable, callbacks)):
         raise SettingError("callbacks must be functions of (record, network).")
@@ -141,6 +144,17 @@ def train(network: Network, data: Dataset | Splits, **keywords: Any) -> Fit:
                 f"epoch {epoch}, loss {tally.loss / tally.samples * task.objective.units.loss:.4g}",
             )
         return trainer.fit(began)
+
+
+def _check_plasticity(network: Network, settings: Settings) -> None:
+    require_gradient(network)
+    needs = {
+        "a target": settings.rounds,
+        "pruning": settings.prunes,
+        "the perceptron": settings.rule != "bptt",
+    }
+    for user in (user for user, chosen in needs.items() if chosen):
+        refuse_plasticity(network, f"training with {user}")
 
 
 def _starting_point(

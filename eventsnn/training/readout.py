@@ -39,7 +39,8 @@ def output_factors(network: Network, data: Splits, settings: Settings) -> Array 
         or any(part.labelled or part.y.shape[-1] != cells.size for part in parts)
         or any(one.target == name for one in network.background)
         or any(
-            edge.source == name or (edge.target == name and isinstance(edge.weights, Conv))
+            edge.source == name
+            or (edge.target == name and (isinstance(edge.weights, Conv) or edge.is_summed))
             for edge in network.projections
         )
     ):
@@ -76,6 +77,7 @@ def calibrated(
     learned = {(one.owner, one.field) for one in learnable(network, objective.settings, objective.units)}
     if any(
         edge.source == name
+        or edge.is_summed
         or (number, "weights") not in learned
         or (edge.bias is not None and (number, "bias") not in learned)
         for number, edge in enumerate(network.projections)

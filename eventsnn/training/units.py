@@ -26,10 +26,13 @@ class Units:
 
     def of_bias(self, network: Network, edge: Projection) -> float:
         """The input that matters to the projection's target as much as 1 does to a default neuron."""
-        return self.of(edge.target) / network.populations[edge.target].input_gain(edge.receptor, network.dt)
+        _, receptor = next(iter(edge.neuron_writes.values()))
+        return self.of(edge.target) / network.populations[edge.target].input_gain(receptor, network.dt)
 
     def of_weights(self, network: Network, edge: Projection) -> float:
-        return self.of_bias(network, edge) / self.of(edge.source)
+        """A summed term is taken to scale with the source's voltage."""
+        span = network.populations[edge.source].voltage_span if edge.is_summed else 1
+        return self.of_bias(network, edge) / self.of(edge.source) / span
 
 
 def units_sent(network: Network, output: float | None) -> dict[str, float]:

@@ -11,6 +11,7 @@ from eventsnn.ops.readout import Readout, ReadoutGradient
 from eventsnn.runtime.backprop import Backprop
 from eventsnn.runtime.recording import attach_counter, attach_readout
 from eventsnn.runtime.tape import Tape
+from eventsnn.training.diagnosis import layers
 from eventsnn.training.objective import Objective
 
 
@@ -36,7 +37,8 @@ class Workspace:
             sums[:] = 0
 
     def _attach(self, tape: Tape, network: Network) -> Array:
-        plan, program, events = tape.plan, tape.program, aligned(len(tape.plan.cells), np.int64)
+        plan, program, names = tape.plan, tape.program, layers(network)
+        events = aligned(len(names), np.int64)
         tape.dropout += [
             DrawDropout(
                 dropout=dropout,
@@ -47,12 +49,13 @@ class Workspace:
                 lanes=program.lanes,
             )
             for name, dropout in plan.dropouts(self.settings.dropout).items()
+            if name in program.dropout_mask
         ]
         readout = attach_readout(program, network, self.scores)
         if not self.objective.function:
             tape.loss += self._loss(tape, readout)
         tape.loss += [self._penalty(tape, name) for name in self.objective.penalized]
-        for k, name in enumerate(plan.cells):
+        for k, name in enumerate(names):
             attach_counter(program, name, events[k:])
         return events
 

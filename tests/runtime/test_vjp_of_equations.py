@@ -6,7 +6,7 @@ import jax_equations as reference
 import numpy as np
 import pytest
 from jax_reference import SMOOTH
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from random_equations import random_equations
 from random_networks import random_input
 from scipy import sparse
@@ -18,10 +18,10 @@ RANDOM = np.random.default_rng(0)
 SPIKES = RANDOM.random((3, 30, 8)) < 0.4
 
 
-def check_against_jax(network, inputs, surrogate="arctan", smooth=SMOOTH["arctan"]):
+def check_against_jax(network, inputs, surrogate="arctan", smooth=SMOOTH["arctan"], rounding=0):
     options = {"dtype": "float64", "seed": 5}
     output, backward = es.vjp(network, inputs, surrogate=surrogate, steepness=3, normalize=False, **options)
-    assert_array_equal(output, es.simulate(network, inputs, **options).output, strict=True)
+    assert_allclose(output, es.simulate(network, inputs, **options).output, 0, rounding, strict=True)
     d_output = np.random.default_rng(0).normal(size=output.shape)
     found = backward(d_output)
 
@@ -127,3 +127,92 @@ def test_a_root_that_is_not_read_at_zero_leaves_the_gradient_finite():
     inputs = SPIKES * (np.arange(30) > 5)[:, None]
     output, backward = es.vjp(es.Network({"in": es.Input(8), "cells": cells}, [edge]), inputs)
     assert np.isfinite(backward(1.0 * (output > 0))["in"]).all()
+
+
+def coupled_layers(*plastic):
+    """Each of `plastic` is a source, a target, a rule, whether it is sparse, and the projection's keywords."""
+    random = np.random.default_rng(1)
+    equations = "dv/dt = (g + I - v) / 3\ndg/dt = -g / 2"
+    cells = es.Neurons(11, equations, threshold="v > 1", reset="v = 0", parameters={"I": 0.6}, method="euler")
+    out = es.Neurons(11, equations, parameters={"I": 0.1}, method="euler")
+    populations = {"in": es.Input(8), "a": cells, "b": cells, "out": out}
+    projections = [
+        es.Projection(source, target, random.random((populations[source].size, 11)) / 4, receptor="g")
+        for source, target in [("in", "a"), ("a", "b"), ("b", "out")]
+    ]
+    for source, target, rule, is_sparse, keywords in plastic:
+        shape = populations[source].size, 11
+        pairs = tuple(random.integers(shape, size=(40, 2)).T)
+        weights = sparse.coo_array((random.random(40), pairs), shape) if is_sparse else random.random(shape)
+        projections.append(es.Projection(source, target, weights / 9, plasticity=rule, **keywords))
+    return es.Network(populations, projections)
+
+
+GAP = es.synapses.gap_junctions()
+FACILITATION = es.synapses.tsodyks_markram(U=0.3, tau_rec=8, tau_facil=5)
+
+
+@pytest.mark.parametrize("saves", [True, False])
+def test_gradients_pass_through_summed_terms(saves, monkeypatch):
+    monkeypatch.setattr(backprop, "can_spare", lambda size: saves)
+    term = "I_post = w * k * tanh(v_pre * g_pre) * sin(g_pre - v_post + t) (summed)"
+    network = coupled_layers(
+        ("a", "a", GAP, False, {"receptor": "I", "bias": 0.1}),
+        ("b", "a", GAP, True, {"receptor": "I"}),
+        ("b", "b", GAP, True, {"receptor": "I"}),
+        ("b", "out", es.Plasticity(term, parameters={"k": RANDOM.random(40)}), True, {}),
+        ("a", "b", None, False, {"receptor": "I"}),
+        ("a", "a", None, False, {"receptor": "v"}),
+    )
+    found = check_against_jax(network, SPIKES[: 2 + saves])
+    assert all(abs(found[label]).max() > 1e-3 for label in reference.labels(network))
+
+
+def test_gradients_pass_through_short_term_plasticity():
+    depression = es.Plasticity(
+        "dx/dt = (1 - x) / 9", on_pre="g_post += 2 * w * x; x *= 0.6", initial={"x": 0.5}
+    )
+    network = coupled_layers(
+        ("in", "a", FACILITATION, False, {"receptor": "I", "bias": 0.1}),
+        ("a", "a", FACILITATION, True, {"receptor": "v", "delay": RANDOM.integers(4, size=40)}),
+        ("a", "b", FACILITATION, True, {"receptor": "I", "delay": 2}),
+        ("b", "out", depression, False, {}),
+        ("b", "b", GAP, False, {"receptor": "I"}),
+    )
+    found = check_against_jax(network, SPIKES, rounding=1e-12)
+    assert all(abs(found[label]).max() > 1e-3 for label in reference.labels(network))
+
+
+def test_a_later_call_takes_its_own_weights_and_parameters_of_a_rule():
+    def network(k, tau, scale):
+        term = es.Plasticity("I_post = k * w * (v_pre - v_post) (summed)", parameters={"k": k})
+        rule = es.synapses.tsodyks_markram(tau_rec=tau)
+        given = coupled_layers(("b", "b", term, False, {}), ("b", "out", rule, False, {"receptor": "g"}))
+        return given.replace(
+            projections=[one.replace(weights=scale * one.weights) for one in given.projections]
+        )
+
+    for changed in map(network, (1, 1, 1, 0.5), (5, 5, 9, 9), (1, 1.2, 1.2, 1.2)):
+        assert_allclose(es.vjp(changed, SPIKES)[0], es.simulate(changed, SPIKES).output, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (es.synapses.stdp(), "changes w"),
+        (es.synapses.tsodyks_markram(U=np.full((11, 11), 0.5)), "a value of [Ux] for each synapse"),
+        (es.Plasticity(on_pre="receptor_post += w * v_post"), "more than the source's spikes"),
+        (es.Plasticity(on_pre="receptor_post += w * rand()"), "more than the source's spikes"),
+        (es.Plasticity(on_pre="receptor_post += w * w"), "a multiple of w"),
+        (es.Plasticity(on_pre="receptor_post += w + 1"), "a multiple of w"),
+        (es.Plasticity(on_pre="receptor_post += w; v_post += w"), "exactly one receptor"),
+        (es.Plasticity(on_pre="receptor_post += w; v_pre += w"), r"writes to the source \(v_pre\)"),
+        (FACILITATION.replace(initial={"x": 0.5}), "has a delay and does not start at rest"),
+        (es.Plasticity(on_pre="receptor_post += w * I_pre"), "the parameter 'I' of 'a'"),
+        (es.Plasticity("I_post = w * v_pre (summed)", transmit=True), "beside its summed terms"),
+    ],
+)
+def test_a_rule_without_a_gradient_is_refused_by_name(rule, message):
+    network = coupled_layers(("a", "b", rule, False, {"receptor": "g", "delay": 1}))
+    with pytest.raises(es.UnsupportedError, match=f"Projection 'a' -> 'b' has plasticity that .*{message}"):
+        es.vjp(network, SPIKES)

@@ -45,7 +45,9 @@ def coupling_of(model: SynapseModel) -> Coupling:
     at_source = written([name for name in pre + post if name.endswith("_pre")])
     between = exposed | at_source | written(post)
     stepwise = between | read(model.on_pre, model.summed) | written(summed)
-    is_local = not (exposed or at_source or read(model.on_pre) or model.linked)
+    # A partition has the variables only of the synapses onto its neurons.
+    sums_at_source = len(model.graphs) > 1 and any(name.endswith("_pre") for name in summed)
+    is_local = not (exposed or at_source or read(model.on_pre) or model.linked or sums_at_source)
     return Coupling(frozenset(exposed), frozenset(between), frozenset(stepwise), is_local)
 
 
