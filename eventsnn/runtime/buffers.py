@@ -33,6 +33,9 @@ class ThreadBuffers:
         partition: Partition | None,
     ) -> None:
         self.plan, self.tape, self.dropout_mask, self.partition = plan, tape, dropout_mask, partition
+        share = len(partition.shared.local) / partition.count if partition else 1
+        remedy = "Connect fewer, or run on more machines with comm=."
+        require_memory("Drawing this process's synapses", share * plan.drawn_bytes, remedy)
         self.cursor, self.lanes = aligned(8, np.int64), Fixed(lanes_of(plan.dtype))
         self.constant_inputs = {
             name for name, source in sources.items() if source.constant and plan.folds_into_bias(name)

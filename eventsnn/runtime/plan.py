@@ -212,6 +212,10 @@ class Plan(LoweredNetwork):
         }
 
     @cached_property
+    def drawn_bytes(self) -> int:
+        return sum(one.drawn_bytes for one in set(self.synapses) if isinstance(one, Sparse))
+
+    @cached_property
     def has_large_tables(self) -> bool:
         """Whether laying out its sparse synapses takes far longer than starting threads does."""
         return sum(one.size for one in set(self.synapses) if isinstance(one, Sparse)) >= _LARGE_TABLES

@@ -148,3 +148,11 @@ def test_partitions_share_a_large_matrix_whose_targets_need_32_bits(weight):
     assert_array_equal(run.state.variables["cells.v"][0], np.ones(20, np.float32) @ synapses.weights)
     tables = plan_for(network, None).synapses[0]._tables.values()
     assert [np.shares_memory(table.targets, synapses.weights.indices) for table in tables] == [True] * 3
+
+
+def test_rules_that_fit_in_memory_only_one_at_a_time_are_refused_before_any_is_drawn(monkeypatch):
+    monkeypatch.setattr(es.memory, "_room", lambda: 10**13)
+    cells = {f"cells{k}": es.LIF(10) for k in range(6)}
+    huge = es.connect.fixed_total(10, 10, 10**12, delay=1, seed=0)
+    with pytest.raises(es.SettingError, match=r"synapses needs 12,000\.0 GB"):
+        es.simulate(es.Network(cells, [huge.projection(name, name) for name in cells]), steps=1)

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 
 from eventsnn.checks import Array
-from eventsnn.memory import require_memory
 from eventsnn.model import Projection
 from eventsnn.model.part import cached_with_part
 from eventsnn.model.timing import delay_steps
@@ -62,6 +61,12 @@ class Sparse:
         """Whether its segments are so long that merging it with others would gain nothing."""
         return self.shortest_delay == self.longest_delay and self.size >= _LONG_ROW * self.sources
 
+    @property
+    def drawn_bytes(self) -> int:
+        """The least that the tables of all partitions take for the synapses that no array holds yet."""
+        drawn = sum(one.synapse_count for one in self.projections if one.is_rule)
+        return drawn and drawn * (2 + self.stored.itemsize * (self._source_weights is None))
+
     def table(self, columns: tuple[Columns, ...]) -> SynapseTable:
         keep_layout(self.projections, self._tables)
         if (found := self._tables.get(columns)) is None:
@@ -112,12 +117,6 @@ class Sparse:
     def _by_source(
         self, columns: Sequence[Columns], target_type: np.dtype[Any], has_weights: bool
     ) -> tuple[Array, Array, Values]:
-        share = sum(
-            one.synapse_count * len(own.neurons) / one.weights.shape[1] for one, own in self._with(columns)
-        )
-        what = f"A table of {share:,.0f} synapses from {self.projections[0].source!r}"
-        size = share * (target_type.itemsize + self.stored.itemsize * has_weights)
-        require_memory(what, size, "Connect fewer, or run on more machines with comm=.")
         rows = row_starts(count_by_source(self.sources, (one for one, _ in self._blocks(columns, None))))
         targets, weights, delays = np.empty(rows[-1], target_type), None, None
         if has_weights:
@@ -172,9 +171,9 @@ class Sparse:
         """Each source's weight, if all its synapses have the same."""
         found, seen = np.zeros(self.sources, self.stored), np.zeros(self.sources, bool)
         for one in self.projections:
-            if drawn := drawn_blocks(one, range(one.weights.shape[1]), False):
-                sends, least = np.ones(self.sources, bool), next((block.weights for block in drawn), found)
-                if least.ndim:
+            if one.is_rule:
+                sends, (least, greatest) = np.ones(self.sources, bool), one.weights.values.range
+                if least != greatest:
                     return None
             elif sparse.issparse(one.weights):
                 sends = np.diff(one.weights.indptr) > 0
