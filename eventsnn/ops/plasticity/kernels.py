@@ -84,8 +84,11 @@ class OnPost(RuleKernel):
 
     def run(a, t: int, stop: int) -> None:
         step, (first, last) = a.keys.cursor[STEP_OFFSET] + t, bucket(a.queue, t)
-        for event in range(first, last):
-            _run_target(a, t, step, a.queue.neurons[event], value_of(a.queue, event))
+        for event in range(first - _AHEAD, last):
+            if event + _AHEAD < last:
+                _prefetch_index(a, a.queue.neurons[event + _AHEAD])
+            if event >= first:
+                _run_target(a, t, step, a.queue.neurons[event], value_of(a.queue, event))
 
 
 class TraceSynapses(RuleKernel):
@@ -181,3 +184,9 @@ def _prefetch_segment(a: OnPre, segment: Any) -> None:
     if a.targets is not None:
         columns = dict(a.columns[SYNAPSE].items()) | {"": a.targets}
         prefetch_range(columns, a.firsts[segment], a.lasts[segment].astype(np.int64))
+
+
+@traced
+def _prefetch_index(a: OnPost, target: Any) -> None:
+    columns = {"places": a.index.places, "segments": a.index.segments}
+    prefetch_range(columns, a.index.starts[target], a.index.starts[target + 1].astype(np.int64))
