@@ -18,6 +18,7 @@ from eventsnn.errors import DataError
 from eventsnn.model import Network, Projection
 from eventsnn.model.projections import projection_names
 from eventsnn.ops.neurons.lowering import checked_cast
+from eventsnn.ops.plasticity.epochs import Epochs
 from eventsnn.ops.plasticity.graphs import LAST_UPDATE
 from eventsnn.ops.plasticity.lowering import Plastic
 from eventsnn.ops.plasticity.table import SOURCE, SYNAPSE
@@ -92,7 +93,7 @@ def resumed_synapses(plan: Plan, state: State) -> dict[str, Array]:
     found: dict[str, Array] = {}
     for rule in plan.plastic.values():
         stored = {variable: _resumed(rule, state, variable) for variable in rule.owners}
-        stored |= _at_start_of_epoch(rule, state, stored) if rule.by_epoch else {}
+        stored |= _at_start_of_epoch(rule, rule.epochs, state, stored) if rule.epochs else {}
         found |= {f"{rule.name}.{variable}": values for variable, values in stored.items()}
     return found
 
@@ -116,7 +117,9 @@ def _resumed(rule: Plastic, state: State, variable: str) -> Array:
     return values.reshape(state.samples, rule.table.count(owner))
 
 
-def _at_start_of_epoch(rule: Plastic, state: State, present: Mapping[str, Array]) -> dict[str, Array]:
+def _at_start_of_epoch(
+    rule: Plastic, epochs: Epochs, state: State, present: Mapping[str, Array]
+) -> dict[str, Array]:
     """The values that the kernels left give the bits of an uncut run. They yield to any change."""
     phase = _last_step(state.step) % rule.epoch
     left = {}
@@ -125,11 +128,11 @@ def _at_start_of_epoch(rule: Plastic, state: State, present: Mapping[str, Array]
         fits = values is not None and (values.shape, values.dtype) == (present[name].shape, rule.dtype)
         left[name] = state.deferred[f"{rule.name}.{name}"] if fits else present[name]
     holds: dict[str, Any] = {}
-    for name, values in rule.advanced(left, phase).items():
+    for name, values in epochs.advanced(left, phase).items():
         holds[rule.owners[name]] = holds.get(rule.owners[name], True) & (values == present[name])
     if all(same.all() for same in holds.values()):
         return left
-    anew = rule.advanced(present, -phase)
+    anew = epochs.advanced(present, -phase)
     return {name: np.where(holds[rule.owners[name]], left[name], anew[name]) for name in left}
 
 
@@ -155,7 +158,7 @@ def ended_synapses(
         deferred |= {f"{rule.name}.{name}": adopted(values[name]) for name in rule.by_epoch}
         checksums = *_checksums(rule.projection), _segments_checksum(rule)
         deferred[rule.name + CHECKSUMS] = adopted(np.array([checksums], np.int64).repeat(len(ends), axis=0))
-        values |= rule.advanced(values, last % rule.epoch) if rule.by_epoch else {}
+        values |= rule.epochs.advanced(values, last % rule.epoch) if rule.epochs else {}
         if LAST_UPDATE in values:
             values[LAST_UPDATE] += _last_step(step) - last
         for name, ended in values.items():

@@ -1,6 +1,6 @@
 """A plastic projection as kernels take it: its table, and its rule's graphs with their numbers."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,11 +14,9 @@ from eventsnn.model import Network
 from eventsnn.model.projections import projection_names
 from eventsnn.ops.neurons.lowering import checked_cast
 from eventsnn.ops.plasticity.coupling import coupling_of
+from eventsnn.ops.plasticity.epochs import Epochs
 from eventsnn.ops.plasticity.graphs import EPOCH, LAST_UPDATE, StoredForm, hoisted
 from eventsnn.ops.plasticity.table import OWNERS, SHARED, SYNAPSE, for_each_synapse, table_of
-
-_LONGEST_EPOCH = 256  # steps
-_GROWTH = 16  # at most, of a value that is propagated back over an epoch: it costs 4 bits
 
 
 class LoweredGraph(NamedTuple):
@@ -52,7 +50,8 @@ class Plastic:
             self.owners[LAST_UPDATE] = SYNAPSE
         event_driven = tuple((name, self.owners[name]) for name in self.event_driven)
         self._form = form = StoredForm(model.advance, event_driven, tuple(model.draws.items()))
-        self.epoch = self._longest_epoch()
+        self.epochs = self._epochs() if self.by_epoch else None
+        self.epoch = self.epochs.length if self.epochs else 1
         self.constants[EPOCH] = np.asarray(float(self.epoch))
 
         decaying = frozenset(self.event_driven) - {*self.by_epoch}
@@ -72,35 +71,10 @@ class Plastic:
         assert self.model.advance is not None
         return eliminate_dead_code(self.model.advance, names)
 
-    def _longest_epoch(self) -> int:
-        """A power of two."""
-        zeros = dict.fromkeys(self.by_epoch, np.zeros(()))
-        units = [zeros | {name: np.ones(())} for name in zeros]
-
-        def is_tame(steps: int) -> bool:
-            offsets = self.advanced(zeros, steps)
-            with np.errstate(invalid="ignore"):
-                slopes = [
-                    x - offsets[name] for unit in units for name, x in self.advanced(unit, steps).items()
-                ]
-            return all((abs(slope) <= _GROWTH).all() for slope in slopes)
-
-        epoch = _LONGEST_EPOCH
-        while zeros and epoch > 1 and not (is_tame(epoch) and is_tame(-epoch)):
-            epoch //= 2
-        return epoch
-
-    @cached_property
-    def _epoch_propagator(self) -> tuple[Graph, dict[str, Array]]:
+    def _epochs(self) -> Epochs:
         graph = self.propagator(self.by_epoch)
-        return graph, {name: self._arranged(name) for name in graph.inputs if name in self.constants}
-
-    def advanced(self, values: Mapping[str, Array], steps: Any) -> dict[str, Array]:
-        """The variables that are stored `by_epoch`, so many steps later."""
-        graph, constants = self._epoch_propagator
-        found = evaluate(graph, {**constants, **values, "elapsed": steps * self.dt})
-        with np.errstate(over="ignore"):
-            return {name: x.astype(self.dtype, copy=False) for name, x in found.items()}
+        constants = {name: self._arranged(name) for name in graph.inputs if name in self.constants}
+        return Epochs(graph, constants, self.dt, self.dtype)
 
     def _owner_of(self, constant: str) -> str:
         return str(self.model.owner[constant]) if self.constants[constant].ndim else SHARED
