@@ -92,6 +92,7 @@ def jobs():
         "all fire, and logs fill": {"network": network, "inputs": np.full((120, 20), 99.0), "record": RECORD},
         "summed": {"network": coupled_network(), "steps": 50, "record": "cells"},
         "no step": {"network": network, "steps": 0, "record": RECORD},
+        "no sample": {"network": network, "inputs": frames[:0], "record": RECORD},
         "plastic": {
             "network": plastic_network(),
             "steps": 60,

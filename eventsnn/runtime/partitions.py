@@ -88,7 +88,7 @@ class PartitionedRun:
         self._serial = programs[0].sample_loop(begin, body, end, lengths, steps)
         for program in programs:
             program.load({}, lengths, steps)
-            program.cursor[LENGTH] = lengths[0]  # The serial loop sets only the leader's.
+            program.cursor[LENGTH] = lengths.max(initial=0)  # The serial loop sets only the leader's.
 
     def _parallel(self, start: int, stop: int) -> float:
         """Run a slice, and return the longest time for which a thread had no core."""
