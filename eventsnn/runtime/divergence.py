@@ -71,7 +71,7 @@ def _any_not_finite(a: FindNonFinite, place: Index) -> Any:
 
 
 class DivergenceCheck:
-    """Watches the populations whose models can diverge. The `calls` follow each block of steps."""
+    """Watches the populations whose models or summed input can diverge. The `calls` follow each block of steps."""
 
     def __init__(self, buffers: ThreadBuffers, every: int) -> None:
         self.dt, self.found = buffers.plan.dt, aligned(4, np.int64)
@@ -80,8 +80,9 @@ class DivergenceCheck:
         self._findings.append(self.found)
         self.calls: list[Call] = []
         self._watched: list[tuple[str, str, bool]] = []
+        summing = {terms.own for _, terms in buffers.plan.summed}
         for name, cell in buffers.plan.cells.items():
-            for key in cell.model.variables if cell.dynamics.can_diverge else ():
+            for key in cell.model.variables if cell.dynamics.can_diverge or name in summing else ():
                 rows, own = buffers.state[name][key], buffers.neurons(name)
                 self._watched.append((name, key, bool(rows.mask)))
                 call = FindNonFinite(

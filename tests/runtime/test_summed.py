@@ -185,3 +185,8 @@ def test_a_projection_without_synapses_adds_nothing():
     network, inputs = coupled_lif(sparse.csr_array((9, 9))), np.ones((20, 5))
     alone = network.replace(projections=network.projections[:1])
     assert_array_equal(es.simulate(network, inputs).output, es.simulate(alone, inputs).output)
+
+
+def test_junctions_that_are_too_strong_for_the_step_stop_the_run():
+    with pytest.raises(es.DataError, match=r"Population 'cells': v of neuron .* became NaN or infinite"):
+        es.simulate(coupled_lif(np.full((9, 9), -1e9)), np.ones((300, 5)))
