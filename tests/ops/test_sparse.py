@@ -156,11 +156,3 @@ def test_rules_that_fit_in_memory_only_one_at_a_time_are_refused_before_any_is_d
     huge = es.connect.fixed_total(10, 10, 10**12, delay=1, seed=0)
     with pytest.raises(es.SettingError, match=r"synapses needs 12,000\.0 GB"):
         es.simulate(es.Network(cells, [huge.projection(name, name) for name in cells]), steps=1)
-
-
-def test_the_least_integer_weight_may_come_in_a_wider_type():
-    weights = sparse.coo_array(([-128, -128], ([0, 0], [0, 0])), (1, 1))
-    populations = {"in": es.Input(1), "cell": es.IntegerLIF(1, v_decay=0, v_threshold=None)}
-    network = es.Network(populations, [es.Projection("in", "cell", weights)], arithmetic=es.Arithmetic())
-    dense = network.replace(projections=[es.Projection("in", "cell", np.array([[-128]]))])
-    assert es.simulate(network, [[1]]).output == es.simulate(dense, [[2]]).output < 0

@@ -231,21 +231,11 @@ def test_noise_and_poisson_sources_have_their_strength():
 
 
 def test_a_refusal_lists_every_obstacle():
-    cells = group("k : 1", "missing - other * u", method="gsl", reset="u = poisson(1)")
-    model = "dA/dt = -A / ms : 1 (event-driven)\nw : 1\nk_post = w : 1 (summed)"
-    loop = b2.Synapses(cells, cells, model, on_pre="u += w * u; w += A", on_post="w -= A", name="loop")
+    cells = group("k : 1", "missing - other * u", method="gsl", reset="u = poisson(1)", refractory=1 * ms)
+    pathways = {"on_pre": "w += lastspike / ms", "on_post": "w -= absent", "delay": {"post": 1 * ms}}
+    loop = b2.Synapses(cells, cells, "w : 1", **pathways, name="loop")
     loop.connect()
-    with pytest.raises(es.UnsupportedError, match="has 9 obstacles") as refusal:
+    with pytest.raises(es.UnsupportedError, match="has 7 obstacles") as refusal:
         es.from_brian2(b2.Network(cells, loop), namespace={})
-    expected = [
-        "'missing'",
-        "'other'",
-        "gsl",
-        "poisson",
-        "dA/dt",
-        "summed",
-        "adds to u",
-        "writes w",
-        "on_post",
-    ]
+    expected = ["'missing'", "'other'", "gsl", "poisson", "lastspike", "'absent'", "has a delay"]
     assert all(sum(word in line for line in str(refusal.value).splitlines()) == 1 for word in expected)

@@ -112,6 +112,7 @@ def test_random_input_does_not_depend_on_where_a_run_is_cut(stimulus, tmp_path):
     state = es.State.load(head.state.save(tmp_path / "state.esnn"))
     (tail,) = imported.inputs(27, state=state).values()
 
+    whole, other, tail = (x.to_dense() if isinstance(x, es.Spikes) else x for x in (whole, other, tail))
     assert_array_equal(tail, whole[130:])
     assert len(np.unique(whole.reshape(8, -1), axis=0)) == 8
     assert (whole != other).any()

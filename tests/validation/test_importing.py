@@ -91,6 +91,7 @@ def test_poisson_sources_keep_their_rates_and_binomial_counts():
     noise = b2.PoissonInput(cells[10:], "u", 2, 5000 * Hz, "jump")
     imported = es.from_brian2(b2.Network(group, cells, noise))
     inputs = imported.inputs(100 * ms)
+    inputs["group"] = inputs["group"].to_dense()
     assert not inputs["group"][:500].any()
     assert not inputs["group"][:, ::2].any()
     assert inputs["group"][500:, 1::2].mean() == pytest.approx(0.1, abs=0.015)
@@ -114,7 +115,6 @@ CABLE = "Im = -v * siemens / meter**2 : amp / meter**2"
         ({"model": LEAKY.replace("g - u", "u")}, "grow"),
         ({"model": LEAKY.replace("-g /", "(u - g) /")}, "dg/dt has a term in u"),
         ({"model": LEAKY.replace("g - u", "missing - u")}, "'missing', which is not defined"),
-        ({"on_pre": "g += w * (i < 1)"}, r"int\(condition\)"),
         ({"model": LEAKY.replace("(g - u) / ms", "g - u")}, "units"),
         ({"threshold": "u > 10*mV"}, "units"),
         ({"reset": "u = -10*mV"}, "units"),
@@ -128,12 +128,8 @@ CABLE = "Im = -v * siemens / meter**2 : amp / meter**2"
         ({"threshold": "u > rand()"}, "rand"),
         ({"reset": "u = 0; g = 0"}, "reset of g"),
         ({"reset": "u = 0; k += 1"}, "parameter k"),
-        ({"on_pre": "g += w * (1 - u)"}, "changes with u"),
-        ({"on_pre": "g = w"}, "on_pre sets g"),
-        ({"on_pre": "g += w; w += 1"}, "writes w"),
-        ({"on_pre": "g_pre += w"}, "writes g_pre"),
+        ({"on_pre": "g += w * (1 - u)"}, "uses g for more than adding a constant"),
         ({"on_pre": "k += w"}, "write k"),
-        ({"on_post": "w += 1"}, "plasticity"),
         ({"dt": 1 * ms}, "its dt"),
         ({"regularly": "k += 1"}, "run_regularly"),
     ],
@@ -158,10 +154,10 @@ def test_what_is_no_lif_is_refused_by_name_if_one_is_asked_for(changes, message)
         es.from_brian2(b2.Network(cells, loop), namespace={}, lif=True)
 
 
-def built(model=LEAKY, synapse="w : 1", on_pre="g += w", then=lambda *_: None, **changes):
+def built(model=LEAKY, then=lambda *_: None, **changes):
     options = {"method": "euler", "threshold": "u > 1", "reset": "u = 0"} | changes
     cells = b2.NeuronGroup(2, model, name="cells", **options)
-    loop = b2.Synapses(cells, cells, synapse, on_pre=on_pre, method="euler", name="loop")
+    loop = b2.Synapses(cells, cells, "w : 1", on_pre="g += w", name="loop")
     loop.connect(i=0, j=1)
     return b2.Network(cells, loop, then(cells, loop) or [])
 
@@ -169,33 +165,16 @@ def built(model=LEAKY, synapse="w : 1", on_pre="g += w", then=lambda *_: None, *
 @pytest.mark.parametrize(
     ("changes", "owner", "reason"),
     [
-        ({"on_pre": "g += w; w += 1"}, "Synapses 'loop'", "on_pre writes w"),
-        ({"on_pre": "g += w * rand()"}, "Synapses 'loop'", "'w * rand()' calls"),
-        ({"on_pre": "g += 0.3 * int(u > 0)"}, "Synapses 'loop'", "0.3*int(u > 0) changes with u"),
-        ({"synapse": "dw/dt = -w / ms : 1 (clock-driven)"}, "Synapses 'loop'", "dw/dt"),
-        ({"synapse": "dw/dt = -w / ms : 1 (event-driven)"}, "Synapses 'loop'", "dw/dt"),
-        ({"synapse": "w : 1\nk_post = w : 1 (summed)"}, "Synapses 'loop'", "'k_post = w' is a summed"),
         ({"then": lambda _, loop: setattr(loop.pre, "when", "end")}, "Synapses 'loop'", "on_pre"),
-        (
-            {"then": lambda _, loop: loop.run_regularly("w += 1")},
-            "Synapses 'loop'",
-            "run_regularly('w += 1')",
-        ),
         ({"then": lambda c, _: c.run_regularly("k += 1", when="end")}, "NeuronGroup 'cells'", "slot 'end'"),
         (
             {"then": lambda c, _: c.run_regularly("k += 1", dt=0.25 * ms)},
             "NeuronGroup 'cells'",
             "no multiple",
         ),
-        (
-            {"model": LEAKY + "\nq = rand() : 1 (constant over dt, shared)"},
-            "NeuronGroup 'cells'",
-            "'q = rand()'",
-        ),
         ({"events": {"burst": "u > 2"}}, "NeuronGroup 'cells'", "custom event 'burst'"),
         ({"method": "gsl"}, "NeuronGroup 'cells'", "its method is 'gsl'"),
         ({"reset": "u = poisson(2)"}, "NeuronGroup 'cells'", "the function poisson"),
-        ({"reset": "u = 0; k += 1", "on_pre": "g += k_pre"}, "Synapses 'loop'", "changes with k_pre"),
         ({"then": lambda *_: b2.NetworkOperation(lambda: None)}, "NetworkOperation", "Python code"),
         ({"then": lambda c, _: b2.PoissonInput(c[1:], "g", 1, Hz, "u")}, "PoissonInput", "its weight"),
         ({"then": lambda *_: b2.SpatialNeuron(b2.Soma(b2.um), CABLE)}, "SpatialNeuron", "compartments"),

@@ -33,6 +33,13 @@ def split_statements(code: str) -> Iterator[tuple[str, str, str, str]]:
         yield statement, name, operator, text
 
 
+def equations_of(group: Any) -> Mapping[str, Any]:
+    """What the user wrote, by name, but for the summed variables of synapses."""
+    if isinstance(group, b2.Synapses):
+        return {**group.equations, **(group.event_driven or {})}
+    return dict(getattr(group, "user_equations", {}))
+
+
 class Namespace:
     """The names that one group's strings can use. Values are in SI units, one for each neuron or synapse.
 
@@ -49,28 +56,35 @@ class Namespace:
         return Namespace(group, self.namespace, self.written)
 
     def changes(self, variable: Any) -> bool:
-        equations = getattr(variable.owner, "equations", None)
-        integrated = equations is not None and variable.name in equations.diff_eq_names
+        systems = (getattr(variable.owner, name, None) for name in ("equations", "event_driven"))
+        integrated = any(variable.name in one.diff_eq_names for one in systems if one is not None)
         return integrated or variable in self.written or variable.name in _CHANGING
 
     def reads(self, name: str, *codes: Any) -> bool:
         """Whether any of the codes that are text reads the name, by way of subexpressions too."""
-        texts = [_COMMENT.sub("", code) for code in codes if isinstance(code, str)]
-        return name in b2.codegen.translation.get_identifiers_recursively(texts, self.group.variables)
+        return any(name in self.names_in(code) for code in codes if isinstance(code, str))
+
+    def names_in(self, code: str) -> set[str]:
+        find = b2.codegen.translation.get_identifiers_recursively
+        return set(find([_COMMENT.sub("", code)], self.group.variables))
+
+    def variables_in(self, code: str) -> list[str]:
+        """The names of the group's variables that the code mentions, by way of subexpressions too."""
+        return sorted(self.names_in(code) & self.group.variables.keys())
 
     def is_condition(self, text: str) -> bool:
-        return bool(b2.parsing.expressions.is_boolean_expression(text.strip(), self._names_in(text)))
+        return bool(b2.parsing.expressions.is_boolean_expression(text.strip(), self._resolved(text)))
 
     def is_random(self, code: str) -> bool:
-        return any(not getattr(one, "stateless", True) for one in self._names_in(code).values())
+        return any(not getattr(one, "stateless", True) for one in self._resolved(code).values())
 
     def is_constant(self, text: str) -> bool:
-        variables = [one for one in self._names_in(text).values() if not isinstance(one, b2.Function)]
+        variables = [one for one in self._resolved(text).values() if not isinstance(one, b2.Function)]
         return not self.is_random(text) and not any(map(self.changes, variables))
 
     def method(self) -> str:
         """Return the name of the method that Brian2 uses: of several, the first that takes the equations."""
-        choice, equations = self.group.method_choice, self.group.equations
+        choice, equations = self.group.state_updater.method_choice, self.group.equations
         if isinstance(choice, list | tuple):
             names = (equations.names | equations.identifiers | {"dt"}) - equations.stochastic_variables
             variables = {name: self.resolve(name) for name in names}
@@ -94,22 +108,22 @@ class Namespace:
         """Of statements, or else of the equations. Brian2 itself checks only when it runs."""
         with self._units_checked():
             if code is None:
-                for name in sorted(
-                    self.group.equations.identifiers - self.group.equations.stochastic_variables
+                for equations in filter(
+                    None, (self.group.equations, getattr(self.group, "event_driven", None))
                 ):
-                    self.resolve(name)
-                self.group.equations.check_units(self.group, run_namespace=self.namespace)
+                    for name in sorted(equations.identifiers - equations.stochastic_variables):
+                        self.resolve(name)
+                    equations.check_units(self.group, run_namespace=self.namespace)
             else:
-                b2.equations.unitcheck.check_units_statements(_COMMENT.sub("", code), self._names_in(code))
+                b2.equations.unitcheck.check_units_statements(_COMMENT.sub("", code), self._resolved(code))
 
     def dimensions(self, text: str) -> Any:
         with self._units_checked():
-            return b2.parsing.expressions.parse_expression_dimensions(text.strip(), self._names_in(text))
+            return b2.parsing.expressions.parse_expression_dimensions(text.strip(), self._resolved(text))
 
-    def _names_in(self, code: str) -> dict[str, Any]:
-        code = _COMMENT.sub("", code)
-        names = b2.codegen.translation.get_identifiers_recursively([code], self.group.variables)
-        if re.search(r"(?<![=<>!])=(?!=)", code):
+    def _resolved(self, code: str) -> dict[str, Any]:
+        names = self.names_in(code)
+        if re.search(r"(?<![=<>!])=(?!=)", _COMMENT.sub("", code)):
             names -= {name for _, name, _, _ in split_statements(code) if name not in self.group.variables}
         return {name: self.resolve(name) for name in sorted(names)}
 
@@ -151,6 +165,32 @@ class Namespace:
             written[symbol(name)] = value.xreplace(written)
         self.check_units(code)
         yield from ((name, value) for name, value in written.items() if name.name in self.group.variables)
+
+    def solution(self) -> dict[str, str]:
+        """Brian2's formula for each event-driven variable of synapses at the time ``t``."""
+        if (equations := self.group.event_driven) is None:
+            return {}
+        try:
+            code = b2.linear(equations, self.group.variables)
+        except b2.stateupdaters.base.UnsupportedEquationsException as error:
+            raise ModelError(
+                f"{label(self.owner)} cannot be event-driven in Brian2 either: {error}"
+            ) from None
+        texts = {name: text for _, name, _, text in split_statements(code)}
+        return {
+            x: re.sub(r"\bdt\b", "(t - lastupdate)", texts[f"_{x}"]) for x in sorted(equations.diff_eq_names)
+        }
+
+    def advanced(self, time: float) -> dict[str, Array]:
+        """The event-driven variables at a time in seconds. Brian2 holds them as of each synapse's last event."""
+        found = {}
+        for name, text in self.solution().items():
+            expression = self.parse(text)
+            given = [one.name for one in expression.free_symbols if one.name != "t"]
+            values = self.function(expression, f"d{name}/dt", given)(time, *map(self.numbers, given))
+            fresh = self.numbers("lastupdate") == time  # The formula may cancel, and would then round.
+            found[name] = np.where(fresh, self.numbers(name), values)
+        return found
 
     def timed_arrays(self, expression: Any) -> list[Any]:
         calls = [call for call in expression.atoms(AppliedUndef) if call.name not in _PLAIN_FUNCTIONS]

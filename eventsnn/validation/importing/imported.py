@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eventsnn.checks import Array, one_of, real_number, whole_number
+from eventsnn.checks import Array, indices, one_of, real_number, whole_number
 from eventsnn.errors import DataError, SettingError, UnsupportedError
 from eventsnn.model import Network, Spikes
 from eventsnn.model.populations import per_neuron
@@ -97,24 +97,36 @@ class Imported:
         """Return a variable such as ``"cells.Isyn"`` with its unit, as Brian2 has it between two runs."""
         variable, state = self._variable(name), self._or_first(state)
         values = variable.from_engine(self._held(variable, state))
+        values = values if variable.places is None else values[:, variable.places]
         return b2.Quantity(values[0] if state.batch is None else values, dim=variable.dimensions, copy=True)
 
     def state_with(self, values: Mapping[str, Any], state: State | None = None) -> State:
-        """Return `state` with other values, as in ``{"cells.Isyn": 50 * pA}``: one, or one for each neuron."""
+        """Return `state` with other values, as in ``{"cells.Isyn": 50 * pA}``: one, or one a neuron or synapse."""
         if not isinstance(values, Mapping):
             raise DataError(f"values is a {type(values).__name__}. Give a dictionary by name.")
         state = self._or_first(state)
         for name, given in values.items():
             variable = self._variable(name)
-            if variable.steers:
-                raise UnsupportedError(f"A TimedArray follows {name}. Set it in Brian2, and import again.")
-            size = self.state.variables[variable.key].shape[1]
+            places = variable.places
+            size = self.state.variables[variable.key].shape[1] if places is None else places.size
             numbers = _si_values(name, given, variable.dimensions, size)
+            if variable.unsettable:
+                if (numbers == np.asarray(self.value(name, state))).all():
+                    continue
+                raise UnsupportedError(f"{variable.unsettable}. Set it in Brian2, and import again.")
+            if places is not None:
+                state, held = self._standing(state).state, np.empty((state.samples, size))
+                held[:, places] = numbers
+                state = state.replace(synapses={**state.synapses, variable.key: held})
+                continue
             # Spikes in flight are part of Brian2's value of a current already, and must not add to it again.
             cleared = _replaced(state, variable.key, np.zeros((state.samples, size)))
             held = variable.to_engine(numbers, self._held(variable, cleared))
             state = _replaced(state, variable.key, np.broadcast_to(held, (state.samples, size)))
         return state
+
+    def _standing(self, state: State) -> Run:
+        return simulate(self.network, steps=0, state=state, record=[], progress=False)
 
     def _or_first(self, state: State | None) -> State:
         if not isinstance(state, State | None):
@@ -125,6 +137,8 @@ class Imported:
         variable = self.variables[
             one_of("The name of a variable that changes", name, self.variables, SettingError)
         ]
+        if variable.places is not None:
+            return variable
         if variable.decay is not None and not variable.decay.all():
             reason = "it decays to nothing within a step. Lower dt"
         elif variable.key not in self.state.variables or not variable.scale.all():
@@ -137,6 +151,8 @@ class Imported:
 
     def _held(self, variable: Variable, state: State) -> Array:
         """What the engine holds for Brian2's value at `state`. No later input reaches a current in one step."""
+        if variable.places is not None:
+            return np.reshape(self._standing(state).synapses[variable.key], (state.samples, -1))
         if variable.decay is None:
             return state.variables[variable.key]
         later = simulate(self.network, steps=1, state=state, record=[], progress=False).state
@@ -154,11 +170,15 @@ class Imported:
             )
         variable = self._variable(probe.name)
         every = whole_number(f"The probe of {probe.name!r}: every", probe.every, 1, error=SettingError)
+        if variable.places is not None:
+            return Probe(variable.key, variable.places[_chosen(probe, variable.places.size)], every)
         return Probe(variable.key, probe.neurons, every if variable.decay is None else 1)
 
     def _trace(self, run: Run, probe: Probe) -> tuple[Array, Probe]:
         variable = self.variables[probe.name]
         held, neurons = run.traces[variable.key], run.probes[variable.key].neurons
+        if variable.places is not None:
+            return held, replace(probe, neurons=_chosen(probe, variable.places.size))
         if variable.decay is not None:
             last = self._held(variable, run.state)[:, slice(None) if neurons is None else neurons]
             held = np.concatenate([held, last.reshape(*held.shape[:-2], 1, -1)], axis=-2)
@@ -167,6 +187,11 @@ class Imported:
 
     def __repr__(self) -> str:
         return f"Imported({self.network!r})"
+
+
+def _chosen(probe: Probe, size: int) -> Array:
+    chosen = slice(None) if probe.neurons is None else probe.neurons
+    return indices(f"The probe of {probe.name!r}: neurons", chosen, size, SettingError)
 
 
 def _replaced(state: State, key: str, values: Array) -> State:

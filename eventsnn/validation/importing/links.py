@@ -16,15 +16,12 @@ def send_linked(
     `order` names the groups as Brian2 integrates them, and `jumped` holds the variables that synapses add to.
     """
     link, group = reader.links[name], reader.group
-    what, source = f"{name} is linked to {link.variable.name} of {link.source!r}", groups.get(link.source)
-    if not isinstance(source, TranslatedGroup) or source.threshold or source is reader:
-        refuse(
-            group, f"{what}, which changes, and so must belong to another NeuronGroup without a threshold."
-        )
+    what = f"{name} is linked to {link.variable.name} of {link.source!r}"
+    source = _sender(groups, link.source, group, what)
 
     reads = partial(reader.scope.reads, name)
     reset = getattr(group, "event_codes", {}).get("spike")
-    if reads(*(runner.abstract_code for runner in reader.regular)) and source.regular:
+    if reads(*(runner.abstract_code for runner in reader.regular)) and source.update:
         refuse(group, f"{what}, and the run_regularly of both groups may act on it.")
     if reads(reset) and link.variable in jumped:
         refuse(group, f"{what}, and the reset reads it after synapses have added to it.")
@@ -39,10 +36,7 @@ def send_linked(
             f"{what}, and is read both before and after that group's integration. Give that group a lower order=.",
         )
     sends = link.variable.name + "_before_" * (after == {False} and link.variable.name in source.slopes)
-    if source.sends not in (None, sends):
-        refuse(
-            group, f"{what}, and another link takes another value from that group, which can send only one."
-        )
+    _check_free(source, sends, group, what)
     # A recording is for the end of a step, after the owner's integration and its synapses.
     if sends != link.variable.name or any(
         variable in jumped and source.scope.reads(own, link.variable.name)
@@ -52,3 +46,27 @@ def send_linked(
     if source.sends is None and sends != link.variable.name:
         source.update.append(f"{sends} = {link.variable.name}")
     source.sends = sends
+
+
+def send_shared(synapses: Any, variable: Any, groups: Mapping[str, Any]) -> None:
+    """Make the owner of a variable that synapses link to send it, as it is after the integration."""
+    what = f"it links to {variable.name} of {variable.owner.name!r}"
+    source = _sender(groups, variable.owner.name, synapses, what)
+    _check_free(source, variable.name, synapses, what)
+    source.sends = variable.name
+
+
+def _sender(groups: Mapping[str, Any], name: str, reader: Any, what: str) -> TranslatedGroup:
+    source = groups.get(name)
+    if not isinstance(source, TranslatedGroup) or source.threshold or name == reader.name:
+        refuse(
+            reader, f"{what}, which changes, and so must belong to another NeuronGroup without a threshold."
+        )
+    return source
+
+
+def _check_free(source: TranslatedGroup, sends: str, reader: Any, what: str) -> None:
+    if source.sends not in (None, sends):
+        refuse(
+            reader, f"{what}, and another link takes another value from that group, which can send only one."
+        )

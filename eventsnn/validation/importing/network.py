@@ -3,37 +3,38 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import sympy
-from scipy import sparse
-
-from eventsnn.checks import Array
 from eventsnn.errors import ModelError, SettingError, UnsupportedError
-from eventsnn.model import Input, Network, Population, Projection
+from eventsnn.model import Input, Network, Population
+from eventsnn.model.projections import projection_names
 from eventsnn.runtime.simulation import simulate
 from eventsnn.validation.equations import MS
 from eventsnn.validation.importing import sources
-from eventsnn.validation.importing.expressions import Namespace
+from eventsnn.validation.importing.expressions import Namespace, equations_of
 from eventsnn.validation.importing.imported import Imported
 from eventsnn.validation.importing.lif import MatchedLIF
-from eventsnn.validation.importing.links import send_linked
 from eventsnn.validation.importing.neurons import TranslatedGroup
 from eventsnn.validation.importing.objects import (
     Pathway,
+    Summed,
+    SynapseUpdater,
     checked_objects,
     is_regular,
-    plastic_equations,
     written,
 )
-from eventsnn.validation.importing.obstacles import Obstacles, refuse, whole
-from eventsnn.validation.importing.variables import Port, Variable
-from eventsnn.validation.runtime import b2, state
+from eventsnn.validation.importing.obstacles import Obstacles, label, refuse, whole
+from eventsnn.validation.importing.order import check_integration, check_pathways, mentioned
+from eventsnn.validation.importing.pathways import static_weights
+from eventsnn.validation.importing.plasticity import TranslatedSynapses
+from eventsnn.validation.importing.synapse_groups import SynapseGroup
+from eventsnn.validation.importing.variables import Variable
+from eventsnn.validation.importing.wiring import Wiring
+from eventsnn.validation.runtime import b2
 
 
 def from_brian2(
     network: Any, *, namespace: Mapping[str, Any] | None = None, lif: bool | None = None
 ) -> Imported:
-    """Read a ``brian2.Network`` of point neurons and static synapses. It is not changed.
+    """Read a ``brian2.Network`` of point neurons and their synapses. It is not changed.
 
     Returns the `network`, its present `state` and its `inputs`, which `Imported.run` simulates together.
 
@@ -63,74 +64,100 @@ def from_brian2(
 
 class _Reader:
     def __init__(self, network: Any, namespace: Mapping[str, Any], lif: bool | None) -> None:
-        self.obstacles, self.namespace, self.lif = Obstacles(), namespace, lif
+        self.obstacles, self.lif = Obstacles(), lif
         self.objects = objects = checked_objects(network, self.obstacles)
-        self.present = {part.name for part in network.sorted_objects}
-        clock = next(part.clock for part in network.sorted_objects if isinstance(part, b2.NeuronGroup))
-        self.dt, self.step = float(f"{clock.dt_ / MS:.15g}"), round(network.t_ / clock.dt_)
+        first = next(part for part in network.sorted_objects if isinstance(part, b2.NeuronGroup))
+        self.dt, self.step = float(f"{first.clock.dt_ / MS:.15g}"), round(network.t_ / first.clock.dt_)
+        self.scope = scope = Namespace(first, namespace, {one for part in objects for one in written(part)})
         feeders = [part for part in objects if isinstance(part, Pathway | b2.PoissonInput)]
         self.jumped = {variable for part in feeders for variable in written(part)}
-        self.written = {variable for part in objects for variable in written(part)}
-        self.sources: dict[str, sources.ImportedSource] = {}
-        self.neurons: dict[str, MatchedLIF | TranslatedGroup] = {}
-        self.projections: list[Projection] = []
+        pathways = [part for part in feeders if isinstance(part, Pathway)]
+        weights = {part.name: static_weights(scope.of(part.group), part) for part in pathways}
+        static = {name: found for name, found in weights.items() if found is not None}
+        # All that synapses do beyond adding constants.
+        kinds = Pathway | Summed | SynapseUpdater
+        self.plastic = [part for part in objects if isinstance(part, kinds) and part.name not in static]
+        self.wiring = wiring = Wiring(
+            scope, self.obstacles, self.dt, {part.name for part in network.sorted_objects}
+        )
+        self.synapses: dict[str, TranslatedSynapses] = {}
         for part in objects:
             with self.obstacles.noted():
-                self._add_group(part)
-        for name, group in self.neurons.items():
-            with self.obstacles.noted():
-                self._add_own_input(name, group)
-        for part in feeders:
-            with self.obstacles.noted():
-                (self._add_pathway if isinstance(part, Pathway) else self._add_poisson_input)(part)
-        self._keep_unfed_currents()
+                (self._add_synapses if isinstance(part, b2.Synapses) else self._add_group)(part)
+        check_integration(objects, scope, self.obstacles)
+        added = {part.name for part in feeders if part not in self.plastic}
+        check_pathways(feeders, added, wiring.groups, scope, self.obstacles)
+        wiring.connect(objects, static, self.synapses, self.jumped)
 
     def imported(self) -> Imported:
-        populations: dict[str, Population] = {name: Input(part.size) for name, part in self.sources.items()}
-        for name, part in self.neurons.items():
+        wiring = self.wiring
+        populations: dict[str, Population] = {name: Input(part.size) for name, part in wiring.sources.items()}
+        for name, part in wiring.groups.items():
             if name not in self.obstacles:
                 with self.obstacles.noted():
                     populations[name] = part.population()
         self.obstacles.raise_any()
-        network = Network(populations, self.projections, dt=self.dt)
+        network = Network(populations | wiring.relays, wiring.projections, dt=self.dt)
         start = simulate(network, steps=0, record=[], dtype="float64", progress=False).state
         initial, units = dict(start.variables), dict[str, Any]()
         variables: dict[str, Variable] = {}
-        for name, part in self.neurons.items():
+        for name, part in wiring.groups.items():
             for key, values in part.initial(populations[name]).items():
                 initial |= {key: values[None].astype(initial[key].dtype)} if key in initial else {}
             variables |= {f"{name}.{own}": variable for own, variable in part.variables.items()}
             names = (*part.variables, *part.subexpressions)
             units |= {f"{name}.{own}": b2.get_unit(part.group.variables[own].dim) for own in names}
-        return Imported(
-            network, start.replace(step=self.step, variables=initial), self.sources, variables, units
-        )
+        keys = projection_names(network.projections)
+        for name, synapses in self.synapses.items():
+            number = wiring.numbers[name]
+            for own, variable in synapses.variables(keys[number], network.synapse_models[number]):
+                variables[f"{name}.{own}"], units[f"{name}.{own}"] = (
+                    variable,
+                    b2.get_unit(variable.dimensions),
+                )
+        start = start.replace(step=self.step, variables=initial, synapses={})
+        return Imported(network, start, wiring.sources, variables, units)
 
-    def _scope(self, group: Any, owner: Any = None) -> Namespace:
-        return Namespace(group, self.namespace, self.written, owner)
+    def _regular(self, group: Any) -> list[Any]:
+        """What sets a group's variables at the start of a step."""
+        owners = {part: part.group for part in self.objects if is_regular(part)}
+        owners |= {part: part.target for part in self.objects if isinstance(part, Summed)}
+        return [part for part in self.objects if part in owners and whole(owners[part]).name == group.name]
+
+    def _add_synapses(self, synapses: Any) -> None:
+        name, scope, regular = synapses.name, self.scope.of(synapses), self._regular(synapses)
+        runners = [part for part in self.plastic if part.group.name == name]
+        others = [part for part in self.objects if isinstance(part, b2.Synapses)]
+        if regular or any(name in (part.source.name, part.target.name) for part in others):
+            self.wiring.groups[name] = SynapseGroup(scope, regular, self.obstacles, self.step, runners)
+        elif runners:
+            self.synapses[name] = TranslatedSynapses(scope, runners, self.obstacles, self.step)
 
     def _add_group(self, group: Any) -> None:
-        name = group.name
-        regular = [part for part in self.objects if is_regular(part) and whole(part.group).name == name]
+        name, wiring = group.name, self.wiring
         if isinstance(group, b2.SpikeGeneratorGroup):
-            self.sources[name] = sources.generated(group)
-        elif (
-            isinstance(group, b2.PoissonGroup)
-            and not regular
-            and group.variables["rates"] not in self.written
-        ):
-            self.sources[name] = sources.poisson_group(self._scope(group))
-        elif isinstance(group, b2.NeuronGroup | b2.PoissonGroup) and (group.events or group.user_equations):
+            wiring.sources[name] = sources.generated(group)
+        elif isinstance(group, b2.PoissonGroup) and group.variables["rates"] not in self.scope.written:
+            wiring.sources[name] = sources.poisson_group(self.scope.of(group))
+        elif isinstance(group, b2.NeuronGroup | b2.PoissonGroup) and (group.events or equations_of(group)):
+            regular = self._regular(group)
             with (self.obstacles if self.lif else Obstacles()).noted():
                 if self.lif is not False:
-                    self.neurons[name] = self._matched(group, regular)
-            if name not in self.neurons:
-                self.neurons[name] = TranslatedGroup(self._scope(group), regular, self.obstacles, self.step)
+                    wiring.groups[name] = self._matched(group, regular)
+            if name not in wiring.groups:
+                wiring.groups[name] = TranslatedGroup(
+                    self.scope.of(group), regular, self.obstacles, self.step
+                )
 
     def _matched(self, group: Any, regular: list[Any]) -> MatchedLIF:
+        own = {group.variables[name] for name in equations_of(group)}
+        for part in self.plastic:
+            used = mentioned(part, self.scope).union(written(part))
+            for name in sorted(one.name for one in used & own if self.scope.changes(one)):
+                refuse(group, f"{label(part.group)} uses {name} for more than adding a constant to it.")
         if regular or isinstance(group, b2.PoissonGroup):
             refuse(group, "a LIF runs no statements of its own, such as those of run_regularly.")
-        matched = MatchedLIF(self._scope(group), self.dt, self.step)
+        matched = MatchedLIF(self.scope.of(group), self.dt, self.step)
         others = [part for part in self.objects if isinstance(part, b2.NeuronGroup) and part is not group]
         for name in group.user_equations:
             variable = group.variables[name]
@@ -142,88 +169,3 @@ class _Reader:
             if name in matched.variables and any(variable in part.variables.values() for part in others):
                 refuse(group, f"another group links to {name}, which a LIF cannot send.")
         return matched
-
-    def _add_own_input(self, name: str, group: MatchedLIF | TranslatedGroup) -> None:
-        everyone = np.arange(group.size)
-        for receptor, (source, port, readers) in group.stimuli.items():
-            self.sources[f"{name} {receptor}"] = source
-            self._connect(
-                f"{name} {receptor}", name, port, np.arange(readers.size) % source.size, readers, 1, 0
-            )
-        if isinstance(group, MatchedLIF):
-            for variable, kick in sorted(group.kicks.items()):
-                # A spike's own jump in a current is a synapse onto itself.
-                self._connect(name, name, group.ports[variable], everyone, everyone, kick, 0)
-            return
-        updater = b2.groups.neurongroup.StateUpdater
-        order = [part.group.name for part in self.objects if isinstance(part, updater)]
-        for receptor, link in group.links.items():
-            with self.obstacles.noted():
-                send_linked(group, receptor, self.neurons, order, self.jumped)
-                self._connect(link.source, name, Port(receptor), link.indices, everyone, 1, 0)
-
-    def _keep_unfed_currents(self) -> None:
-        """A `LIF` holds a current only if a projection reaches it, so give it an empty one."""
-        fed, nobody = {(one.target, one.receptor) for one in self.projections}, np.arange(0)
-        for name, neurons in self.neurons.items():
-            for port in neurons.ports.values():
-                if port.lag and (name, port.receptor) not in fed:
-                    self._connect(name, name, port, nobody, nobody, 0, 0)
-
-    def _port(self, owner: Any, group: Any, variable: Any) -> Port | None:
-        """None for a group that has been refused."""
-        if group.name not in self.present:
-            refuse(owner, f"its target {group.name!r} is not in the network. Add it.")
-        if group.name not in self.neurons:
-            return None
-        ports = self.neurons[group.name].ports
-        if variable.owner.name != group.name or variable.name not in ports:
-            refuse(owner, f"it writes {variable.name}, which is no variable of {group.name!r} itself.")
-        return ports[variable.name]
-
-    def _add_pathway(self, pathway: Any) -> None:
-        synapses, note = pathway.synapses, self.obstacles.note
-        scope, source, target = self._scope(synapses), whole(synapses.source), whole(synapses.target)
-        if synapses.event_driven is not None:
-            note(synapses, plastic_equations(synapses.event_driven))
-        if source.name not in self.present:
-            note(synapses, f"its source {source.name!r} is not in the network. Add it.")
-        if pathway.queue is not None and any(map(len, pathway.queue._full_state()[1])):
-            note(
-                synapses, "it has spikes in flight. Import the network before it runs, or restore() it first."
-            )
-        i, j = state(synapses, "_synaptic_pre"), state(synapses, "_synaptic_post")
-        # As Brian2's queue rounds, with no guard: 0.15 ms is one step of 0.1 ms.
-        delays = (np.asarray(state(pathway, "delay"), float) / pathway.clock.dt_ + 0.5).astype(np.int64)
-        for name, value in scope.statements(pathway.code):
-            with self.obstacles.noted():
-                variable = synapses.variables[name.name]
-                if variable.owner.name == synapses.name:
-                    refuse(synapses, f"on_pre writes {name}, a variable of the synapse, which is plasticity.")
-                if synapses.variables.indices[name.name] != "_postsynaptic_idx":
-                    refuse(synapses, f"on_pre writes {name}, and can only add to a variable of the target.")
-                if not value.has(name):
-                    refuse(synapses, f"on_pre sets {name}. Only '{name} += weight' can be represented.")
-                weights = scope.constant(sympy.expand_mul(value - name), f"what on_pre adds to {name}")
-                port = self._port(synapses, target, variable)
-                if port and source.name in (*self.sources, *self.neurons):
-                    self._connect(source.name, target.name, port, i, j, weights, delays)
-
-    def _add_poisson_input(self, noise: Any) -> None:
-        group, weight = noise._group, noise.weight
-        scope, target, each = self._scope(group, noise), whole(group), np.arange(len(group))
-        weights = scope.constant(scope.parse(weight), "its weight") if isinstance(weight, str) else weight
-        self.sources[noise.name] = sources.poisson_input(noise, len(group))
-        if port := self._port(noise, target, group.variables[noise.target_var]):
-            self._connect(noise.name, target.name, port, each, each + group.start, np.asarray(weights), 0)
-
-    def _connect(
-        self, source: str, target: str, port: Port, i: Array, j: Array, weights: Any, steps: Any
-    ) -> None:
-        """`steps` is Brian2's delay."""
-        rows, columns = ((self.sources | self.neurons)[name].size for name in (source, target))
-        weights = np.broadcast_to(weights * (port.scale[j] if port.scale.ndim else port.scale), i.shape)
-        matrix = sparse.coo_array((weights, (i, j)), shape=(rows, columns))
-        delays = np.ravel(steps) + port.lag if np.size(steps) else np.ones(1)
-        delay = (delays if np.ptp(delays) else delays[0]) * self.dt
-        self.projections.append(Projection(source, target, matrix, delay=delay, receptor=port.receptor))

@@ -11,25 +11,18 @@ from eventsnn.compiler.passes import live
 from eventsnn.errors import ModelError
 from eventsnn.model import Neurons
 from eventsnn.model.equations.functions import FUNCTIONS
-from eventsnn.model.equations.integrators import METHODS
 from eventsnn.model.equations.text import is_noise
 from eventsnn.model.timing import refractory_steps
 from eventsnn.validation.equations import MS
 from eventsnn.validation.importing import sources
-from eventsnn.validation.importing.expressions import Namespace, split_statements
+from eventsnn.validation.importing.expressions import Namespace
+from eventsnn.validation.importing.objects import Summed
 from eventsnn.validation.importing.obstacles import Obstacles, label, refuse
+from eventsnn.validation.importing.plasticity import summed_input
+from eventsnn.validation.importing.text import TranslatedText
 from eventsnn.validation.importing.variables import Port, Variable
 from eventsnn.validation.runtime import b2, state
 
-# Our clock is in ms. As in Brian2, a name that ends in an underscore is a plain SI value.
-_CLOCK = {
-    "t": "t_",
-    "dt": "dt_",
-    "lastspike": "lastspike * ms",
-    "t_in_timesteps": "floor(t / dt + 0.25)",
-}
-# Counted in half steps, so that ``t >= 5*ms`` turns true in the same step as there.
-_TIME = "t_ = floor(2 * t / dt + 0.5) / 2 * dt_ : second"
 _LATER_STAGES = {"rk2": (0.5,), "rk4": (0.5, 1.0)}  # when in a step a method reads the time again
 
 
@@ -41,8 +34,8 @@ class Link(NamedTuple):
     indices: Array
 
 
-class TranslatedGroup:
-    """One group, read. `regular` are its `run_regularly` objects, in their order.
+class TranslatedGroup(TranslatedText):
+    """One group, read. `regular` are its `run_regularly` objects and the sums onto it, in their order.
 
     Attributes
     ----------
@@ -51,65 +44,53 @@ class TranslatedGroup:
     """
 
     def __init__(self, scope: Namespace, regular: Sequence[Any], obstacles: Obstacles, step: int) -> None:
-        self.scope, self.group, self.regular, self.obstacles = scope, scope.group, regular, obstacles
-        self.size, self.dt, self.step = len(self.group), float(self.group.clock.dt_), step
-        self.parameters: dict[str, Any] = {"ms": MS}
-        self.first: dict[str, Any] = {}
-        self.lines: dict[str, str] = {}
+        super().__init__(scope, obstacles)
+        self.regular, self.step = [one for one in regular if not isinstance(one, Summed)], step
         self.update: list[str] = []
         self.stimuli: dict[str, sources.Stimulus] = {}
         self.links: dict[str, Link] = {}
         self.reset: list[str] = []
         self.refractory: str | float | None = None
         self.sends: str | None = None
-        self.method: str | None = None
+        self.threshold = self.group.events.get("spike")
         self._calls: dict[tuple[str, str], str] = {}
-        self._seen: set[str] = set()
         self._steering: set[str] = set()
-        self._read()
+        self._read(regular)
 
-    def _read(self) -> None:
-        group, scope, noted = self.group, self.scope, self.obstacles.noted
-        equations = getattr(group, "user_equations", {})
-        self.slopes = {name: one for name, one in equations.items() if one.type == "differential equation"}
-        self.threshold = group.events.get("spike")
+    def _read(self, regular: Sequence[Any]) -> None:
+        group, equations = self.group, self.equations
         self.held = [
             name
             for name, one in self.slopes.items()
             if "unless refractory" in one.flags and self.threshold and group._refractory is not False
         ]
-        with noted():
-            self.method = self._method() if self.slopes else None
-        for name in equations:
-            self._define(name, scope)
-        if equations:
-            with noted():
-                scope.check_units()
-        for runner in self.regular:
-            self._read_regular(runner)
-        if self.threshold:
-            with noted():
-                scope.dimensions(self.threshold)
-            self.threshold = self._text(self.threshold, scope)
-            self.reset = self._statements(getattr(group, "event_codes", {}).get("spike") or "", scope)
-            with noted():
-                self._read_refractoriness()
+        self._read_equations()
+        for runner in regular:
+            (self._read_sum if isinstance(runner, Summed) else self._read_regular)(runner)
+        with self.obstacles.noted():
+            self._read_events()
         if not self.first and not self.threshold:  # A population needs something to send.
             self.first = {name: self.parameters.pop(name) for name in equations if name in self.parameters}
             self.lines = {name: line.removesuffix(" (constant)") for name, line in self.lines.items()}
         own = [name for name in equations if name in self.first]
         self.ports = {name: Port(name) for name in own}
+        reasons = {name: f"A TimedArray follows {group.name}.{name}" for name in self._steering}
         self.variables = {
-            name: Variable(f"{group.name}.{name}", group.variables[name].dim, steers=name in self._steering)
+            name: Variable(
+                f"{group.name}.{name}", group.variables[name].dim, unsettable=reasons.get(name, "")
+            )
             for name in own
         }
         self.subexpressions = [name for name in equations if self.lines.get(name, "").startswith(f"{name} =")]
 
-    def _method(self) -> str:
-        method = self.scope.method().replace("linear", "exact")
-        if method not in METHODS:
-            refuse(self.group, f"its method is {method!r}. Use one of {', '.join(map(repr, METHODS))}.")
-        return method
+    def _read_events(self) -> None:
+        if not self.threshold:
+            return
+        with self.obstacles.noted():
+            self.scope.dimensions(self.threshold)
+        self.threshold = self._text(self.threshold, self.scope)
+        self.reset = self._statements(getattr(self.group, "event_codes", {}).get("spike") or "", self.scope)
+        self._read_refractoriness()
 
     def _read_refractoriness(self) -> None:
         period = self.group._refractory
@@ -133,110 +114,27 @@ class TranslatedGroup:
             due.append(f"{runner.group.start} <= i < {runner.group.stop}")
         self.update += self._statements(runner.abstract_code, scope, due)
 
-    def _statements(self, code: str, scope: Namespace, due: Sequence[str] = ()) -> list[str]:
-        """`due` is for `run_regularly`: the conditions under which it runs."""
-        lines, temporaries = [], set[str]()
-        with self.obstacles.noted():
-            scope.check_units(code)
-        for statement, name, operator, text in split_statements(code):
-            variable = scope.group.variables.get(name)
-            value = self._text(text, scope, temporaries)
-            if variable is None:
-                temporaries.add(name)
-                lines.append(f"{name} {operator} {value}")
-                continue
-            if self._is_linked(name):
-                self.obstacles.note(self.group, f"{statement!r} writes the linked variable {name}.")
-            if variable.scalar and self.size > 1 and scope.is_random(code if temporaries else statement):
-                self.obstacles.note(self.group, f"{statement!r} draws one random number for all neurons.")
-            self._define(name, scope)
-            if due or variable.is_integer:
-                value, operator = value if operator == "=" else f"{name} {operator[:-1]} ({value})", "="
-                value = f"int({value})" if variable.is_integer else value
-            if due:
-                now = f"int({' and '.join(due)})"
-                value = f"{now} * ({value}) + (1 - {now}) * {name}"
-            lines.append(f"{name} {operator} {value}")
-        return lines
-
-    def _text(self, text: str, scope: Namespace, temporaries: Iterable[str] = ()) -> str:
-        """Return an expression in our terms, and define all that it reads."""
-        outer, known = self, set(temporaries)
-
-        class Translate(ast.NodeTransformer):
-            def visit_Name(self, node: ast.Name) -> ast.AST:
-                return node if node.id in known else _tree(outer._name(node.id, scope))
-
-            def visit_Call(self, node: ast.Call) -> ast.AST:
-                with outer.obstacles.noted():
-                    if replacement := outer._call(node, scope):
-                        return _tree(replacement)
-                node.args = [self.visit(argument) for argument in node.args]
-                return node
-
-        return ast.unparse(Translate().visit(_tree(text)))
+    def _read_sum(self, updater: Any) -> None:
+        """The variable keeps the sum, for a recording and for other synapses."""
+        name, part, total = updater.target_var.name, updater.target, summed_input(updater)
+        if len(part) < self.size:
+            inside = f"int({part.start} <= i < {part.stop})"
+            total = f"{inside} * {total} + (1 - {inside}) * {name}"
+        self.update.append(f"{name} = {total}")
 
     def _name(self, name: str, scope: Namespace) -> str:
-        if is_noise(name):
-            return f"{name} / sqrt(ms)"
-        if scope.group.variables.get(name) is self.group.variables["t"]:
-            name = "t"  # A linked subexpression has it under another name.
-        if name in ("t", "dt"):
-            self.parameters["dt_"] = self.dt
-            self.lines |= {"t_": _TIME} if name == "t" else {}
-        if name in _CLOCK and name in scope.group.variables:
-            return _CLOCK[name]
         if name == "not_refractory" and self.group._refractory is not False:
             return name
         if name in ("i", "N"):
             part = scope.group
             return name if len(part) == self.size else {"i": f"i - {part.start}", "N": str(len(part))}[name]
-        if self._is_noisy(name):
-            return self._text(self.group.variables[name].expr, self.scope)
-        self._define(name, scope)
-        return name
+        return super()._name(name, scope)
 
-    def _is_noisy(self, name: str) -> bool:
-        """Whether it is a subexpression with white noise, which has no value of its own, and is written out."""
-        reads = getattr(self.group.variables.get(name), "identifiers", ())
-        return any(is_noise(one) or self._is_noisy(one) for one in reads)
+    def _flag(self, name: str) -> str:
+        return " (unless refractory)" * (name in self.held)
 
-    def _define(self, name: str, scope: Namespace) -> None:
-        if name in self._seen or self._is_noisy(name):
-            return
-        self._seen.add(name)
-        with self.obstacles.noted():
-            variable = scope.resolve(name)
-            if isinstance(variable, b2.Function):
-                raise ModelError(f"{label(self.group)} uses the function {name} as a number. Define {name}.")
-            unit = "1" if variable.dim.is_dimensionless else repr(b2.get_unit(variable.dim))
-            if name in self.slopes:
-                self.first[name] = state(self.group, name).astype(float)
-                slope = self._text(self.slopes[name].expr.code, self.scope)
-                flag = " (unless refractory)" * (name in self.held)
-                self.lines[name] = f"d{name}/dt = ({slope}) * ms : {unit}{flag}"
-            elif isinstance(variable, b2.core.variables.Subexpression):
-                self.lines[name] = f"{name} = {self._text(variable.expr, self.scope)} : {unit}"
-            elif scope.changes(variable) and self._is_linked(name):
-                self.links[name] = Link(variable.owner.name, variable, self._indices(name))
-            else:
-                self._define_values(name, variable, unit)
-
-    def _define_values(self, name: str, variable: Any, unit: str) -> None:
-        own, changes = name in self.group.variables, self.scope.changes(variable)
-        values = np.asarray(self.scope.numbers(name) if own else variable.get_value(), float)
-        if (values == values.flat[0]).all():
-            values = np.asarray(values.flat[0])
-        if not values.ndim and np.isinf(values) and not changes:
-            self.lines |= {name: f"{name} = {values} : {unit}"} if name != "inf" else {}
-        elif name not in ("pi", "e"):
-            (self.first if changes else self.parameters)[name] = values
-            self.lines |= {name: f"{name} : {unit}{' (constant)' * (not changes)}"} if own else {}
-
-    def _is_linked(self, name: str) -> bool:
-        variable, index = self.group.variables[name], self.group.variables.indices[name]
-        own = (variable.owner.name, variable.name) == (self.group.name, name)
-        return not own or index not in ("_idx", "0")
+    def _define_link(self, name: str, variable: Any) -> None:
+        self.links[name] = Link(variable.owner.name, variable, self._indices(name))
 
     def _indices(self, name: str) -> Array:
         index = self.group.variables.indices[name]
@@ -244,26 +142,32 @@ class TranslatedGroup:
             return np.arange(self.size) if index == "_idx" else np.zeros(self.size, int)
         return np.asarray(state(self.group, index)[self._indices(index)])
 
-    def _call(self, call: ast.Call, scope: Namespace) -> str | None:
-        """Return what stands for the call of a ``TimedArray``. Other functions must be Brian2's own."""
+    def _call(self, call: ast.Call, scope: Namespace, shared: bool) -> str | None:
+        """A ``TimedArray`` becomes an input, and so does a random number that all neurons share."""
         name, text = ast.unparse(call.func), ast.unparse(call)
-        function = scope.resolve(name)
-        if not isinstance(function, b2.TimedArray):
-            if name not in (*FUNCTIONS, "rand", "randn") or function is not b2.DEFAULT_FUNCTIONS.get(name):
-                refuse(self.group, f"it calls the function {name}, which es.Neurons does not have.")
-            return None
+        if not isinstance(scope.resolve(name), b2.TimedArray):
+            super()._call(call, scope, shared)
+            if not (shared and self.size > 1 and name in ("rand", "randn")):
+                return None
+            return self._stimulus(name, sources.shared_draws(name), np.arange(self.size))
         if (key := (text, scope.group.name)) not in self._calls:
-            readers, inputs = np.arange(scope.group.start, scope.group.stop), []
-            for stage in (0.0, *_LATER_STAGES.get(self.method or "", ())):
-                taken = {*self.stimuli, *self.group.variables}
-                inputs.append(next(x for k in range(1, 10**6) if (x := name + "_" * k) not in taken))
-                source = self._timed_array(scope, text, stage)
-                self.stimuli[inputs[-1]] = sources.Stimulus(source, Port(inputs[-1]), readers)
+            readers = np.arange(len(scope.group)) + getattr(scope.group, "start", 0)
+            inputs = [
+                self._stimulus(name, self._timed_array(scope, text, stage), readers)
+                for stage in (0.0, *_LATER_STAGES.get(self.method or "", ()))
+            ]
             if len(inputs) > 1 and "start_ = t" not in self.update:
                 self.update.insert(0, "start_ = t")
             chosen = [f"int(floor(2 * (t - start_) / dt + 0.5) == {k}) * {x}" for k, x in enumerate(inputs)]
             self._calls[key] = inputs[0] if len(inputs) == 1 else " + ".join(chosen)
         return self._calls[key]
+
+    def _stimulus(self, name: str, source: sources.ImportedSource, readers: Array) -> str:
+        """Add an input, and return its name."""
+        while name in self.stimuli or name in self.group.variables or not name.endswith("_"):
+            name += "_"
+        self.stimuli[name] = sources.Stimulus(source, Port(name), readers)
+        return name
 
     def _timed_array(self, scope: Namespace, text: str, stage: float) -> sources.ImportedSource:
         """Its values are computed before a run, so its arguments may only read what no input or spike can change."""
@@ -308,14 +212,9 @@ class TranslatedGroup:
         codes = [self.group.events.get("spike"), getattr(self.group, "event_codes", {}).get("spike")]
         return self.scope.reads(name, *codes)
 
-    def _used(self, text: str) -> dict[str, Any]:
-        names = b2.utils.stringtools.get_identifiers(text)
-        return {name: values for name, values in self.parameters.items() if name in names}
-
     def population(self) -> Neurons:
-        order = [*getattr(self.group, "user_equations", ()), *self.lines]
         texts = {
-            "equations": "\n".join(self.lines[name] for name in dict.fromkeys(order) if name in self.lines),
+            "equations": self._equations(),
             "update": "\n".join(self.update),
             "reset": "\n".join(self.reset),
             "threshold": self.threshold,
@@ -353,7 +252,3 @@ class TranslatedGroup:
             since = np.rint(self.step - last / self.dt) - population.definition.refractory_lag
             found["wait"] = np.maximum(refractory_steps(np.asarray(seconds), self.dt) - since, 0)
         return {f"{self.group.name}.{name}": values for name, values in found.items()}
-
-
-def _tree(text: str) -> ast.expr:
-    return ast.parse(" ".join(text.split()), mode="eval").body

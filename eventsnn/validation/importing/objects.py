@@ -9,6 +9,9 @@ from eventsnn.validation.importing.obstacles import Obstacles, refuse, whole
 from eventsnn.validation.runtime import b2
 
 Pathway = b2.synapses.synapses.SynapticPathway
+Summed = b2.synapses.synapses.SummedVariableUpdater
+NeuronUpdater = b2.groups.neurongroup.StateUpdater
+SynapseUpdater = b2.synapses.synapses.StateUpdater
 _SCHEDULE = ["start", "groups", "thresholds", "synapses", "resets", "end"]
 _EARLY = ("start", "before_start", "after_start", "before_groups")
 _MONITORS = (b2.EventMonitor, b2.StateMonitor, b2.PopulationRateMonitor)
@@ -19,10 +22,12 @@ _KINDS = {
     b2.PoissonGroup: (None, "it"),
     b2.Synapses: (None, "it"),
     b2.SpikeGeneratorGroup: ("thresholds", "it"),
-    b2.groups.neurongroup.StateUpdater: ("groups", "its integration"),
+    NeuronUpdater: ("groups", "its integration"),
     b2.groups.neurongroup.Thresholder: ("thresholds", "its threshold"),
     b2.groups.neurongroup.Resetter: ("resets", "its reset"),
-    Pathway: ("synapses", "its on_pre"),
+    SynapseUpdater: ("groups", "its integration"),
+    Summed: ("groups", "its summed variable"),
+    Pathway: ("synapses", "its on_{}"),
     b2.PoissonInput: ("synapses", "it"),
 }
 
@@ -56,6 +61,9 @@ def written(part: Any) -> Iterator[Any]:
     if isinstance(part, b2.PoissonInput):
         yield part._group.variables[part.target_var]
         return
+    if isinstance(part, Summed):
+        yield part.target_var
+        return
     if isinstance(part, b2.NeuronGroup):
         group, code = part, part.event_codes.get("spike") or ""
     elif isinstance(part, Pathway):
@@ -71,7 +79,8 @@ def _check(part: Any, first: Any) -> None:
     kind = next((kind for kind in _KINDS if isinstance(part, kind)), None)
     # Brian2 makes objects of its own for a group's work. The user knows only the group.
     owner = part.group if isinstance(part, b2.CodeRunner) and kind is not b2.PoissonInput else part
-    if not part.active and kind in (None, b2.Synapses, Pathway, b2.PoissonInput):
+    absent = kind in (SynapseUpdater, Summed) and not owner.active
+    if not part.active and (absent or kind in (None, b2.Synapses, Pathway, b2.PoissonInput)):
         return  # Synapses and noise that are switched off are simply absent. Half a group is not.
     if isinstance(whole(owner), b2.SpatialNeuron):
         refuse(owner, "it has compartments, and only point neurons can be read.")
@@ -81,10 +90,9 @@ def _check(part: Any, first: Any) -> None:
         _check_regular(part, first)
         return
     if kind is None:
-        refuse(owner, _other_work(part))
-    if kind is Pathway and part.prepost != "pre":
-        refuse(owner, f"on_post={_one_line(part.code)!r} is plasticity.")
+        refuse(owner, "it runs Python code during the run.")
     slot, subject = _KINDS[kind]
+    subject = subject.format(getattr(part, "prepost", ""))
     if not part.active:
         refuse(owner, f"{subject} is not active. Activate it, or remove the group from the network.")
     if slot not in (None, part.when):
@@ -95,8 +103,8 @@ def _check(part: Any, first: Any) -> None:
 
 def _check_regular(part: Any, first: Any) -> None:
     owner, what = part.group, f"run_regularly({_one_line(part.abstract_code)!r})"
-    if not isinstance(whole(owner), b2.NeuronGroup | b2.PoissonGroup):
-        refuse(owner, f"{what} changes it during the run, which only a group of neurons can do.")
+    if not isinstance(whole(owner), b2.NeuronGroup | b2.PoissonGroup | b2.Synapses):
+        refuse(owner, f"{what} changes it during the run, which only neurons and synapses can do.")
     if part.when not in _EARLY:
         refuse(owner, f"{what} runs in the slot {part.when!r}, and not at the start of a step.")
     steps = part.clock.dt_ / first.clock.dt_
@@ -106,17 +114,3 @@ def _check_regular(part: Any, first: Any) -> None:
 
 def _one_line(code: str) -> str:
     return "; ".join(statement for statement, *_ in split_statements(code))
-
-
-def _other_work(part: Any) -> str:
-    """Say what an object that cannot be read does, in the words with which the user asked for it."""
-    if isinstance(part, b2.synapses.synapses.SummedVariableUpdater):
-        return f"'{part.target_varname} = {' '.join(str(part.expression).split())}' is a summed variable."
-    if isinstance(part, b2.synapses.synapses.StateUpdater):
-        return plastic_equations(part.group.equations)
-    return "it runs Python code during the run."
-
-
-def plastic_equations(equations: Any) -> str:
-    listed = ", ".join(f"d{name}/dt" for name in sorted(equations.diff_eq_names))
-    return f"a synapse with equations of its own ({listed}) is plasticity."

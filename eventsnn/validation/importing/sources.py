@@ -1,6 +1,6 @@
 """What drives a Brian2 network from outside, as the input of `Input` populations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from eventsnn.validation.importing.obstacles import refuse
 from eventsnn.validation.importing.variables import Port
 from eventsnn.validation.runtime import state
 
-_BLOCK_VALUES = 2**16
+_BLOCK_VALUES, _SPARSE_BLOCK_VALUES = 2**16, 2**18
 Seed = tuple[int, ...]
 
 
@@ -60,18 +60,54 @@ def generated(group: Any) -> ImportedSource:
 def poisson_group(scope: Namespace) -> ImportedSource:
     size, dt = len(scope.group), float(scope.group.clock.dt)
     rates = scope.function(scope.parse("rates"), "its rates")
-    return _dense(
-        size, bool, lambda steps, random: random.random((len(steps), size)) < rates(steps * dt) * dt
-    )
+    length = max(_SPARSE_BLOCK_VALUES // size, 1)
+
+    def block(start: int, random: np.random.Generator) -> Array:
+        """Draw at the highest rate, and thin out. Returns ``step * size + neuron``."""
+        chances = np.nan_to_num(rates(np.arange(start, start + length)[:, None] * dt) * dt).clip(0, 1)
+        most, places = chances.max(), length * size
+        drawn = random.choice(places, random.binomial(places, most), replace=False, shuffle=False)
+        kept = (
+            random.random(drawn.size) * most
+            < np.broadcast_to(chances, (length, size))[np.divmod(drawn, size)]
+        )
+        return np.asarray(start * size + drawn[kept])
+
+    def make(steps: range, seed: Seed) -> Spikes:
+        found, count = [np.arange(0)], 0
+        for start, random in _blocks(steps, length, seed):
+            found.append(block(start, random))
+            count += found[-1].size
+            expected = count * len(steps) / (length * (len(found) - 1))
+            require_memory("The input", 32 * expected, "Give a shorter duration.")
+        step, neuron = np.divmod(np.concatenate(found) - steps.start * size, size)
+        inside = (step >= 0) & (step < len(steps))
+        return Spikes(step=step[inside], neuron=neuron[inside], shape=(len(steps), size))
+
+    return ImportedSource(size, make)
 
 
-def poisson_input(noise: Any, size: int) -> ImportedSource:
-    """Each of the N sources fires once a step at most, so the counts are binomial, unlike `Background`'s."""
-    sources, chance = int(noise.N), float(noise.rate * noise.clock.dt)
+def poisson_input(noise: Any, size: int, weight: Callable[[Array], Array] | None) -> ImportedSource:
+    """Each of the N sources fires once a step at most, so the counts are binomial, unlike `Background`'s.
+
+    A `weight` that varies, as a function of the time, multiplies them.
+    """
+    sources, dt = int(noise.N), float(noise.clock.dt)
+    chance = float(noise.rate * noise.clock.dt)
     if not 0 <= chance <= 1:
         refuse(noise, f"rate * dt is {exact(chance)}, which is no probability.")
-    dtype = np.min_scalar_type(sources)
-    return _dense(size, dtype, lambda steps, random: random.binomial(sources, chance, (len(steps), size)))
+
+    def block(steps: Array, random: np.random.Generator) -> Array:
+        counts = random.binomial(sources, chance, (len(steps), size))
+        return counts if weight is None else counts * weight(steps * dt)
+
+    return _dense(size, np.min_scalar_type(sources) if weight is None else float, block)
+
+
+def shared_draws(function: str) -> ImportedSource:
+    """One ``rand()`` or ``randn()`` in each step."""
+    draw = np.random.Generator.random if function == "rand" else np.random.Generator.standard_normal
+    return _dense(1, float, lambda steps, random: draw(random, steps.shape))
 
 
 def timed_array(scope: Namespace, call: Any, stage: float = 0) -> ImportedSource:
@@ -101,16 +137,21 @@ def steered_timed_array(
     return ImportedSource(size, make)
 
 
-def _dense(size: int, dtype: Any, block: Callable[[Array, np.random.Generator], Any]) -> ImportedSource:
+def _blocks(steps: range, length: int, seed: Seed) -> Iterator[tuple[int, np.random.Generator]]:
     """Each block of steps has a generator of its own, so that the draws do not depend on where a run is cut."""
+    for start in range(steps.start - steps.start % length, steps.stop, length):
+        yield start, np.random.default_rng([*seed, start // length])
+
+
+def _dense(size: int, dtype: Any, block: Callable[[Array, np.random.Generator], Any]) -> ImportedSource:
     length = max(_BLOCK_VALUES // size, 1)
 
     def make(steps: range, seed: Seed) -> Array:
         require_memory("The input", len(steps) * size * np.dtype(dtype).itemsize, "Give a shorter duration.")
         first = steps.start - steps.start % length
         values = np.empty((steps.stop - first, size), dtype)
-        for start in range(first, steps.stop, length):
-            stop, random = min(start + length, steps.stop), np.random.default_rng([*seed, start // length])
+        for start, random in _blocks(steps, length, seed):
+            stop = min(start + length, steps.stop)
             values[start - first : stop - first] = block(np.arange(start, stop)[:, None], random)
         return values[steps.start - first :]
 

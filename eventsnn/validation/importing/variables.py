@@ -31,8 +31,10 @@ class Variable(NamedTuple):
     decay
         What a step leaves of a `LIF`'s current; ``None`` for other variables. Our step decays a current and delivers to
         it before it integrates, and Brian2's afterwards, so its value at the end of a step is ours of the next.
-    steers
-        Whether the argument of a ``TimedArray`` reads it.
+    unsettable
+        Why it cannot be set, if it cannot.
+    places
+        For a variable of synapses, where the engine holds each, in Brian2's order of them.
     """
 
     key: str
@@ -40,7 +42,8 @@ class Variable(NamedTuple):
     scale: Array = _ONE
     rest: Array = _ZERO
     decay: Array | None = None
-    steers: bool = False
+    unsettable: str = ""
+    places: Array | None = None
 
     def from_engine(self, held: Array, neurons: Array | None = None) -> Array:
         """Return SI values. The last axis of `held` has all neurons, or the chosen `neurons`."""
