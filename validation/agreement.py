@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 import eventsnn as es
+from eventsnn.validation.importing.expressions import Namespace
 
 TOLERANCE = 1e-6  # of a variable's range in the run
 LEAST_CHAOTIC_MS = 100
@@ -16,6 +17,7 @@ LEVEL = 1e-3  # the chance that a noisy run fails by luck
 FAULTS = (1.1, 1.25, 1.5)
 MAX_TRACE_VALUES = 10**7
 MAX_NOISY_NEURON_STEPS = 25 * 10**6
+MAX_NOISY_SYNAPSE_STEPS = 10**9  # of those with clock-driven equations
 
 run_in_brian2 = b2.Network.run  # brian2_examples.py replaces the attribute
 
@@ -51,32 +53,55 @@ class Agreement:
     changes: bool
     remark: str = ""
     fault: float = 0.0
+    rate_fault: float = 0.0
 
 
 class Comparison:
-    """One run of a live network. It leaves the network where Brian2's own run would."""
+    """One run of a live network. It leaves the network where Brian2's own run would.
 
-    def __init__(self, network, duration, namespace):
+    If all its noise is the spikes of ``PoissonGroup``s, ours is given Brian2's, and the two must agree step for step.
+    """
+
+    def __init__(self, network, duration, namespace, profile=None):
         self.network, self.namespace, self.objects = network, namespace, set(network.objects)
         self.imported = imported = es.from_brian2(network, namespace=namespace)
-        parts = network.sorted_objects
-        self.groups = {part.name: part for part in parts if isinstance(part, b2.NeuronGroup)}
-        self.dt, self.size = imported.network.dt, sum(map(len, self.groups.values()))
-        self.noisy = any(isinstance(part, b2.PoissonGroup | b2.PoissonInput) for part in parts) or any(
-            isinstance(one, es.Neurons) and one.definition.draws
-            for one in imported.network.populations.values()
-        )
+        parts, populations = network.sorted_objects, imported.network.populations
+        kinds = b2.NeuronGroup | b2.PoissonGroup | b2.Synapses
+        self.groups = {part.name: part for part in parts if isinstance(part, kinds)}
+        neurons = [part for part in parts if isinstance(part, b2.NeuronGroup)]
+        self.clock, self.dt, self.size = neurons[0].clock, imported.network.dt, sum(map(len, neurons))
         self.random = {part.name for part in parts if isinstance(part, b2.PoissonGroup | b2.PoissonInput)}
+        self.noisy = (
+            any(isinstance(part, b2.PoissonInput) for part in parts)
+            or imported.network.is_random
+            or any(re.search(r" randn?_+$", name) for name in imported.sources)
+        )
+        self.replayed = set() if self.noisy else self.random
+        self.spiking = [
+            name
+            for name, one in self.groups.items()
+            if "spike" in one.events
+            and (name in self.replayed or not isinstance(populations[name], es.Input))
+        ]
         self.asked = self.steps = imported.steps(duration)
         if self.noisy:
-            self.steps = min(self.steps, MAX_NOISY_NEURON_STEPS // self.size)
+            integrated = sum(
+                len(part) for part in parts if isinstance(part, b2.Synapses) and part.state_updater
+            )
+            most = MAX_NOISY_NEURON_STEPS // self.size, MAX_NOISY_SYNAPSE_STEPS // max(integrated, 1)
+            self.steps = min(self.steps, *most)
+        self.profile = profile
+        for part in parts:
+            if isinstance(part, b2.synapses.synapses.SynapticPathway) and reads_an_alias(part):
+                part.codeobj_class = b2.CythonCodeObject
         self.watched = self._watched([part for part in parts if isinstance(part, b2.StateMonitor)])
 
     def _watched(self, monitors):
         """Each variable, and the subexpressions that the example records: its neurons, and as many more as fit."""
         own = {f"{one.source.name}.{name}": one.record for one in monitors for name in one.record_variables}
         names = [name for name in self.imported.units if name in self.imported.variables or name in own]
-        most, watched = max(MAX_TRACE_VALUES // (self.steps * len(names)), 1), {}
+        names = [name for name in names if not self._is_event_driven(name)]
+        most, watched = max(MAX_TRACE_VALUES // (self.steps * max(len(names), 1)), 1), {}
         for name in names:
             size = len(self.groups[name.partition(".")[0]])
             spread = np.linspace(0, size - 1, min(size, most)).round().astype(int)
@@ -85,9 +110,13 @@ class Comparison:
             )
         return watched
 
+    def _is_event_driven(self, name):
+        """Brian2 holds such a variable as of each synapse's last event, so only its last values can be compared."""
+        equations = getattr(self.groups[name.partition(".")[0]], "event_driven", None)
+        return equations is not None and name.partition(".")[2] in equations.diff_eq_names
+
     def theirs(self, steps, *extra):
-        clock = next(iter(self.groups.values())).clock
-        spikes = {name: b2.SpikeMonitor(one) for name, one in self.groups.items() if "spike" in one.events}
+        clock, spikes = self.clock, {name: b2.SpikeMonitor(self.groups[name]) for name in self.spiking}
         traces = {
             name: b2.StateMonitor(
                 self.groups[name.split(".")[0]], name.split(".")[1], neurons, when="end", clock=clock
@@ -95,22 +124,30 @@ class Comparison:
             for name, neurons in self.watched.items()
         }
         self.network.objects = self.objects | {*spikes.values(), *traces.values(), *extra}
-        run_in_brian2(self.network, steps * clock.dt, namespace=self.namespace)
+        run_in_brian2(self.network, steps * clock.dt, namespace=self.namespace, profile=self.profile)
         self.network.objects = set(self.objects)
         first = self.imported.state.step
         return Recording(
             steps,
             {name: np.c_[np.rint(one.t_[:] / clock.dt_) - first, one.i[:]] for name, one in spikes.items()},
             {name: getattr(one, name.split(".")[1] + "_").T.astype(float) for name, one in traces.items()},
-            {name: self._values(name).astype(float) for name in self.imported.variables},
+            {name: self._last_values(name) for name in self.imported.variables},
         )
+
+    def _last_values(self, name):
+        if not self._is_event_driven(name):
+            return self._values(name).astype(float)
+        group, variable = name.split(".")
+        return Namespace(self.groups[group], self.namespace, ()).advanced(self.clock.t_ - self.clock.dt_)[
+            variable
+        ]
 
     def _values(self, name):
         group, variable = name.split(".")
         return self.groups[group].variables[variable].get_value()
 
     def ours(self, imported, seed=0):
-        spiking = [name for name, one in self.groups.items() if "spike" in one.events]
+        spiking = self.spiking
         record = [*spiking, *(es.Probe(name, neurons) for name, neurons in self.watched.items())]
         run = imported.run(self.steps * self.dt, record=record, seed=seed, progress=False)
         return Recording(
@@ -128,11 +165,27 @@ class Comparison:
         found = Agreement(
             self.noisy,
             self.steps * self.dt,
-            sum(map(len, theirs.spikes.values())),
+            sum(len(one) for name, one in theirs.spikes.items() if name not in self.replayed),
             sum(map(len, self.watched.values())),
-            theirs.changes,
+            replace(
+                theirs, spikes={k: x for k, x in theirs.spikes.items() if k not in self.replayed}
+            ).changes,
         )
+        if self.replayed:
+            found.rate_fault = self._replay(theirs)
         return self._in_distribution(theirs, found) if self.noisy else self._step_for_step(theirs, found)
+
+    def _replay(self, theirs):
+        """Test our Poisson spikes against Brian2's, and take those in their place. Returns the fault that it tells."""
+        drawn, sources = self.imported.inputs(self.steps * self.dt, 0), dict(self.imported.sources)
+        faults = []
+        for name in sorted(self.replayed):
+            step, neuron = theirs.spikes[name].T
+            given = es.Spikes(step=step, neuron=neuron, shape=drawn[name].shape)
+            faults.append(same_rates(name, drawn[name], given))
+            sources[name] = sources[name]._replace(make=lambda *_, given=given: given)
+        self.imported = replace(self.imported, sources=sources)
+        return max(faults)
 
     def _step_for_step(self, theirs, found):
         step, what = first_difference(self.ours(self.imported), theirs)
@@ -144,7 +197,7 @@ class Comparison:
         own_step, own_what = first_difference(self._perturbed(min(int(SLACK * step) + 1, self.steps)), theirs)
         if own_what is None:
             raise DisagreementError(f"{parted}, and an ulp does not do that to Brian2")
-        spikes = sum(int((one[:, 0] < step).sum()) for one in theirs.spikes.values())
+        spikes = sum(int((x[:, 0] < step).sum()) for k, x in theirs.spikes.items() if k not in self.replayed)
         remark = f"chaotic: {parted} of {found.ms:g}, and Brian2 from itself at {own_step * self.dt:g} ms"
         return replace(found, ms=step * self.dt, spikes=spikes, remark=remark)
 
@@ -158,10 +211,8 @@ class Comparison:
                 values += np.spacing(values) * (values != 0) * random.choice([-1, 1], values.shape)
 
         b2.Network.store(self.network, "after the comparison")
-        b2.Network.restore(self.network, "before the comparison")
-        recording = self.theirs(
-            steps, b2.NetworkOperation(nudge, clock=next(iter(self.groups.values())).clock)
-        )
+        b2.Network.restore(self.network, "before the comparison", restore_random_state=True)
+        recording = self.theirs(steps, b2.NetworkOperation(nudge, clock=self.clock))
         b2.Network.restore(self.network, "after the comparison")
         return recording
 
@@ -180,22 +231,33 @@ class Comparison:
         """The imported model with all its noise, and the weights of its Poisson input, so many times as strong."""
 
         def louder(text):
-            return re.sub(r"\bxi(_\w+)?\b|\brandn?\(\)", lambda noise: f"({factor} * {noise[0]})", text)
+            return text and re.sub(
+                r"\bxi(_\w+)?\b|\brandn?\(\)", lambda noise: f"({factor} * {noise[0]})", text
+            )
 
         network = self.imported.network
         populations = {
-            name: one.replace(equations=louder(one.equations), update=louder(one.update))
+            name: one.replace(
+                **{text: louder(getattr(one, text)) for text in ("equations", "update", "threshold")}
+            )
             if isinstance(one, es.Neurons)
             else one
             for name, one in network.populations.items()
         }
-        projections = [
-            one.replace(weights=one.weights * factor) if one.source in self.random else one
-            for one in network.projections
-        ]
+        projections = []
+        for one in network.projections:
+            if rule := one.plasticity:
+                one = one.replace(plasticity=rule.replace(equations=louder(rule.equations)))
+            is_input = one.source in self.random and one.source in self.imported.sources
+            projections.append(one.replace(weights=one.weights * factor) if is_input else one)
         return replace(
             self.imported, network=network.replace(populations=populations, projections=projections)
         )
+
+
+def reads_an_alias(pathway):
+    """Whether it writes ``v`` and then reads ``v_post``. There Brian2's NumPy target departs from its compiled ones."""
+    return bool(re.search(r"^\s*(\w+) *[-+*/]?=.*\n(.*\n)*?.*\b\1_post\b", pathway.code, re.MULTILINE))
 
 
 def first_difference(ours, theirs):
@@ -210,13 +272,45 @@ def first_difference(ours, theirs):
             (int(key >> 32), f"a spike of {name}") for key in np.setxor1d(*keys)[:1] if key >> 32 < steps
         ]
     for name, trace in theirs.traces.items():
-        allowed = TOLERANCE * np.ptp(trace) + 1e-12 * abs(trace).max()
-        wrong = ~(abs(ours.traces[name] - trace[:steps]) <= allowed).all(axis=1)
+        wrong = ~(abs(ours.traces[name] - trace[:steps]) <= _allowed(trace)).all(axis=1)
         found += [(int(step), name) for step in np.flatnonzero(wrong)[:1]]
-        if name in theirs.ends and steps == theirs.steps:
-            allowed = max(allowed, TOLERANCE * np.ptp(theirs.ends[name]))
-            found += [(steps - 1, name)] * (not (abs(ours.ends[name] - theirs.ends[name]) <= allowed).all())
+    for name, ends in theirs.ends.items() if steps == theirs.steps else ():
+        # One that has no trace may have a single value, and so no range.
+        allowed = max(
+            _allowed(theirs.traces[name]) if name in theirs.traces else 1e-9 * abs(ends).max(),
+            TOLERANCE * np.ptp(ends),
+        )
+        found += [(steps - 1, name)] * (not (abs(ours.ends[name] - ends) <= allowed).all())
     return min(found, default=(steps, None))
+
+
+def _allowed(trace):
+    return TOLERANCE * np.ptp(trace) + 1e-12 * abs(trace).max()
+
+
+def same_rates(name, ours, theirs):
+    """Compare the counts of two sets of Poisson spikes: in all, and by quarters of the run and of the neurons.
+
+    Returns the least of the `FAULTS` in our rate that the test fails.
+    """
+
+    def counts(spikes):
+        quarters = 4 * spikes.step.astype(np.int64) // spikes.steps, 4 * spikes.neuron // spikes.neurons
+        return np.r_[spikes.step.size, *(np.bincount(one, minlength=4) for one in quarters)]
+
+    def passes(a, b):
+        # Given their sum, each of two counts with one mean is binomial.
+        return (2 * stats.binom.cdf(np.minimum(a, b), a + b, 0.5) > LEVEL / len(a)).all()
+
+    a, b = counts(ours), counts(theirs)
+    if not passes(a, b):
+        raise DisagreementError(f"{name} fires {b.tolist()} times in Brian2, and {a.tolist()} times here")
+    if not a[0] + b[0]:
+        return 1
+    for factor in FAULTS:
+        if not passes(np.rint(factor * a), b):
+            return factor
+    raise DisagreementError(f"the test is too weak: it passes {FAULTS[-1]} times the rate of {name}")
 
 
 def statistics(recording):

@@ -2,23 +2,28 @@
 
     python -m validation.brian2_examples brian2-2.9.0/examples [frompapers/Brunel_2000.py ...]
 
-Each has a process of its own, in an empty folder, with a time limit, no display and no network. In it, Brian2 runs
-on its NumPy target, also where the example asks for standalone mode, and pools of processes work one job at a time.
+Each has a process of its own, in a folder with only its data files, with a time limit, no display and no network.
+In it, Brian2 runs on its NumPy target, also where the example asks for standalone mode, and pools of processes
+work one job at a time.
 """
 
 import argparse
 import contextlib
+import json
 import multiprocessing
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import brian2 as b2
+from matplotlib import animation
 
 import eventsnn as es
 
@@ -41,7 +46,7 @@ class Example:
         if namespace is None:
             namespace = b2.core.namespace.get_local_namespace(level + 1)
         if not self.deferring:
-            self.compare(network, duration, namespace)
+            self.compare(network, duration, namespace, profile)
             return
         if not self.deferred:
             b2.Network.store(network, "as built")
@@ -65,13 +70,13 @@ class Example:
             network.objects = set(objects)
             self.compare(network, duration, namespace)
 
-    def compare(self, network, duration, namespace):
+    def compare(self, network, duration, namespace, profile=None):
         if not float(duration):
             return
         b2.prefs.codegen.target = "numpy"
         which = f"in run {len(self.agreements) + 1}, " * bool(self.agreements)
         try:
-            comparison = Comparison(network, duration, namespace)
+            comparison = Comparison(network, duration, namespace, profile)
         except es.Error as error:
             raise Verdict(f"refused: {which}{error}") from None
         try:
@@ -90,6 +95,8 @@ class Example:
         what += f" in {len(runs)} runs" * (len(runs) > 1)
         fault = max(run.fault for run in runs)
         how = f"in distribution, by a test that fails {fault} times the noise" if fault else "step for step"
+        if rate := max(run.rate_fault for run in runs):
+            how += f" on Brian2's Poisson spikes, which ours match by a test that fails {rate} times the rate"
         remarks = [
             *dict.fromkeys(run.remark for run in runs if run.remark),
             *["not in standalone mode"] * self.standalone,
@@ -114,6 +121,9 @@ def verdict(path):
     device.build, device.run = staticmethod(example.build), staticmethod(example.run_built)
     pool = SimpleNamespace(map=lambda function, jobs: list(map(function, jobs)))
     multiprocessing.Pool = lambda *_, **__: contextlib.nullcontext(pool)
+    animation.FuncAnimation = (
+        mock.Mock()
+    )  # One example draws its frames in a way that Matplotlib has dropped.
     b2.prefs.codegen.target = "numpy"
     b2.seed(0)
     sys.argv, sys.path[:0] = [str(path)], [str(path.parent)]
@@ -128,6 +138,8 @@ def verdict(path):
 
 def verdict_apart(path, limit):
     with tempfile.TemporaryDirectory() as folder:
+        for data in (*path.parent.glob("*.npy"), *path.parent.glob("*.mplstyle")):
+            shutil.copy(data, folder)
         environment = {name: value for name, value in os.environ.items() if "DISPLAY" not in name}
         paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
         environment |= {
@@ -170,6 +182,7 @@ def main(arguments=None):
     parser.add_argument("folder", type=Path, help="Brian2's examples")
     parser.add_argument("names", nargs="*", help="only these, by their paths in the folder")
     parser.add_argument("--limit", type=float, default=600, help="seconds for each")
+    parser.add_argument("--record", type=Path, help="a file to add each result to; the count is of all in it")
     parser.add_argument("--verdict-to", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     folder = options.folder.resolve()
@@ -179,13 +192,20 @@ def main(arguments=None):
     if options.verdict_to:
         options.verdict_to.write_text(" ".join(verdict(paths[0]).split()))
         return
-    verdicts = []
+    verdicts = {}
     for path in paths:
-        verdicts.append(
-            verdict_apart(path, options.limit) if re.search(r"\brun\(", path.read_text("utf-8")) else NO_RUN
-        )
-        print(f"{path.relative_to(folder)}: {verdicts[-1]}", flush=True)
-    simulations = [one for one in verdicts if one != NO_RUN]
+        name, start = str(path.relative_to(folder)), os.times().children_user
+        runs = re.search(r"\brun\(", path.read_text("utf-8"))
+        verdicts[name] = verdict_apart(path, options.limit) if runs else NO_RUN
+        print(f"{name}: {verdicts[name]}", flush=True)
+        if options.record:
+            seconds = round(os.times().children_user - start)
+            with options.record.open("a") as file:
+                print(json.dumps({"name": name, "verdict": verdicts[name], "cpu_s": seconds}), file=file)
+    if options.record:
+        results = map(json.loads, options.record.read_text().splitlines())
+        verdicts = {one["name"]: one["verdict"] for one in results}
+    simulations = [one for one in verdicts.values() if one != NO_RUN]
     print(f"{sum(one.startswith(AGREES) for one in simulations)} of {len(simulations)} import and agree")
 
 

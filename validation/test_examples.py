@@ -35,6 +35,29 @@ def test_chaos_excuses_a_rounding_and_no_more():
         faulty.agreement()
 
 
+def learning(rate=1):
+    b2.seed(0)
+    cell = b2.NeuronGroup(1, "dv/dt = -v / (5*ms) : 1", "exact", threshold="v > 1", reset="v = 0")
+    source = b2.PoissonGroup(100, 200 * b2.Hz)
+    synapses = b2.Synapses(source, cell, "w : 1\nunused : 1", on_pre="v += w; w += k; unused += q")
+    synapses.connect()
+    found = Comparison(b2.Network(cell, source, synapses), 50 * ms, {"k": 0.01, "q": 1})
+    source.rates *= rate
+    return found
+
+
+def test_with_brian2s_poisson_spikes_the_rates_and_all_synaptic_variables_count():
+    found = learning().agreement()
+    assert (found.noisy, found.rate_fault, found.spikes > 0) == (False, 1.25, True)
+
+    with pytest.raises(DisagreementError, match="times in Brian2"):
+        learning(rate=1.3).agreement()
+    faulty = learning()
+    faulty.namespace = {"k": 0.01, "q": 1.001}
+    with pytest.raises(DisagreementError, match="unused parts"):
+        faulty.agreement()
+
+
 def test_the_script_prints_a_line_for_each_example_and_counts_only_agreement(tmp_path, capsys):
     start = "from brian2 import *\ncells = NeuronGroup(2, 'dv/dt = -v**2 / ms : 1', method='rk2')\n"
     (tmp_path / "decay.py").write_text(start + "cells.v = 1\nrun(1*ms)\ncells.v = 2\nrun(2*ms)")
@@ -42,9 +65,13 @@ def test_the_script_prints_a_line_for_each_example_and_counts_only_agreement(tmp
     (tmp_path / "late.py").write_text(
         start + "cells.v = 1\nrun(1*ms)\ncells.state_updater.when = 'end'\nrun(1*ms)"
     )
-    brian2_examples.main([str(tmp_path)])
+    record = tmp_path / "record.jsonl"
+    record.write_text(
+        '{"name": "earlier.py", "verdict": "agrees"}\n{"name": "rest.py", "verdict": "agrees"}\n'
+    )
+    brian2_examples.main([str(tmp_path), "--record", str(record)])
     decay, late, rest, total = capsys.readouterr().out.splitlines()
     assert decay == "decay.py: agrees: 0 spikes and 2 traces over 3 ms in 2 runs, step for step"
     assert late.startswith("late.py: refused: in run 2")
     assert rest.startswith("rest.py: idle")
-    assert total == "1 of 3 import and agree"
+    assert total == "2 of 4 import and agree"
