@@ -22,7 +22,7 @@ def pairs(synapses: Any) -> tuple[Array, Array]:
 
 def delay_steps(pathway: Any) -> Array:
     """As Brian2's queue rounds, with no guard: 0.15 ms is one step of 0.1 ms."""
-    return (np.asarray(state(pathway, "delay"), float) / float(pathway.clock.dt_) + 0.5).astype(np.int64)
+    return np.array(np.asarray(state(pathway, "delay"), float) / pathway.clock.dt_ + 0.5, np.int64)
 
 
 def static_weights(scope: Namespace, pathway: Any) -> dict[Any, Array] | None:
