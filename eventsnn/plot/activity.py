@@ -53,7 +53,8 @@ def raster(
         times = (spikes.step[keep] + np.int64(run.first_step)) * run.dt
         ax.plot(times, spikes.neuron[keep], "|", color=BLUE, markersize=height, markeredgewidth=width)
     if not keep.any():
-        ax.text(0.5, 0.5, "silent", color=GREY, ha="center", va="center", transform=ax.transAxes)
+        middle = (run.first_step + (run.steps - 1) / 2) * run.dt
+        ax.text(middle, (low + high) / 2, "silent", color=GREY, ha="center", va="center")
     ax.set_ylim(low - 1, high + 1)
     ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
     return ax
@@ -119,7 +120,15 @@ def voltage(
 
     ax = time_axes(ax, run, name)
     for neuron in chosen.tolist():
-        ax.plot(*outline(time, values[:, columns[neuron]]), linewidth=1, label=str(neuron))
+        # A curve that goes on from an earlier run keeps its colour, and its one place in the legend.
+        curve = f"{name}[{neuron}]"
+        own = [
+            one
+            for one in ax.lines
+            if one.get_gid() == curve and np.all(np.less(one.get_xdata(), run.first_step * run.dt))
+        ]
+        style: dict[str, Any] = {"color": own[0].get_color()} if own else {"label": str(neuron), "gid": curve}
+        ax.plot(*outline(time, values[:, columns[neuron]]), linewidth=1, **style)
     if summed < chosen.size <= MAX_NAMED_TRACES:
         ax.legend(title=kind, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -214,6 +214,42 @@ def _with_weights(network: Network, weights: Mapping[int, Array]) -> Network:
     return network.replace(projections=projections) if weights else network
 
 
+def with_present_names(network: Network, state: State) -> State:
+    """Follow ``"a->b#2"`` to ``"a->b"`` and back, as projections between the same two are removed or put back."""
+    former = [key.removesuffix(CHECKSUMS) for key in state.deferred if key.endswith(CHECKSUMS)]
+    names = projection_names(network.projections)
+    if not state.samples or not any("#" in name for name in (*former, *names)):
+        return state
+
+    def was(old: str, projection: Projection) -> bool:
+        if old.partition("#")[0] != f"{projection.source}->{projection.target}".partition("#")[0]:
+            return False
+        (pattern, weights), learned = _checksums(projection), state.synapses.get(f"{old}.w", [None])[0]
+        same_weights = _unchanged(state, old, _WEIGHTS, weights) or np.array_equal(learned, projection.values)
+        return same_weights and _unchanged(state, old, _PATTERN, pattern)
+
+    pairs = [
+        (old, new)
+        for new, one in zip(names, network.projections, strict=True)
+        for old in former
+        if was(old, one)
+    ]
+    moved: dict[str, str] = {}
+    for old, new in sorted(pairs, key=lambda pair: pair[0] != pair[1]):
+        if old not in moved and new not in moved.values():
+            moved[old] = new
+
+    def renamed(entries: Mapping[str, Array]) -> dict[str, Array]:
+        parts = ((*key.partition(".")[::2], values) for key, values in entries.items())
+        return {
+            f"{moved.get(name, name)}.{rest}": values
+            for name, rest, values in parts
+            if name in moved or name not in moved.values()
+        }
+
+    return state.replace(synapses=renamed(state.synapses), deferred=renamed(state.deferred))
+
+
 def with_paused_learning(network: Network, state: State) -> tuple[Network, State | None]:
     """Give the projections that no longer learn the weights that they have learned.
 

@@ -37,6 +37,17 @@ def test_runs_that_went_on_from_each_other_lie_side_by_side_on_the_clock(ax):
     assert ax.get_xlim() == (-0.5, 44.5)
 
 
+def test_a_voltage_that_goes_on_keeps_its_colour_and_is_named_once(ax):
+    head = clocks(2, steps=5, record="cells.v")
+
+    for run in (head, clocks(2, steps=5, record="cells.v", state=head.state), head):
+        es.plot.voltage(run, ax=ax)
+
+    colours = [line.get_color() for line in ax.lines]
+    assert colours[:2] == colours[2:4] != colours[4:]
+    assert len(ax.get_legend().get_texts()) == 4
+
+
 def test_a_raster_marks_each_spike_of_the_chosen_neurons(ax):
     es.plot.raster(clocks(9, steps=20), neurons=[2, 5], ax=ax)
     assert_array_equal(ax.lines[0].get_xydata(), [[0, 2], [0, 5], [10, 2], [10, 5]])

@@ -291,6 +291,34 @@ def test_learning_can_pause_and_go_on():
         es.simulate(static, INPUT, state=es.simulate(network, INPUT).state)
 
 
+@pytest.mark.parametrize("learned", [False, True])
+def test_a_rule_keeps_its_state_when_an_earlier_projection_between_the_same_two_goes_and_comes(learned):
+    alone = layer()
+    (plastic,) = alone.projections
+    idle = es.Projection("in", "out", np.zeros(plastic.weights.shape), receptor=plastic.receptor)
+
+    runs = [es.simulate(alone.replace(projections=[idle, plastic]), INPUT[0])]
+    for frames, before in ((INPUT[1], []), (INPUT[2], [idle])):
+        last = runs[-1].network.projections[-1] if learned else plastic
+        runs.append(es.simulate(alone.replace(projections=[*before, last]), frames, state=runs[-1].state))
+
+    whole = es.simulate(alone, np.concatenate(INPUT))
+    assert_allclose(runs[-1].synapses["in->out#2.w"], whole.synapses["in->out.w"], rtol=1e-12)
+
+
+def test_a_rule_that_is_added_sees_no_spike_that_was_sent_before():
+    rule = es.Plasticity("n : 1", on_pre="n += 1 + w")
+    before = layer().with_projection("in->out", plasticity=None, delay=5)
+    after = before.with_added(before.projections[0].replace(weights=np.zeros((12, 21)), plasticity=rule))
+
+    head = es.simulate(before, INPUT[0])
+    middle = es.simulate(after, INPUT[1, :2], state=head.state)
+    tail = es.simulate(after, INPUT[1, 2:], state=middle.state)
+
+    assert head.state.in_flight["in"].step.size
+    assert_array_equal(tail.synapses["in->out#2.n"][:, 0], INPUT[1, : -round(5 / before.dt)].sum(axis=0))
+
+
 def test_a_stream_learns_as_a_run_does():
     network = layer()
     stream = es.Stream(network, state=es.simulate(network, INPUT[0, :20]).state)
