@@ -149,7 +149,7 @@ def _added_projections(
         elif added is not None:
             ages = sent.steps - sent.step
             if ((ages > state.step - int(added)) & (ages <= delays[0])).any():
-                yield number, int(added)
+                yield number, min(int(added), state.step)
 
 
 def _former_keys(keys: list[str], old: Mapping[str, Array], new: Mapping[str, Array]) -> dict[str, str]:

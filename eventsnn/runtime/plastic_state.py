@@ -224,7 +224,10 @@ def with_present_names(network: Network, state: State) -> State:
     def was(old: str, projection: Projection) -> bool:
         if old.partition("#")[0] != f"{projection.source}->{projection.target}".partition("#")[0]:
             return False
-        (pattern, weights), learned = _checksums(projection), state.synapses.get(f"{old}.w", [None])[0]
+        (pattern, weights), learned = (
+            _checksums(projection),
+            state.synapses.get(f"{old}.w", np.zeros((1, 0)))[0],
+        )
         same_weights = _unchanged(state, old, _WEIGHTS, weights) or np.array_equal(learned, projection.values)
         return same_weights and _unchanged(state, old, _PATTERN, pattern)
 

@@ -128,6 +128,20 @@ def test_jumps_round_a_cycle_without_delay_are_refused():
         es.simulate(network, steps=2, device="cuda")
 
 
+def test_weighted_probes_and_what_a_changed_network_must_carry_over_are_refused():
+    loop = es.Projection("a", "a", np.ones((2, 2)), delay=3)
+    network = es.Network({"a": es.LIF(2, bias=2, tau_syn=5)}, [loop])
+    state = es.simulate(network, steps=2).state
+
+    for changed, record, named in (
+        (network, es.Probe("a.v", weights=1), "a probe with weights"),
+        (network.without("a->a"), None, r"a\.i0, which nothing feeds"),
+        (network.with_added(loop), None, "newer than spikes in flight"),
+    ):
+        with pytest.raises(es.UnsupportedError, match=named):
+            es.simulate(changed, steps=1, state=state, record=record, device="cuda")
+
+
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("seed", range(3))
 def test_an_integer_network_gives_the_cpus_bits(seed, size):
