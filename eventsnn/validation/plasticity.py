@@ -144,14 +144,16 @@ class _PlasticTranslation:
             total = f"{summed_variable(self.index, k)}_{line.name.rpartition('_')[2]}"
             model.lines.append(f"{total} = {self.write.number(line.tree)} : 1 (summed)")
 
-    def _destination(self, line: Line) -> tuple[str, str]:
-        """The neuron's variable that a statement writes, and its unit."""
+    def _destination(self, line: Line) -> tuple[str, str, str]:
+        """The neuron's variable that a statement writes, its unit, and 1 or 0 for whether it takes that."""
         whose, receptor = self.projection.neuron_writes[line.name]
         cells = self.network.populations[whose]
         variable, unit = receiver(cells, receptor)
         if receptor in cells.jumps:  # Not by way of a sum, since the next synapse may read it.
             variable = self.cells[whose].names.get(str(receptor), str(receptor))
-        return f"{variable}_{line.name.rpartition('_')[2]}", unit
+        side = line.name.rpartition("_")[2]
+        is_held = self.cells[whose].group.variables[variable].conditional_write is not None
+        return f"{variable}_{side}", unit, f"int(not_refractory_{side})" if is_held else "1"
 
     def _pathway(self, name: str) -> Iterator[str]:
         lines, written = self.definition.pathways.get(name, ()), self.definition.neuron_writes
@@ -164,11 +166,12 @@ class _PlasticTranslation:
                 value = self.write.number(line.tree)
                 yield f"{self.names[line.name]} = {'+' * value.isidentifier()}{value}"
                 continue
-            variable, unit = self._destination(line)
+            variable, unit, awake = self._destination(line)
             if line.increment is not None:
-                yield f"{variable} += ({self.write.number(line.increment)}) * {unit}"
+                yield f"{variable} += ({self.write.number(line.increment)}) * {awake} * {unit}"
             else:  # In one statement, Brian2 would cancel the units, and then miss them.
-                yield f"{PREFIX}new = {self.write.number(line.tree)}"
+                value = self.write.number(line.tree)
+                yield f"{PREFIX}new = ({value}) * {awake} + {variable} / {unit} * (1 - {awake})"
                 yield f"{variable} = {PREFIX}new * {unit}"
 
     def built(self) -> Brian2Synapses:
@@ -213,6 +216,9 @@ class _PlasticTranslation:
             group.contained_objects.append(
                 b2.NetworkOperation(step, clock=group.clock, when="after_thresholds")
             )
+        for name in self.definition.pathways:
+            # Brian2's own test of refractoriness confuses the source with the target.
+            getattr(group, name.removeprefix("on_")).override_conditional_write = ["not_refractory"]
         if "on_post" in self.definition.pathways:
             group.post.order = JUMP + 1 + len(self.network.projections) + self.index
         if "on_pre" in self.definition.pathways:
