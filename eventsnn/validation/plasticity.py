@@ -72,7 +72,7 @@ class _PlasticTranslation:
         self.rule, self.definition = projection.plasticity, projection.plasticity.definition
         self.source, self.target = cells[projection.source], cells[projection.target]
         self.i, self.j, weights = edges(projection.weights)
-        self.model = Equations(prefix=PREFIX)
+        self.model, self.stepped = Equations(prefix=PREFIX), Equations(prefix=f"{PREFIX}stepped_")
         self.names = self._own_names()
         self.write = Writer(self.definition.subexpressions, self.names | self._other_names(), spells_out=True)
         for name, values in self.rule.parameters.items():
@@ -139,10 +139,32 @@ class _PlasticTranslation:
         model.method = chosen.method
         if chosen.step and chosen.method == "exact":
             solve(model)
-        model.lines += equations("event-driven", list(lazy))
+        if lazy:
+            self._declare_event_driven(equations("event-driven", list(lazy)))
         for k, line in enumerate(definition.summed):
             total = f"{summed_variable(self.index, k)}_{line.name.rpartition('_')[2]}"
             model.lines.append(f"{total} = {self.write.number(line.tree)} : 1 (summed)")
+
+    def _declare_event_driven(self, lines: list[str]) -> None:
+        """Where Brian2's symbolic solution would fail or lose digits, SciPy's matrix exponential steps them."""
+        stepped = self.stepped
+        stepped.lines, stepped.constants = list(lines), self.model.constants
+        stepped.constant(f"{stepped.prefix}dt", self.network.dt, "1")
+        solve(stepped)
+        if stepped.linear:
+            lines = [f"{name} : 1" for name in stepped.linear] + stepped.lines[len(lines) :]
+        self.model.lines += lines
+
+    def _step_event_driven(self, group: Any) -> None:
+        assert callable(self.stepped.method)
+        group.run_regularly(self.stepped.method(), when="before_start")
+        step = exponential_step(group, self.stepped.linear, self.stepped.prefix)
+
+        def advance() -> None:
+            if state(group.clock, "timestep")[0]:  # An event in the first step finds the initial values.
+                step()
+
+        group.contained_objects.append(b2.NetworkOperation(advance, clock=group.clock, when="start"))
 
     def _destination(self, line: Line) -> tuple[str, str, str]:
         """The neuron's variable that a statement writes, its unit, and 1 or 0 for whether it takes that."""
@@ -211,6 +233,8 @@ class _PlasticTranslation:
         """All populations have integrated and fired before the slot "thresholds". Static jumps come first."""
         if group.state_updater is not None:
             group.state_updater.when = "thresholds"
+        if self.stepped.linear:
+            self._step_event_driven(group)
         if self.model.linear:
             step = exponential_step(group, self.model.linear, PREFIX)
             group.contained_objects.append(

@@ -74,6 +74,11 @@ CASES = {
             parameters={"tau_pre": 4, "ms": 2, "e": 3},
         )
     ],
+    "event-driven equations that Brian2 cannot solve": [
+        es.Plasticity(
+            "dx/dt = -y - x / 9; dy/dt = x; dz/dt = 1", on_pre="x += 1; w += 0.001 * (y + z); z = 0"
+        )
+    ],
     "each synapse sees what the earlier ones wrote": [
         es.Plasticity(on_pre="v += w; w += 0.001 * level", on_post="w_post += 0.1; w -= 0.001 * w_post"),
         es.Plasticity(on_pre="g = 0.5 * g + w", on_post="w_post *= 0.9; w += 0.01 * g"),
