@@ -19,15 +19,12 @@ from eventsnn.runtime.devices import on_gpu
 from eventsnn.runtime.divergence import DivergenceError
 from eventsnn.runtime.input_checks import checked_input
 from eventsnn.runtime.job import SimulationJob
+from eventsnn.runtime.learned_weights import learned_network, with_paused_learning
 from eventsnn.runtime.lowered_network import LoweredNetwork
 from eventsnn.runtime.plan import Plan, plan_for, resolve_dtype
-from eventsnn.runtime.plastic_state import (
-    learned_network,
-    synapse_values,
-    with_paused_learning,
-    with_present_names,
-)
+from eventsnn.runtime.plastic_state import synapse_values
 from eventsnn.runtime.processes import ProcessGroup
+from eventsnn.runtime.projection_matching import with_present_names
 from eventsnn.runtime.recording import Probe, Trace, resolve_probes
 from eventsnn.runtime.state import State, require_finite, sources_in_flight
 from eventsnn.runtime.synapse_trace import SynapseTrace
@@ -204,7 +201,7 @@ def _simulate(
         dtype = state.dtype
     gpu, paused = on_gpu(device), None
     if state and state.synapses and isinstance(network, Network):
-        state = with_present_names(network, state)
+        state = with_present_names(state, network)
         network, paused = with_paused_learning(network, state)
     lowered = LoweredNetwork(network, resolve_dtype(network, dtype)) if gpu else plan_for(network, dtype)
     if seed is None:

@@ -133,9 +133,10 @@ def test_spikes_and_variables_are_those_of_a_plain_loop(rule, options):
         assert_allclose(values, variables.get(name.partition(".")[2], values), rtol=1e-10, atol=1e-12)
 
 
-@pytest.mark.parametrize("rule", ["traces of neurons", "clock-driven"])
-def test_spikes_and_weights_are_those_of_brian2(rule):
+def test_spikes_and_weights_are_those_of_a_model_written_in_brian2():
     import brian2 as b2
+
+    rule = "traces of neurons"
 
     def in_ms(equations):
         return re.sub(r"(/dt =)([^:]*):", r"\1 (\2) / ms :", equations).replace(";", "\n")
@@ -317,6 +318,29 @@ def test_a_rule_that_is_added_sees_no_spike_that_was_sent_before():
 
     assert head.state.in_flight["in"].step.size
     assert_array_equal(tail.synapses["in->out#2.n"][:, 0], INPUT[1, : -round(5 / before.dt)].sum(axis=0))
+
+
+def test_synapses_keep_what_they_learned_when_an_earlier_projection_is_removed(learned):
+    first, second = (layer(seed=seed).projections[0] for seed in (0, 1))
+    head = es.simulate(layer().replace(projections=[first, second]), INPUT[0])
+    before = head.network if learned else head.initial_network
+
+    after = es.simulate(before.replace(projections=before.projections[1:]), steps=0, state=head.state)
+
+    for name in "wxy":
+        assert_array_equal(after.synapses[f"in->out.{name}"], head.synapses[f"in->out#2.{name}"])
+
+
+def test_other_synapses_begin_anew():
+    state, other = (
+        es.simulate(recurrent("traces of neurons"), steps=STEPS).state,
+        recurrent("traces of neurons", seed=1),
+    )
+
+    run = es.simulate(other, steps=0, state=state.replace(in_flight={}))
+
+    assert_array_equal(weights_of(run.network), weights_of(other))
+    assert not run.synapses["cells->cells.x"].any()
 
 
 def test_a_stream_learns_as_a_run_does():

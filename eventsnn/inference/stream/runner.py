@@ -16,15 +16,11 @@ from eventsnn.ops.encoders import sources
 from eventsnn.ops.encoders.sources import Source
 from eventsnn.runtime.continuation import carryover_of
 from eventsnn.runtime.lazy_update import LazyState
+from eventsnn.runtime.learned_weights import with_paused_learning
 from eventsnn.runtime.plan import plan_for
-from eventsnn.runtime.plastic_state import (
-    CHECKSUMS,
-    empty_synapses,
-    ended_synapses,
-    resumed_synapses,
-    with_paused_learning,
-)
+from eventsnn.runtime.plastic_state import empty_synapses, ended_synapses, resumed_synapses
 from eventsnn.runtime.program import Program
+from eventsnn.runtime.projection_matching import CHECKSUMS
 from eventsnn.runtime.recording import EventLog
 from eventsnn.runtime.state import State, require_finite, sources_in_flight
 
