@@ -1,7 +1,8 @@
 """The variables of plastic synapses, between a `State` and the kernels.
 
-`State.synapses` has them in the projection's own order, those of neurons as of the last step. Two things lie in
-`State.deferred`: the latter as the kernels store them, and checksums of the projection that the run began with.
+`State.synapses` has them in the projection's own order, as of the last step. Where the kernels store one otherwise,
+`State.deferred` has that form too, which gives the bits of an uncut run and yields to any change. The exception is a
+synapse's own event-driven variables but ``w``: advancing them all would take longer than a short run does.
 """
 
 from collections.abc import Mapping
@@ -10,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array, adopted, finite, require
-from eventsnn.compiler.backends.numpy import evaluate
 from eventsnn.errors import DataError
 from eventsnn.model import Network
 from eventsnn.ops.neurons.lowering import checked_cast
@@ -48,6 +48,7 @@ def resumed_synapses(plan: Plan, state: State) -> dict[str, Array]:
     for rule in plan.plastic.values():
         stored = {variable: _resumed(rule, state, variable) for variable in rule.owners}
         stored |= _at_start_of_epoch(rule, rule.epochs, state, stored) if rule.epochs else {}
+        stored |= _at_last_update(rule, state, stored) if rule.by_synapse else {}
         found |= {f"{rule.name}.{variable}": values for variable, values in stored.items()}
     return found
 
@@ -71,16 +72,30 @@ def _resumed(rule: Plastic, state: State, variable: str) -> Array:
     return values.reshape(state.samples, rule.table.count(owner))
 
 
+def _left(state: State, rule: Plastic, name: str, present: Array) -> Array:
+    """A variable as the kernels left it, if the state still has that."""
+    values = state.deferred.get(f"{rule.name}.{name}", present)
+    return values if (values.shape, values.dtype) == (present.shape, present.dtype) else present
+
+
+def _at_last_update(rule: Plastic, state: State, given: Mapping[str, Array]) -> dict[str, Array]:
+    """A synapse's variables share their last update, so if one has a new value, all are advanced."""
+    last, left = _last_step(state.step), dict(given)
+    new = [name for name in rule.by_synapse if name != "w" and f"{rule.name}.{name}" not in state.synapses]
+    if "w" in rule.by_synapse:
+        left["w"] = _left(state, rule, "w", given["w"])
+        new += [] if np.array_equal(rule.advanced(["w"], left, last)["w"], given["w"]) else ["w"]
+    if not new:
+        return left
+    advanced = rule.advanced([name for name in rule.by_synapse if name not in new], left, last)
+    return advanced | {LAST_UPDATE: np.full_like(given[LAST_UPDATE], last)}
+
+
 def _at_start_of_epoch(
     rule: Plastic, epochs: Epochs, state: State, present: Mapping[str, Array]
 ) -> dict[str, Array]:
-    """The values that the kernels left give the bits of an uncut run. They yield to any change."""
     phase = _last_step(state.step) % rule.epoch
-    left = {}
-    for name in rule.by_epoch:
-        values = state.deferred.get(f"{rule.name}.{name}")
-        fits = values is not None and (values.shape, values.dtype) == (present[name].shape, rule.dtype)
-        left[name] = state.deferred[f"{rule.name}.{name}"] if fits else present[name]
+    left = {name: _left(state, rule, name, present[name]) for name in rule.by_epoch}
     holds: dict[str, Any] = {}
     for name, values in epochs.advanced(left, phase).items():
         holds[rule.owners[name]] = holds.get(rule.owners[name], True) & (values == present[name])
@@ -114,6 +129,9 @@ def ended_synapses(
         values |= rule.epochs.advanced(values, last % rule.epoch) if rule.epochs else {}
         if LAST_UPDATE in values:
             values[LAST_UPDATE] += _last_step(step) - last
+        if "w" in rule.by_synapse:
+            deferred[f"{rule.name}.w"] = adopted(values["w"])
+            values |= rule.advanced(["w"], values, _last_step(step))
         for name, ended in values.items():
             synapses[f"{rule.name}.{name}"] = adopted(ended.reshape(len(ends), *_shape(rule, name)))
     require_finite(synapses)
@@ -132,20 +150,14 @@ def synapse_values(network: Network, state: State) -> dict[str, Array]:
 
 def present_values(rule: Plastic, state: State, variable: str) -> Array:
     """``[batch, *values.shape]``"""
-
-    def stored(name: str) -> Array:
-        if name in rule.constants:
-            return rule.for_each_synapse(name)
-        if name == "elapsed":
-            return np.asarray((_last_step(state.step) - stored(LAST_UPDATE)) * rule.dt)
-        values = state.synapses[f"{rule.name}.{name}"].reshape(
-            state.samples, rule.table.count(rule.owners[name])
-        )
-        return values if rule.owners[name] == SYNAPSE else values[:, rule.places(name)]
-
-    values = stored(variable)
-    if variable in rule.event_driven and variable not in rule.by_epoch:
-        graph = rule.propagator([variable])
-        values = evaluate(graph, {name: stored(name) for name in graph.inputs})[variable]
-    values = np.broadcast_to(values.astype(rule.dtype, copy=False), (state.samples, rule.table.size))
+    stored = {
+        name: state.synapses[f"{rule.name}.{name}"].reshape(state.samples, rule.table.count(owner))
+        for name, owner in rule.owners.items()
+    }
+    if variable in rule.by_synapse and variable != "w":
+        stored |= {"w": _left(state, rule, "w", stored["w"])} if "w" in rule.by_synapse else {}
+        values = rule.advanced([variable], stored, _last_step(state.step))[variable]
+    else:
+        values = rule.spread(variable, stored).astype(rule.dtype, copy=False)
+    values = np.broadcast_to(values, (state.samples, rule.table.size))
     return values.reshape(state.samples, *rule.projection.values.shape)

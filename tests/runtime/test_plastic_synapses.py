@@ -106,6 +106,10 @@ def assert_same(a, b):
         assert_equal(dict(getattr(a.state, part)), dict(getattr(b.state, part)))
 
 
+def assert_same_synapses(a, b):
+    assert_equal(dict(a.state.synapses), dict(b.state.synapses))
+
+
 @pytest.fixture
 def partitioned(monkeypatch):
     monkeypatch.setattr(partitions, "_NANOSECONDS_WORTH_AN_EXCHANGE", 1e-9)
@@ -175,7 +179,7 @@ def test_neither_cuts_nor_files_nor_threads_change_a_bit(rule, tmp_path, partiti
         )
 
     assert_equal(dict(run.state.variables), dict(whole.state.variables))
-    assert_equal(dict(run.state.synapses), dict(whole.state.synapses))
+    assert_same_synapses(run, whole)
     assert_same(es.simulate(network, steps=STEPS, threads=3), whole)
 
 
@@ -271,6 +275,22 @@ def test_a_trace_that_was_changed_in_the_state_holds_and_so_does_one_whose_time_
     assert_allclose(after.synapses["in->out.y"], head.synapses["in->out.y"])
 
 
+def test_weights_that_decay_between_events_do_so_once_whichever_network_goes_on():
+    rule = es.Plasticity("dw/dt = -w / 100; dz/dt = w - z", on_pre="w += 0.01; z += w")
+    network, quiet = layer(rule), np.zeros((10, 12))
+    head, whole = es.simulate(network, INPUT[0, :30]), es.simulate(network, INPUT[0])
+
+    for given in (network, head.network):
+        assert_same_synapses(es.simulate(given, INPUT[0, 30:], state=head.state), whole)
+    ones = es.simulate(changed(network, weights=np.ones((12, 21))), quiet, state=head.state)
+    assert_allclose(ones.synapses["in->out.w"], exp(-0.1))
+    assert_allclose(
+        ones.synapses["in->out.z"], (exp(-0.1) - exp(-10)) / 0.99 + exp(-10) * head.synapses["in->out.z"]
+    )
+    paused = es.simulate(changed(network, plasticity=None), quiet, state=head.state)
+    assert_array_equal(weights_of(paused.network), weights_of(head.network))
+
+
 def test_learning_can_pause_and_go_on():
     network = layer()
     static, head = changed(network, plasticity=None), es.simulate(network, INPUT[0])
@@ -351,7 +371,7 @@ def test_a_stream_learns_as_a_run_does():
 
     whole = es.simulate(network, INPUT[0])
     assert_array_equal(output, whole.output[20:])
-    assert_equal(dict(stream.state.synapses), dict(whole.state.synapses))
+    assert_same_synapses(stream, whole)
 
 
 def test_short_term_plasticity_scales_each_event_by_its_value_and_keeps_no_weights():

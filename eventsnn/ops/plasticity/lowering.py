@@ -1,6 +1,6 @@
 """A plastic projection as kernels take it: its table, and its rule's graphs with their numbers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -27,7 +27,10 @@ class LoweredGraph(NamedTuple):
 
 
 class Plastic:
-    """`owners` has the variables that can change, and `LAST_UPDATE` if there is one. The others are constants."""
+    """`owners` has the variables that can change, and `LAST_UPDATE` if there is one. The others are constants.
+
+    The event-driven variables are stored `by_epoch` or `by_synapse`.
+    """
 
     def __init__(self, network: Network, number: int, dtype: np.dtype[Any]) -> None:
         self.projection, self.dt, self.dtype = network.projections[number], network.dt, dtype
@@ -46,7 +49,8 @@ class Plastic:
             ]
             self.owners = {name: SHARED if name in shared else SYNAPSE for name in self.owners}
         self.by_epoch = [name for name in self.event_driven if self.owners[name] != SYNAPSE]
-        if len(self.by_epoch) < len(self.event_driven):
+        self.by_synapse = [name for name in self.event_driven if self.owners[name] == SYNAPSE]
+        if self.by_synapse:
             self.owners[LAST_UPDATE] = SYNAPSE
         event_driven = tuple((name, self.owners[name]) for name in self.event_driven)
         self._form = form = StoredForm(model.advance, event_driven, tuple(model.draws.items()))
@@ -54,7 +58,7 @@ class Plastic:
         self.epoch = self.epochs.length if self.epochs else 1
         self.constants[EPOCH] = np.asarray(float(self.epoch))
 
-        decaying = frozenset(self.event_driven) - {*self.by_epoch}
+        decaying = frozenset(self.by_synapse)
         self.on_pre, self.on_post = (
             self._lowered(form.event(graph), decaying) if graph else None
             for graph in (model.on_pre, model.on_post)
@@ -89,7 +93,7 @@ class Plastic:
         for name, part in parts.items():
             owners = {self._owner_of(constant) for constant in part.inputs} - {SHARED}
             if len(owners) > 1:
-                spread = {one: self.for_each_synapse(one) for one in part.inputs}
+                spread = {one: self.spread(one, {}) for one in part.inputs}
                 owner, values = SYNAPSE, self.table.in_table_order(SYNAPSE, evaluate(part, spread)[name])
             else:
                 arranged = {one: self._arranged(one) for one in part.inputs}
@@ -113,8 +117,20 @@ class Plastic:
         """The graph whose output ``"value"`` is a variable's present value."""
         return self._lowered(self._form.reading(trace(lambda values: {"value": values[name]}, {name: float})))
 
-    def for_each_synapse(self, constant: str) -> Array:
-        return for_each_synapse(self.projection, self._owner_of(constant), self.constants[constant])
+    def spread(self, name: str, variables: Mapping[str, Array]) -> Array:
+        """A constant, or one of these ``[batch, values]`` variables, for each synapse of the projection."""
+        if name in self.constants:
+            return for_each_synapse(self.projection, self._owner_of(name), self.constants[name])
+        return variables[name] if self.owners[name] == SYNAPSE else variables[name][:, self.places(name)]
+
+    def advanced(self, names: Collection[str], variables: Mapping[str, Array], step: int) -> dict[str, Array]:
+        """Some of the variables that are stored `by_synapse`, as of this step."""
+        graph, elapsed = self.propagator(names), (step - variables[LAST_UPDATE]) * self.dt
+        inputs = {
+            name: elapsed if name == "elapsed" else self.spread(name, variables) for name in graph.inputs
+        }
+        with np.errstate(over="ignore"):
+            return {name: x.astype(self.dtype) for name, x in evaluate(graph, inputs).items()}
 
     def places(self, name: str) -> Array:
         """For each synapse in the projection's order, where its value of a variable lies."""
