@@ -12,6 +12,7 @@ from scipy import sparse
 
 import eventsnn as es
 from eventsnn.runtime import partitions
+from eventsnn.runtime.plan import plan_for
 
 DT, STEPS, SIZE = 0.5, 300, 70  # The neurons fill more than two tiles, and the steps more than one epoch.
 NEURON = "dv/dt = (drive + g - v) / 10 : 1 (unless refractory); dg/dt = -g / 5 : 1"
@@ -183,6 +184,27 @@ def test_neither_cuts_nor_files_nor_threads_change_a_bit(rule, tmp_path, partiti
     assert_same(es.simulate(network, steps=STEPS, threads=3), whole)
 
 
+def test_statements_see_the_same_neurons_in_a_long_step_of_a_large_population():
+    """Such a step is not repeated for the reset: it is cut in two, and carries its values over."""
+    small = recurrent("neurons' state")
+    drive, size = small.populations["cells"].parameters["drive"], 1030
+    equations = NEURON + "; du/dt = exp(-u) + tanh(v) + log(1 + u) + sin(g)"
+    cells = small.populations["cells"].replace(
+        size=size, equations=equations, parameters={"drive": np.resize(drive, size)}
+    )
+
+    def widened(one):
+        pairs = one.weights.tocoo()
+        return one.replace(
+            weights=sparse.coo_array((pairs.data, pairs.coords), (size, size)), delay=one.delays
+        )
+
+    large = es.Network({"cells": cells}, list(map(widened, small.projections)), dt=DT)
+
+    assert plan_for(large, None).cells["cells"].model.is_long
+    assert_equal(dict(es.simulate(large, steps=100).synapses), dict(es.simulate(small, steps=100).synapses))
+
+
 def test_a_probe_has_the_values_at_the_end_of_each_step(partitioned):
     network, chosen = recurrent("traces of neurons"), [1400, 3, 700]
     probes = [es.Probe(f"cells->cells.{name}", chosen, every=50) for name in "wx"]
@@ -340,6 +362,7 @@ def test_a_rule_that_is_added_sees_no_spike_that_was_sent_before():
     assert_array_equal(tail.synapses["in->out#2.n"][:, 0], INPUT[1, : -round(5 / before.dt)].sum(axis=0))
 
 
+@pytest.mark.parametrize("learned", [False, True])
 def test_synapses_keep_what_they_learned_when_an_earlier_projection_is_removed(learned):
     first, second = (layer(seed=seed).projections[0] for seed in (0, 1))
     head = es.simulate(layer().replace(projections=[first, second]), INPUT[0])

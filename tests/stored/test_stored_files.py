@@ -163,3 +163,13 @@ def test_a_checkpoint_resumes_in_a_network_whose_input_has_a_layout_now(tmp_path
     fit = es.train(network.replace(populations=shaped), SAMPLES, epochs=3, checkpoint=path)
 
     assert_allclose([record.loss for record in fit.history], EXPECTED["run.checkpoint"], rtol=1e-4)
+
+
+def test_plastic_synapses_go_on_as_in_an_uncut_run():
+    network, state = es.load(V1 / "parts/plastic.esnn"), es.State.load(V1 / "parts/plastic.state")
+
+    tail, whole = es.simulate(network, steps=50, state=state), es.simulate(network, steps=150)
+
+    for name, values in whole.synapses.items():
+        np.testing.assert_allclose(tail.synapses[name], values, rtol=1e-12)
+    assert (whole.synapses["cells->cells.w"] != network.projections[0].values).any()
