@@ -211,6 +211,8 @@ def test_a_shared_random_number_and_poisson_input_of_varying_weight():
         ({"model": "k_post = level_pre : 1 (summed)"}, "reads level after NeuronGroup 'cells'"),
         ({"on_pre": "w += 1", "on_post": "w *= 2", "post_first": True}, "its on_post uses w before"),
         ({"on_pre": "w += 1; u += w", "regularly": "w *= 0.9"}, "'u += w' must be an addition"),
+        ({"model": "dw/dt = -w / ms : 1 (event-driven)", "regularly": "w = 1"}, "uses it between events"),
+        ({"model": "dw/dt = (u - w) / ms : 1 (event-driven)", "on_pre": "k += w"}, "reads u, which changes"),
         ({"on_pre": "w += u", "regularly": "w *= 0.9"}, "reads u, which changes"),
     ],
 )

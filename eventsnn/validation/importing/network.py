@@ -22,7 +22,12 @@ from eventsnn.validation.importing.objects import (
     written,
 )
 from eventsnn.validation.importing.obstacles import Obstacles, label, refuse, whole
-from eventsnn.validation.importing.order import check_integration, check_pathways, mentioned
+from eventsnn.validation.importing.order import (
+    check_event_driven,
+    check_integration,
+    check_pathways,
+    mentioned,
+)
 from eventsnn.validation.importing.pathways import static_weights
 from eventsnn.validation.importing.plasticity import TranslatedSynapses
 from eventsnn.validation.importing.synapse_groups import SynapseGroup
@@ -85,6 +90,7 @@ class _Reader:
             with self.obstacles.noted():
                 (self._add_synapses if isinstance(part, b2.Synapses) else self._add_group)(part)
         check_integration(objects, scope, self.obstacles)
+        check_event_driven(objects, scope, self.obstacles)
         added = {part.name for part in feeders if part not in self.plastic}
         check_pathways(feeders, added, wiring.groups, scope, self.obstacles)
         wiring.connect(objects, static, self.synapses, self.jumped)
@@ -111,10 +117,8 @@ class _Reader:
         for name, synapses in self.synapses.items():
             number = wiring.numbers[name]
             for own, variable in synapses.variables(keys[number], network.synapse_models[number]):
-                variables[f"{name}.{own}"], units[f"{name}.{own}"] = (
-                    variable,
-                    b2.get_unit(variable.dimensions),
-                )
+                variables[f"{name}.{own}"] = variable
+                units[f"{name}.{own}"] = b2.get_unit(variable.dimensions)
         start = start.replace(step=self.step, variables=initial, synapses={})
         return Imported(network, start, wiring.sources, variables, units)
 

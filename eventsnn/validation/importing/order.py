@@ -17,8 +17,10 @@ from eventsnn.validation.importing.pathways import observed
 
 
 def mentioned(part: Any, scope: Namespace) -> set[Any]:
-    """The variables in the text of a pathway, a sum or a state updater."""
-    if isinstance(part, Pathway | Summed):
+    """The variables in the text of a pathway, a sum, a `run_regularly` or a state updater."""
+    if is_regular(part):
+        texts = [part.abstract_code]
+    elif isinstance(part, Pathway | Summed):
         texts = [part.code if isinstance(part, Pathway) else part.expression.code]
     else:
         texts = [part.group.equations[name].expr.code for name in part.group.equations.diff_eq_names]
@@ -58,6 +60,28 @@ def _changed(part: Any) -> Iterator[Any]:
     yield from written(part)
     if isinstance(part, NeuronUpdater | SynapseUpdater):
         yield from (part.group.variables[name] for name in part.group.equations.diff_eq_names)
+
+
+def check_event_driven(objects: Sequence[Any], scope: Namespace, obstacles: Obstacles) -> None:
+    """Ours are always up to date. Brian2's are only while the synapse's own pathways run, and from the values then."""
+    kinds = NeuronUpdater | SynapseUpdater | Summed | Pathway
+    runners = [part for part in objects if isinstance(part, kinds) or is_regular(part)]
+    for synapses in (part for part in objects if getattr(part, "event_driven", None)):
+        equations, variables = synapses.event_driven, synapses.variables
+        lazy = {variables[name] for name in equations.diff_eq_names}
+        slopes = " + ".join(equations[name].expr.code for name in equations.diff_eq_names)
+        read = {variables[name] for name in scope.of(synapses).variables_in(slopes)}
+        for part in runners:
+            if isinstance(part, Pathway) and part.group.name == synapses.name:
+                continue
+            for name in sorted(one.name for one in lazy & mentioned(part, scope)):
+                obstacles.note(
+                    synapses, f"{name} is event-driven, and {label(part.group)} uses it between events."
+                )
+            for name in sorted(one.name for one in (read - lazy).intersection(_changed(part))):
+                obstacles.note(
+                    synapses, f"an event-driven equation reads {name}, which changes between events."
+                )
 
 
 def check_pathways(
