@@ -187,7 +187,7 @@ def around_jumps(
 ) -> tuple[NeuronModel, NeuronModel]:
     """A step as two: one that sends, and one that takes the inputs which add to its state.
 
-    Between them they give the `stored` outputs. A short step is quicker to repeat than to carry over.
+    Between them they give the `stored` outputs. If the step is short, the second repeats what it needs of the first.
     """
     graph, sent = model.graph, [name for name in ("sent", "fired") if name in model.graph.outputs]
     sent += model.exposed
@@ -197,7 +197,13 @@ def around_jumps(
             eliminate_dead_code(graph, [*sent, *stored]), (*jumps, *model.exposed), constants
         )
     else:
-        first, second = eliminate_dead_code(graph, sent), eliminate_dead_code(graph, stored)
+        waiting = dependents(graph, (*jumps, *model.exposed))
+        early = [name for name in stored if graph.outputs[name] not in waiting]
+        second = eliminate_dead_code(graph, [name for name in stored if name not in early])
+        # The first may store only what the second does not read.
+        if any(next_name(name) in early for name in second.inputs):
+            early, second = [], eliminate_dead_code(graph, stored)
+        first = eliminate_dead_code(graph, [*sent, *early])
     return replace(model, graph=first), replace(model, graph=second)
 
 
