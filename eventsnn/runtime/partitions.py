@@ -108,11 +108,11 @@ class PartitionedRun:
     def run(self, after_slice: Callable[[int, int, int], None]) -> None:
         plan, pool = self.shared.plan, self.pool
         # Lazy updates can make a step far quicker than the plan's estimate, so a slice must first prove slow.
-        backoff, serial_until, quiet = 1, 0.0, bool(plan.propagators)
+        backoff, losses, serial_until, quiet = 1, 0.0, 0.0, bool(plan.propagators)
         least = 1e-9 * _least_nanoseconds(plan) / 2 * quiet
 
         def run_slice(start: int, stop: int) -> None:
-            nonlocal backoff, serial_until, quiet
+            nonlocal backoff, losses, serial_until, quiet
             # Each process cuts its own slices, and all must run the same blocks.
             step = stop % self.steps
             stop += min(-step % plan.block, self.steps - step)
@@ -123,9 +123,11 @@ class PartitionedRun:
                 self._serial(start, stop)
             else:
                 lost, now = self._parallel(start, stop), time.perf_counter()
-                oversubscribed = lost > max(_LOST_SHARE * (now - began), _LOST_SECONDS)
-                backoff = min(2 * backoff, _MAX_BACKOFF) if oversubscribed else 1
-                serial_until = now + oversubscribed * backoff * lost
+                # Stalls cut a slice short, so the losses of successive ones add up.
+                losses, backoff = (losses + lost, backoff) if lost > _LOST_SHARE * (now - began) else (0.0, 1)
+                if losses > _LOST_SECONDS:
+                    backoff = min(2 * backoff, _MAX_BACKOFF)
+                    serial_until, losses = now + backoff * losses, 0.0
             steps = max(int(self.programs[0].cursor[REACHED]), _STEPS_OF_GRACE) - start
             quiet = (time.perf_counter() - began) * (1 if serial else pool.size) < least * steps
 
