@@ -59,7 +59,7 @@ def to_networkx(network: Network, level: str = "populations") -> Any:
 
 
 def _count(projection: Projection) -> int:
-    if projection.plasticity:
+    if projection.plasticity or projection.is_rule:
         return projection.synapse_count
     weights = projection.weights
     return int(np.count_nonzero(weights.to_sparse().data if isinstance(weights, Conv) else projection.values))

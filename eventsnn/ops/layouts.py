@@ -28,17 +28,17 @@ def stored_dtype(arithmetic: Arithmetic | None, dtype: np.dtype[Any]) -> np.dtyp
     return dtype if arithmetic is None else np.dtype(np.int8 if arithmetic.weight_bits <= 8 else np.int16)
 
 
-def is_crowded(projection: Projection) -> bool:
+def is_dense_enough(projection: Projection) -> bool:
     """Whether it is sparse, and yet faster with its zeros."""
     size = math.prod(projection.weights.shape)
     full = size <= _DENSE_UP_TO and projection.synapse_count >= _DENSE_FROM * size
     return sparse.issparse(projection.weights) and full and not projection.has_repeats
 
 
-def lay_out(network: Network, projection: Projection, dtype: np.dtype[Any], fills_in: bool) -> Synapses:
-    """Only if it `fills_in` does a crowded matrix become dense."""
+def lay_out(network: Network, projection: Projection, dtype: np.dtype[Any], densifies: bool) -> Synapses:
+    """Only if it `densifies` may a sparse matrix become dense."""
     stored = stored_dtype(network.arithmetic, dtype)
-    empty = _dense_layout(network, projection, dtype, fills_in)
+    empty = _dense_layout(network, projection, dtype, densifies)
     if empty is None:
         return Sparse([projection], network.dt, stored)
 
@@ -67,7 +67,7 @@ def lay_out_trainable(
 
 
 def _dense_layout(
-    network: Network, projection: Projection, dtype: np.dtype[Any], fills_in: bool
+    network: Network, projection: Projection, dtype: np.dtype[Any], densifies: bool
 ) -> partial[Any] | None:
     """What makes its layout, yet without weights, unless that is sparse."""
     stored, weights = stored_dtype(network.arithmetic, dtype), projection.weights
@@ -76,7 +76,9 @@ def _dense_layout(
         return partial(Saturating, projection, *terms, network.arithmetic.state_bits, stored)
     if isinstance(weights, Conv):
         return partial(Convolution, weights, longest, dtype, stored)
-    if shortest == longest and (isinstance(weights, np.ndarray) or (fills_in and is_crowded(projection))):
+    if shortest == longest and (
+        isinstance(weights, np.ndarray) or (densifies and is_dense_enough(projection))
+    ):
         return partial(Dense, projection, longest, dtype, stored)
     return None
 

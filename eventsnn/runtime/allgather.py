@@ -18,7 +18,7 @@ from eventsnn.runtime.spike_exchange import LENGTH, Mailbox, announce, message
 SIZE, FAILED, PAYLOAD = range(3)
 HEAD = 256
 # What a call leaves in `outcome`: the words between two processes' messages, who failed plus 1, and MPI's error code.
-STRIDE, CULPRIT, ERROR = range(3)
+STRIDE, FAILED_RANK, ERROR = range(3)
 # A poll takes under a microsecond, and the shortest sleep some 50. Patience is renewed after so many calls.
 _PATIENCE, _LEAST_PATIENCE, _RENEWED_EVERY = 512, 2, 256
 
@@ -81,7 +81,7 @@ class Allgather(Kernel):
             a.patience[0] = _PATIENCE
         a.calls[0] += 1
         stride, longest = 0, HEAD
-        while stride < longest and not (a.outcome[CULPRIT] or a.outcome[ERROR]):
+        while stride < longest and not (a.outcome[FAILED_RANK] or a.outcome[ERROR]):
             stride, polls, a.done[0] = longest, 0, 0
             error = call_c(
                 a.iallgather, a.sent, stride, a.int32, a.received, stride, a.int32, a.comm, a.request
@@ -97,8 +97,8 @@ class Allgather(Kernel):
             a.outcome[STRIDE], a.outcome[ERROR] = stride, error
             for process in range(0 if error else a.processes):
                 longest = max(longest, a.received[process * stride + SIZE])
-                if a.received[process * stride + FAILED] and not a.outcome[CULPRIT]:
-                    a.outcome[CULPRIT] = process + 1
+                if a.received[process * stride + FAILED] and not a.outcome[FAILED_RANK]:
+                    a.outcome[FAILED_RANK] = process + 1
 
 
 class TransferMessages(Kernel):
@@ -135,7 +135,7 @@ class TransferMessages(Kernel):
             end += size
         a.sent[SIZE] = end
         invoke(a.allgather, 0, 0)
-        if a.outcome[CULPRIT] or a.outcome[ERROR]:
+        if a.outcome[FAILED_RANK] or a.outcome[ERROR]:
             store_release(mailbox.aborted, 0, 1)
             return
         for process in range(mailbox.partitions // a.threads):

@@ -8,13 +8,13 @@ from eventsnn.ops.dense.saturating import Saturating
 from eventsnn.ops.layouts import Synapses
 from eventsnn.ops.sparse.arrivals import listing
 from eventsnn.ops.sparse.forward import delivery, prefetches
-from eventsnn.ops.sparse.layout import Columns, Sparse
+from eventsnn.ops.sparse.layout import Sparse, TargetColumns
 from eventsnn.runtime.buffers import ThreadBuffers
 
 SumsOf = Callable[[str], Any]  # where a population's input is added up, by the input's name
 
 
-class Delivery:
+class GroupDelivery:
     """Of the calls that it gives, exactly one must run in each step: they share the spikes in flight."""
 
     def __init__(self, buffers: ThreadBuffers, group: tuple[int, ...]) -> None:
@@ -27,7 +27,7 @@ class Delivery:
         self.target, self.key = first = min(inputs, key=buffers.columns.__getitem__)
         if isinstance(self.synapses, Sparse):
             columns = (
-                Columns(buffers.neurons(name), buffers.columns[name, key] - buffers.columns[first])
+                TargetColumns(buffers.neurons(name), buffers.columns[name, key] - buffers.columns[first])
                 for name, key in inputs
             )
             self.listing = listing(self.synapses.table(tuple(columns)), self.queue, self.synapses.sources)

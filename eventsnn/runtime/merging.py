@@ -37,26 +37,26 @@ def merged_deliveries(
             by_receptor, lambda n: (projections[n].receptor, projections[n].source)
         ):
             numbers = list(alike)
-            for number, layer in zip(numbers, _layers([projections[n] for n in numbers]), strict=True):
+            for number, depth in zip(numbers, _depths([projections[n] for n in numbers]), strict=True):
                 if number in mergeable:
                     ready = fired[source] + 1 if waits_for_source(stage, projections[number], dt) else 0
                     earliest[receptor] = max(earliest[receptor], ready)
                 else:
                     earliest[receptor] = latest
                 own = -1 if number in mergeable else number
-                groups[earliest[receptor], ranks[source], layer, own].append(number)
+                groups[earliest[receptor], ranks[source], depth, own].append(number)
     found: dict[Update, list[tuple[int, ...]]] = {update: [] for update in stage.updates}
     for key in sorted(groups):
         found[stage.updates[key[0]]].append(tuple(groups[key]))
     return found
 
 
-def _layers(parallel: Sequence[Projection]) -> list[int]:
+def _depths(parallel: Sequence[Projection]) -> list[int]:
     """Number projections onto one receptor, so that each is above the earlier ones that may reach the same neurons."""
     if len(parallel) == 1:
         return [0]
-    heights, layers = np.zeros(parallel[0].weights.shape[1], np.int32), []
+    covered, depths = np.zeros(parallel[0].weights.shape[1], np.int32), []
     for reached in map(target_range, parallel):
-        layers.append(int(heights[reached.start : reached.stop].max(initial=0)))
-        heights[reached.start : reached.stop] = layers[-1] + 1
-    return layers
+        depths.append(int(covered[reached.start : reached.stop].max(initial=0)))
+        covered[reached.start : reached.stop] = depths[-1] + 1
+    return depths

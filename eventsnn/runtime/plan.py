@@ -14,7 +14,14 @@ from eventsnn.model import Network
 from eventsnn.model.timing import delay_steps
 from eventsnn.ops.background import PoissonBackground
 from eventsnn.ops.dense.saturating import Saturating
-from eventsnn.ops.layouts import Synapses, is_crowded, lay_out, lay_out_trainable, stored_dtype, weights_in
+from eventsnn.ops.layouts import (
+    Synapses,
+    is_dense_enough,
+    lay_out,
+    lay_out_trainable,
+    stored_dtype,
+    weights_in,
+)
 from eventsnn.ops.neurons.lazy.propagator import Propagator, propagator_of
 from eventsnn.ops.neurons.model import SMALLEST_OFFSET, NeuronModel, exposing, without_flushes
 from eventsnn.ops.plasticity.lowering import Plastic
@@ -30,7 +37,7 @@ from eventsnn.runtime.schedule import Stage, Update, stages, summation_order
 LARGE = 1024
 _MAX_BLOCK_STEPS = 128
 _CHUNK_BYTES, _BLOCK_BYTES = 2**18, 2**27  # of one variable of the widest population
-_MAX_CROWDED = 8
+_MAX_DENSIFIED = 8
 _LARGE_TABLES = 2**20  # synapses
 _INPUT_SHARE = 64
 _MAX_CONSTANT_GROUP = 32
@@ -91,9 +98,9 @@ class Plan(LoweredNetwork):
         for stage in self.stages:
             numbers = [number for update in stage.updates for number in update.incoming]
             # A dense delivery costs its call in every step, whatever the events.
-            few = sum(is_crowded(self.projections[number]) for number in numbers) <= _MAX_CROWDED
+            few = sum(is_dense_enough(self.projections[number]) for number in numbers) <= _MAX_DENSIFIED
             for number in numbers:
-                found[number] = lay_out(network, self.projections[number], self.dtype, fills_in=few)
+                found[number] = lay_out(network, self.projections[number], self.dtype, densifies=few)
         return [found[number] for number in range(len(found))]
 
     def _choose_steps(self, inputs: Collection[str], trainable: bool) -> None:

@@ -17,9 +17,9 @@ from eventsnn.checks import Array
 from eventsnn.compiler.jit import Call, aligned
 from eventsnn.errors import ClusterError, SettingError
 from eventsnn.runtime.allgather import (
-    CULPRIT,
     ERROR,
     FAILED,
+    FAILED_RANK,
     HEAD,
     PAYLOAD,
     SIZE,
@@ -63,7 +63,7 @@ class ProcessGroup:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is None:
             self.barrier()
-        elif not self._outcome[CULPRIT:].any():
+        elif not self._outcome[FAILED_RANK:].any():
             name = next((one.__name__ for one in type(error).__mro__ if one.__name__ in _PASSED_ON), "")
             text = str(error) if name else f"{type(error).__name__}: {error}"
             self._send(self._short, f"{name} {text}".encode(errors="replace")[:_TEXT_BYTES], failed=True)
@@ -72,9 +72,9 @@ class ProcessGroup:
         """Raise the error of the first process that has failed, if one has."""
         if code := int(self._outcome[ERROR]):
             raise ClusterError(f"MPI failed: {sys.modules['mpi4py.MPI'].Get_error_string(code)}")
-        if culprit := int(self._outcome[CULPRIT]):
-            name, _, text = _text(self._payloads()[culprit - 1]).partition(" ")
-            raise _PASSED_ON.get(name, ClusterError)(f"Process {culprit - 1} of {self.count}: {text}")
+        if failed_rank := int(self._outcome[FAILED_RANK]):
+            name, _, text = _text(self._payloads()[failed_rank - 1]).partition(" ")
+            raise _PASSED_ON.get(name, ClusterError)(f"Process {failed_rank - 1} of {self.count}: {text}")
 
     def barrier(self) -> None:
         self._share(b"")

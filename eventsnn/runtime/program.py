@@ -16,7 +16,7 @@ from eventsnn.ops.plasticity.copying import RestoreSynapses, SaveSynapses
 from eventsnn.ops.plasticity.lowering import Plastic
 from eventsnn.ops.plasticity.table import BY_TARGET
 from eventsnn.runtime.buffers import ThreadBuffers
-from eventsnn.runtime.delivery import Delivery
+from eventsnn.runtime.delivery import GroupDelivery
 from eventsnn.runtime.divergence import CHECK_EVERY, DivergenceCheck
 from eventsnn.runtime.lazy_update import LazyUpdate
 from eventsnn.runtime.plan import Plan
@@ -101,7 +101,7 @@ class Program(ThreadBuffers):
                 sums = Rows.of(plan.constant_group, plan.width(target), plan.dtype)
                 bias = self.biases[target][key] = aligned(sums.stride, plan.dtype)
                 group.append(Fill(rows=sums, width=sums.stride, value=plan.biases[target][key], lanes=lanes))
-                group.append(Delivery(self, (number,)).into({key: sums}.__getitem__))
+                group.append(GroupDelivery(self, (number,)).into({key: sums}.__getitem__))
                 each.append(CopyRow(rows=sums, values=bias, lanes=lanes))
                 fills.append(Fill(rows=self.sums[target][key], width=sums.stride, value=bias, lanes=lanes))
         products = RunForGroup(

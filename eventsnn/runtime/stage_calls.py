@@ -13,7 +13,7 @@ from eventsnn.ops.neurons.model import around_jumps, next_name
 from eventsnn.ops.neurons.sweep import ForwardSweep, Softmax, StepContext
 from eventsnn.ops.tiles import tiling
 from eventsnn.runtime.buffers import ThreadBuffers
-from eventsnn.runtime.delivery import Delivery, SumsOf
+from eventsnn.runtime.delivery import GroupDelivery, SumsOf
 from eventsnn.runtime.lazy_update import LazyUpdate
 from eventsnn.runtime.merging import waits_for_source
 from eventsnn.runtime.plan import LARGE
@@ -112,7 +112,7 @@ def _update(
     buffers: ThreadBuffers,
     stage: Stage,
     update: Update,
-    deliveries: list[Delivery],
+    deliveries: list[GroupDelivery],
     lazy_update: LazyUpdate | None,
     keys: RandomKeys,
 ) -> list[Call]:
@@ -186,6 +186,8 @@ def _backgrounds(buffers: ThreadBuffers, name: str, sums: SumsOf, keys: RandomKe
     ]
 
 
-def _deliveries(buffers: ThreadBuffers, groups: Iterable[tuple[int, ...]]) -> list[Delivery]:
+def _deliveries(buffers: ThreadBuffers, groups: Iterable[tuple[int, ...]]) -> list[GroupDelivery]:
     sources = ((buffers.plan.projections[group[0]].source, group) for group in groups)
-    return [Delivery(buffers, group) for source, group in sources if source not in buffers.constant_inputs]
+    return [
+        GroupDelivery(buffers, group) for source, group in sources if source not in buffers.constant_inputs
+    ]

@@ -17,7 +17,7 @@ from eventsnn.model import Projection
 from eventsnn.model.weights import coordinates
 from eventsnn.ops.layout_cache import find_layout, keep_layout
 from eventsnn.ops.sparse.layout import TrainableSparse
-from eventsnn.ops.sparse.table import Rectangle, count_by_source
+from eventsnn.ops.sparse.table import CsrBlock, count_by_source
 
 # What a value may belong to. One of the source is kept for each segment, since its spikes arrive at each delay anew.
 OWNERS = SHARED, SOURCE, TARGET, SYNAPSE = "shared", "source", "target", "synapse"
@@ -70,7 +70,7 @@ class PlasticTable:
         """For each segment, the place of its first synapse onto this target or a later one."""
         if target not in self._ends:
             before = count_by_source(
-                self.count(SOURCE), [Rectangle(False, 0, self.starts, self.targets, 0, target, 0)]
+                self.count(SOURCE), [CsrBlock(False, 0, self.starts, self.targets, 0, target, 0)]
             )
             self._ends[target] = self.starts[:-1] + before.astype(np.int32)
         return self._ends[target]

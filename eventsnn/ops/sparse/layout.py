@@ -9,13 +9,14 @@ from scipy import sparse
 
 from eventsnn.checks import Array
 from eventsnn.model import Projection
+from eventsnn.model.csr import row_blocks
 from eventsnn.model.part import cached_with_part
 from eventsnn.model.timing import delay_steps
 from eventsnn.model.weights import coordinates, drawn_blocks
 from eventsnn.ops.layout_cache import find_layout, keep_layout
 from eventsnn.ops.neurons.lowering import checked_cast
 from eventsnn.ops.sparse.table import (
-    Rectangle,
+    CsrBlock,
     SynapseTable,
     Values,
     count_by_source,
@@ -30,14 +31,14 @@ _LONG_ROW = 128  # synapses
 _KEPT_FOR_ALL_PARTITIONS = 2**22  # synapses
 
 
-class Columns(NamedTuple):
+class TargetColumns(NamedTuple):
     """A projection's targets in a table: these `neurons`, numbered from `first` on."""
 
     neurons: range
     first: int
 
 
-class _Tables(dict[tuple[Columns, ...], SynapseTable]):
+class _PartitionTables(dict[tuple[TargetColumns, ...], SynapseTable]):
     """Each partition's table. Unlike a plain dictionary, it can have weak references."""
 
 
@@ -54,7 +55,7 @@ class Sparse:
         ranges = delay_steps([one.delay_range for one in projections if one.synapse_count] or [0], dt)
         self.shortest_delay, self.longest_delay = int(ranges.min()), int(ranges.max())
         self.size = sum(one.synapse_count for one in projections)
-        self._tables = find_layout(projections, (Sparse, dt, self.stored), _Tables)
+        self._tables = find_layout(projections, (Sparse, dt, self.stored), _PartitionTables)
 
     @property
     def has_long_rows(self) -> bool:
@@ -67,7 +68,7 @@ class Sparse:
         drawn = sum(one.synapse_count for one in self.projections if one.is_rule)
         return drawn and drawn * (2 + self.stored.itemsize * (self._source_weights is None))
 
-    def table(self, columns: tuple[Columns, ...]) -> SynapseTable:
+    def table(self, columns: tuple[TargetColumns, ...]) -> SynapseTable:
         keep_layout(self.projections, self._tables)
         if (found := self._tables.get(columns)) is None:
             for other in list(self._tables) if self.size > _KEPT_FOR_ALL_PARTITIONS else ():
@@ -76,14 +77,16 @@ class Sparse:
             found = self._tables[columns] = self._built(columns)
         return found
 
-    def _built(self, columns: Sequence[Columns]) -> SynapseTable:
+    def _built(self, columns: Sequence[TargetColumns]) -> SynapseTable:
         """A large table has 16-bit targets and one weight a source, where it can."""
         if self.size < _LARGE:
             return self._sorted(columns, np.int32, None)
         narrow = max(one.first + len(one.neurons) for one in columns) <= 2**16
         return self._sorted(columns, np.uint16 if narrow else np.int32, self._source_weights)
 
-    def _sorted(self, columns: Sequence[Columns], target_type: Any, shared: Array | None) -> SynapseTable:
+    def _sorted(
+        self, columns: Sequence[TargetColumns], target_type: Any, shared: Array | None
+    ) -> SynapseTable:
         """The weights are those `shared` by each source's synapses, if it is given."""
         first, own, is_large = self.projections[0], columns[0].neurons, self.size >= _LARGE
         one_delay, segments, delays, origin = self.shortest_delay == self.longest_delay, None, None, 0
@@ -115,7 +118,7 @@ class Sparse:
         )
 
     def _by_source(
-        self, columns: Sequence[Columns], target_type: np.dtype[Any], has_weights: bool
+        self, columns: Sequence[TargetColumns], target_type: np.dtype[Any], has_weights: bool
     ) -> tuple[Array, Array, Values]:
         rows = row_starts(count_by_source(self.sources, (one for one, _ in self._blocks(columns, None))))
         targets, weights, delays = np.empty(rows[-1], target_type), None, None
@@ -127,12 +130,12 @@ class Sparse:
         sort_by_source(rows, self._blocks(columns, values), targets, values)
         return rows, targets, values
 
-    def _with(self, columns: Sequence[Columns]) -> Iterator[tuple[Projection, Columns]]:
+    def _with(self, columns: Sequence[TargetColumns]) -> Iterator[tuple[Projection, TargetColumns]]:
         return zip(self.projections, columns, strict=True)
 
     def _blocks(
-        self, columns: Sequence[Columns], wanted: Values | None
-    ) -> Iterator[tuple[Rectangle, Values]]:
+        self, columns: Sequence[TargetColumns], wanted: Values | None
+    ) -> Iterator[tuple[CsrBlock, Values]]:
         """The synapses, with those of their values that `wanted` has room for."""
         for projection, (neurons, first) in self._with(columns):
             drawn = drawn_blocks(projection, neurons, wanted is not None)
@@ -143,7 +146,7 @@ class Sparse:
                     values = values._replace(weights=_each(self._weights(projection, weights), indices))
                 if wanted and wanted.delays is not None:
                     values = values._replace(delays=_each(delay_steps(delays, self.dt), indices))
-                yield Rectangle(drawn is not None, int(row), indptr, indices, *limits), values
+                yield CsrBlock(drawn is not None, int(row), indptr, indices, *limits), values
 
     def _weights(self, projection: Projection, values: Array) -> Array:
         return checked_cast(f"{projection.label}: weights", values, self.stored)
@@ -155,8 +158,7 @@ class Sparse:
             indptr, indices = matrix.indptr, matrix.indices
         else:
             indptr, indices = np.arange(self.sources + 1) * matrix.shape[1], coordinates(projection)[1]
-        firsts = np.unique(np.searchsorted(indptr, np.arange(0, indptr[-1], _BLOCK), "right") - 1)
-        for first, last in zip(firsts, [*firsts[1:], self.sources], strict=False):
+        for first, last in row_blocks(indptr, _BLOCK):
             span = slice(indptr[first], indptr[last])
             yield (
                 first,
@@ -197,11 +199,11 @@ class TrainableSparse(Sparse):
         super().__init__([projection], dt, stored)
         numbers = np.arange(self.size).reshape(projection.values.shape)
         numbered = Sparse([projection.replace(weights=projection.shaped(numbers))], dt, numbers.dtype)
-        table = numbered._sorted([Columns(range(projection.weights.shape[1]), 0)], np.int32, None)
+        table = numbered._sorted([TargetColumns(range(projection.weights.shape[1]), 0)], np.int32, None)
         self.order = None if table.segments is None else table.weights
         self.whole = table._replace(weights=np.zeros(self.size, stored))
 
-    def table(self, columns: tuple[Columns, ...]) -> SynapseTable:
+    def table(self, columns: tuple[TargetColumns, ...]) -> SynapseTable:
         return self.whole
 
     def load(self, values: Array) -> None:
@@ -213,7 +215,7 @@ def _cut(matrix: Any, neuron: int) -> Array:
     indptr: Array = matrix.indptr
     if not 0 < neuron < matrix.shape[1]:
         return indptr[1:] if neuron else indptr
-    before = count_by_source(matrix.shape[0], [Rectangle(False, 0, indptr, matrix.indices, 0, neuron, 0)])
+    before = count_by_source(matrix.shape[0], [CsrBlock(False, 0, indptr, matrix.indices, 0, neuron, 0)])
     return np.asarray(indptr[:-1] + before, indptr.dtype)
 
 

@@ -49,7 +49,7 @@ def delay_of(table: SynapseTable, segment: Index) -> Any:
     return table.shortest if table.delays is None else table.delays[segment].astype(np.int64)
 
 
-class Rectangle(NamedTuple):
+class CsrBlock(NamedTuple):
     """Synapses in CSR form, whose rows are the neurons from `first` on: sources or, if `by_target`, targets.
 
     Only those onto the neurons from `low` to `high` count. The table knows neuron n as the target ``n + shift``.
@@ -81,21 +81,21 @@ def row_starts(sizes: Array) -> Array:
     return starts.astype(index_type(starts[-1]), copy=False)
 
 
-def count_by_source(sources: int, rectangles: Iterable[Rectangle]) -> Array:
+def count_by_source(sources: int, blocks: Iterable[CsrBlock]) -> Array:
     counts = np.zeros(sources, np.int64)
-    for rectangle in rectangles:
-        CountSynapses(rectangle=rectangle, counts=counts)(0, rectangle.indptr.size - 1)
+    for block in blocks:
+        CountSynapses(block=block, counts=counts)(0, block.indptr.size - 1)
     return counts
 
 
 def sort_by_source(
-    starts: Array, synapses: Iterable[tuple[Rectangle, Values]], targets: Array, into: Values
+    starts: Array, synapses: Iterable[tuple[CsrBlock, Values]], targets: Array, into: Values
 ) -> None:
     """The second pass of a counting sort, which is stable."""
     ends = starts[:-1].astype(np.int64)
-    for rectangle, values in synapses:
-        place = PlaceSynapses(rectangle=rectangle, values=values, ends=ends, targets=targets, into=into)
-        place(0, rectangle.indptr.size - 1)
+    for block, values in synapses:
+        place = PlaceSynapses(block=block, values=values, ends=ends, targets=targets, into=into)
+        place(0, block.indptr.size - 1)
 
 
 def sort_by_delay(starts: Array, targets: Array, values: Values, longest: int) -> tuple[Array, Array, Array]:
@@ -105,8 +105,8 @@ def sort_by_delay(starts: Array, targets: Array, values: Values, longest: int) -
     columns: list[Any] = [targets, *values]
     SortRows(
         starts=starts,
-        synapses=_Columns(*columns),
-        scratch=_Columns._make(
+        synapses=_Fields(*columns),
+        scratch=_Fields._make(
             column if column is None else np.empty_like(column[:most]) for column in columns
         ),
         places=np.zeros(2**_RADIX_BITS + 1, np.int64),
@@ -121,30 +121,30 @@ def sort_by_delay(starts: Array, targets: Array, values: Values, longest: int) -
 
 
 @traced
-def _own(rectangle: Rectangle, row: Index) -> tuple[Any, Any]:
-    first, last = (rectangle.indptr[row + k].astype(np.int64) for k in (0, 1))
-    if rectangle.by_target:
+def _own(block: CsrBlock, row: Index) -> tuple[Any, Any]:
+    first, last = (block.indptr[row + k].astype(np.int64) for k in (0, 1))
+    if block.by_target:
         return first, last
-    first = lower_bound(rectangle.indices, first, last, rectangle.low)
-    return first, lower_bound(rectangle.indices, first, last, rectangle.high)
+    first = lower_bound(block.indices, first, last, block.low)
+    return first, lower_bound(block.indices, first, last, block.high)
 
 
 class CountSynapses(Kernel):
-    rectangle: Rectangle
+    block: CsrBlock
     counts: Array
 
     def run(a, start: int, stop: int) -> None:
         for row in range(start, stop):
-            first, last = _own(a.rectangle, row)
-            if a.rectangle.by_target:
+            first, last = _own(a.block, row)
+            if a.block.by_target:
                 for synapse in range(first, last):
-                    a.counts[a.rectangle.indices[synapse]] += 1
+                    a.counts[a.block.indices[synapse]] += 1
             else:
-                a.counts[a.rectangle.first + row] += last - first
+                a.counts[a.block.first + row] += last - first
 
 
 class PlaceSynapses(Kernel):
-    rectangle: Rectangle
+    block: CsrBlock
     values: Values
     ends: Array
     targets: Array
@@ -152,24 +152,24 @@ class PlaceSynapses(Kernel):
 
     def run(a, start: int, stop: int) -> None:
         for row in range(start, stop):
-            first, last = _own(a.rectangle, row)
+            first, last = _own(a.block, row)
             for synapse in range(first, last):
                 _place(a, row, synapse)
 
 
 @traced
 def _place(a: PlaceSynapses, row: Index, synapse: Index) -> None:
-    ends = a.rectangle.first + row, a.rectangle.indices[synapse].astype(np.int64)
-    source, target = ends[::-1] if a.rectangle.by_target else ends
+    ends = a.block.first + row, a.block.indices[synapse].astype(np.int64)
+    source, target = ends[::-1] if a.block.by_target else ends
     place = a.ends[source]
     a.ends[source] = place + 1
-    a.targets[place] = target + a.rectangle.shift
+    a.targets[place] = target + a.block.shift
     for name in Values._fields:
         if (column := getattr(a.into, name)) is not None:
             column[place] = getattr(a.values, name)[synapse]
 
 
-class _Columns(NamedTuple):
+class _Fields(NamedTuple):
     targets: Array
     weights: Array | None
     delays: Any
@@ -179,8 +179,8 @@ class SortRows(Kernel):
     """A radix sort by delay, with digits no wider than a row repays. It `counts` each row's distinct delays."""
 
     starts: Array
-    synapses: _Columns
-    scratch: _Columns
+    synapses: _Fields
+    scratch: _Fields
     places: Array
     bits: int
     counts: Array
@@ -211,8 +211,8 @@ class SortRows(Kernel):
 
 
 @traced
-def _move(source: _Columns, origin: Index, destination: _Columns, place: Index) -> None:
-    for name in _Columns._fields:
+def _move(source: _Fields, origin: Index, destination: _Fields, place: Index) -> None:
+    for name in _Fields._fields:
         if (column := getattr(destination, name)) is not None:
             column[place] = getattr(source, name)[origin]
 
