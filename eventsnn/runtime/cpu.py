@@ -1,7 +1,7 @@
 """Running a job on the CPU."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, cast
 from weakref import WeakKeyDictionary
@@ -28,12 +28,13 @@ from eventsnn.runtime.threads import ThreadPool, thread_count
 _NANOSECONDS_WORTH_A_BAR = 1e9
 
 
-def _kind(job: SimulationJob, plan: Plan, threads: int) -> tuple[Any, ...]:
+def _kind(job: SimulationJob, plan: Plan, threads: int, partitioned: bool) -> tuple[Any, ...]:
     """What jobs must share to run on the same programs."""
     return (
         plan,
         job.origin if plan.added else None,
         threads,
+        partitioned,
         job.seed if job.network.is_random else None,
         job.variables is None,
         *(
@@ -50,10 +51,8 @@ def _kind(job: SimulationJob, plan: Plan, threads: int) -> tuple[Any, ...]:
 class _Simulator:
     """A program for each thread, with all that records for one kind of job."""
 
-    def __init__(
-        self, job: SimulationJob, plan: Plan, pool: ThreadPool, partitions: Sequence[Partition] = ()
-    ) -> None:
-        self.plan, self.kind = plan, _kind(job, plan, pool.size)
+    def __init__(self, job: SimulationJob, plan: Plan, pool: ThreadPool, shared: SharedState | None) -> None:
+        self.plan, self.shared, self.kind = plan, shared, _kind(job, plan, pool.size, shared is not None)
         self.logs = {
             one.name: EventLog(plan, one.name, one.neurons) for one in job.probes if not one.variable
         }
@@ -61,8 +60,8 @@ class _Simulator:
         self.lazy_states = {name: LazyState.of(plan.cells[name], job.samples) for name in plan.propagators}
         # The calls with arguments that belong to one job, each with its key in `_arguments`.
         self._bound: list[tuple[Call, tuple[str, Any]]] = []
-        if partitions:  # Each lays out its own synapses, which takes long and releases the GIL.
-            self.programs = pool.each(lambda thread: self._program(job, partitions[thread]))
+        if shared:  # Each lays out its own synapses, which takes long and releases the GIL.
+            self.programs = pool.each(lambda thread: self._program(job, shared.partitions[thread]))
         else:
             self.programs = [self._program(job, None) for _ in range(pool.size)]
 
@@ -115,6 +114,8 @@ class _Simulator:
             self._bound.append((save, ("final", (name, key))))
 
     def bind(self, job: SimulationJob) -> None:
+        if self.shared:
+            self.shared.reopen()
         for program in self.programs:
             program.cursor[STEP_OFFSET] = job.origin
         for call, key in self._bound:
@@ -167,18 +168,20 @@ def simulate(
     size = len(shared.partitions) if shared else thread_count(threads, samples, work)
     cached = _cached.pop(job.network, None)
     short = work < _NANOSECONDS_WORTH_A_BAR
+    # A partition's programs are tied to their traces' division, and to the other processes' buffers.
+    reusable = not plan.propagators and not processes and not (shared and job.traces)
     shown = False if short and not progress else progress
     with ThreadPool(size) as pool:
         if shared:
             for trace in job.traces.values():
                 trace.divide(plan, shared.mailbox.partitions)
-            simulator = _Simulator(job, plan, pool, shared.partitions)
-            run = PartitionedRun(shared, simulator.programs, pool, job.lengths, steps).run
+        if reusable and cached is not None and cached.kind == _kind(job, plan, size, shared is not None):
+            (simulator := cached).bind(job)
         else:
-            if cached is not None and cached.kind == _kind(job, plan, size):
-                (simulator := cached).bind(job)
-            else:
-                simulator = _Simulator(job, plan, pool)
+            simulator = _Simulator(job, plan, pool, shared)
+        if simulator.shared:
+            run = PartitionedRun(simulator.shared, simulator.programs, pool, job.lengths, steps).run
+        else:
             for program in simulator.programs:
                 program.load({}, job.lengths, steps)
 
@@ -206,6 +209,6 @@ def simulate(
         job.deferred.update(deferred)
     job.spikes.update({name: log.spikes(job.leading, job.lengths) for name, log in simulator.logs.items()})
     job.in_flight.update({name: log.spikes((samples, log.tail)) for name, log in simulator.tails.items()})
-    if short and not shared and not plan.propagators:
+    if short and reusable:
         simulator.release(job)
         _cached[job.network] = simulator

@@ -84,6 +84,10 @@ class SharedState:
         """Let every thread of this process leave its kernel, and exchange no more."""
         self.mailbox.aborted[0] = 1
 
+    def reopen(self) -> None:
+        """For another run, after one in which all partitions made all their exchanges."""
+        self.mailbox.aborted[0] = 0
+
 
 def _mailbox(plan: Plan, partitions: int) -> Mailbox:
     """Room for a block in which every neuron sends at every step. Only the pages that are used take memory."""

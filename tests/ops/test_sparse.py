@@ -156,3 +156,15 @@ def test_rules_that_fit_in_memory_only_one_at_a_time_are_refused_before_any_is_d
     huge = es.connect.fixed_total(10, 10, 10**12, delay=1, seed=0)
     with pytest.raises(es.SettingError, match=r"synapses needs 12,000\.0 GB"):
         es.simulate(es.Network(cells, [huge.projection(name, name) for name in cells]), steps=1)
+
+
+def test_partitions_go_on_with_the_programs_of_the_last_run():
+    network, drive = random_cycle(1)
+    whole, state, used = es.simulate(network, drive, threads=1), None, []
+    for piece in np.split(drive, [20, 21, 50]):
+        state = es.simulate(network, piece, state=state, threads=2).state
+        used.append(es.runtime.cpu._cached[network])
+    assert used[-1] is used[-2]
+    assert used[-1].shared
+    assert_equal(state.variables, whole.state.variables)
+    assert state.in_flight == whole.state.in_flight
