@@ -168,3 +168,11 @@ def test_partitions_go_on_with_the_programs_of_the_last_run():
     assert used[-1].shared
     assert_equal(state.variables, whole.state.variables)
     assert state.in_flight == whole.state.in_flight
+
+
+def test_the_least_integer_weight_may_come_in_a_wider_type():
+    weights = sparse.coo_array(([-128, -128], ([0, 0], [0, 0])), (1, 1))
+    populations = {"in": es.Input(1), "cell": es.IntegerLIF(1, v_decay=0, v_threshold=None)}
+    network = es.Network(populations, [es.Projection("in", "cell", weights)], arithmetic=es.Arithmetic())
+    dense = network.replace(projections=[es.Projection("in", "cell", np.array([[-128]]))])
+    assert es.simulate(network, [[1]]).output == es.simulate(dense, [[2]]).output < 0

@@ -61,7 +61,9 @@ def checked_cast(what: str, values: Any, dtype: Any, error: type[Error] = ModelE
     """Cast to `dtype`, refusing values that it cannot hold."""
     values, dtype = np.asarray(values), np.dtype(dtype)
     if values.size and not np.can_cast(values.dtype, dtype):
-        limit = float((np.finfo if dtype.kind == "f" else np.iinfo)(dtype).max)
-        if not max(-float(values.min()), float(values.max())) <= limit:
-            require(what, values, abs(values) <= limit, f"That is beyond the range of {dtype}.", error)
+        limits = (np.finfo if dtype.kind == "f" else np.iinfo)(dtype)
+        low, high = float(limits.min), float(limits.max)
+        if not low <= float(values.min()) <= float(values.max()) <= high:
+            inside = (low <= values) & (values <= high)
+            require(what, values, inside, f"That is beyond the range of {dtype}.", error)
     return np.asarray(values, dtype)
