@@ -36,6 +36,9 @@ class ThreadBuffers:
         share = len(partition.shared.local) / partition.count if partition else 1
         remedy = "Connect fewer, or run on more machines with comm=."
         require_memory("Drawing this process's synapses", share * plan.drawn_bytes, remedy)
+        # A probed variable is kept for a block, which should then fit in cache. Among processes, exchanges cost more.
+        shortened = any(key for _, key in probed) and not (partition and partition.shared.transfer)
+        self.block = min(plan.block, plan.chunk) if shortened else plan.block
         self.cursor, self.lanes = aligned(8, np.int64), Fixed(lanes_of(plan.dtype))
         self.constant_inputs = {
             name for name, source in sources.items() if source.constant and plan.folds_into_bias(name)
@@ -89,10 +92,10 @@ class ThreadBuffers:
         cell, width = self.plan.cells[name], self.plan.width(name)
         self.state[name] = {}
         for key, initial in cell.initial.items():
-            kept = self.tape or (self.plan.block if (name, key) in probed else 0)
+            kept = self.tape or (self.block if (name, key) in probed else 0)
             self.state[name][key] = self.shared((name, key), partial(Rows.of, kept + 1, width, initial.dtype))
         self.recorded[name] = {
-            key: self.shared((name, key), partial(Rows.of, self.plan.block + 1, width, self.plan.dtype))
+            key: self.shared((name, key), partial(Rows.of, self.block + 1, width, self.plan.dtype))
             for key in cell.model.observables
             if (name, key) in probed
         }

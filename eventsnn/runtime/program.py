@@ -73,7 +73,7 @@ class Program(ThreadBuffers):
         }
         # A probe reads records and synapses one step at a time.
         stepwise = any(name in self.lazy_updates or name not in plan.cells for name, key in probed if key)
-        self.block = 1 if stepwise else plan.block
+        self.block = 1 if stepwise else self.block
         self.feeds = {
             name: self._as_fed(name, source).call(self.queues[name], self.cursor)
             for name, source in sources.items()

@@ -15,6 +15,8 @@ import eventsnn as es
 from eventsnn.ops.neurons.lazy import propagator
 from eventsnn.ops.neurons.lazy.propagator import SMALLEST
 from eventsnn.runtime import partitions
+from eventsnn.runtime.plan import plan_for
+from eventsnn.runtime.program import Program
 
 SIZE, STEPS = SMALLEST + 77, 700
 
@@ -281,3 +283,12 @@ def test_a_long_run_takes_memory_for_what_it_records_alone():
     assert run.spikes["cells"].step[-1] > 3_599_000
     assert run.traces["cells.v"].shape == (3600, 1)
     assert peak < 8e6
+
+
+def test_a_long_delay_does_not_make_a_probe_keep_more_steps():
+    size = 2**16
+    loop = es.connect.one_to_one(size, delay=100, dtype="float32").projection("cells", "cells")
+    network = es.Network({"cells": es.LIF(size, v_rest=2)}, [loop])
+    program = Program(plan_for(network, None), {}, probed=[("cells", "v")])
+    assert program.plan.block == 100
+    assert len(program.state["cells"]["v"].matrix) == 2
