@@ -22,6 +22,10 @@ from eventsnn.runtime.plan import Plan, plan_for
 from eventsnn.runtime.projection_matching import CHECKSUMS, checksums_of, goes_on, has_same_segments
 from eventsnn.runtime.state import State, require_finite
 
+_AT_LAST_UPDATE = (
+    "@last_update"  # after its name in `State.deferred`, marks a variable that is such an exception
+)
+
 
 def given_values(state: State, key: str, shape: tuple[int, ...]) -> Array:
     values = state.synapses[key]
@@ -58,6 +62,12 @@ def _resumed(rule: Plastic, state: State, variable: str) -> Array:
     if not goes_on(state, rule.name, rule.projection, variable):
         first = last if variable == LAST_UPDATE else rule.initial(variable)
         return np.full((state.samples, rule.table.count(owner)), first, rule.dtype_of(variable))
+    if f"{key}{_AT_LAST_UPDATE}" in state.deferred and variable not in rule.by_synapse:
+        raise DataError(
+            f"{rule.projection.label}: the state has {variable} as of each synapse's last spike, and this rule does "
+            f"not advance it from there. Give run.synapses[{key!r}] as its initial value, and leave that entry out of "
+            "state.synapses."
+        )
     if owner == SOURCE and not has_same_segments(state, rule):
         raise DataError(
             f"{rule.projection.label} has other delays than the state was run with, and its {variable} is kept for "
@@ -125,6 +135,8 @@ def ended_synapses(
     for rule in (rule for rule in plan.plastic.values() if rule.owners):
         values = {name: stored[f"{rule.name}.{name}"] for name in rule.owners}
         deferred |= {f"{rule.name}.{name}": adopted(values[name]) for name in rule.by_epoch}
+        lagging = (name for name in rule.by_synapse if name != "w")
+        deferred |= {f"{rule.name}.{name}{_AT_LAST_UPDATE}": np.ones(len(ends), np.int8) for name in lagging}
         deferred[rule.name + CHECKSUMS] = adopted(np.array([checksums_of(rule)]).repeat(len(ends), axis=0))
         values |= rule.epochs.advanced(values, last % rule.epoch) if rule.epochs else {}
         if LAST_UPDATE in values:

@@ -464,3 +464,17 @@ def test_a_synapse_with_traces_of_neurons_takes_at_most_24_bytes():
     tracemalloc.stop()
 
     assert 16 < held / 500_000 < 24
+
+
+def test_a_variable_that_stops_being_event_driven_does_not_go_on_from_its_last_spike():
+    def network(kind, initial=0):
+        rule = es.Plasticity(f"dx/dt = -x / 10 ({kind})", on_pre="x += w", initial={"x": initial})
+        synapse = es.Projection("in", "cell", [[0.5]], plasticity=rule)
+        return es.Network({"in": es.Input(1), "cell": es.LIF(1)}, [synapse])
+
+    run = es.simulate(network("event-driven"), np.arange(20)[:, None] == 0)
+    with pytest.raises(es.DataError, match="x as of each synapse's last spike"):
+        es.simulate(network("clock-driven"), steps=5, state=run.state)
+    rest = run.state.replace(synapses={})
+    later = es.simulate(network("clock-driven", run.synapses["in->cell.x"]), steps=5, state=rest)
+    assert later.synapses["in->cell.x"].item() == pytest.approx(0.5 * np.exp(-2.4))
