@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from eventsnn.checks import Array, finite, numbers, require, unmasked
-from eventsnn.connect.synapses import Shape, Synapses, assemble, checked_shape, row_starts
+from eventsnn.connect.synapses import Shape, Synapses, assemble, checked_row_starts, checked_shape
 from eventsnn.errors import ModelError
 from eventsnn.model.sorting import sorted_with_order
 
@@ -192,6 +192,6 @@ def _sorted(i: Array, j: Array, shape: Shape, weight: Any, delay: Any, dtype: An
             raise ModelError(f"The edges' {name} has {array.size:,} values. Give one for each of {i.size:,}.")
         return array.take(order)
 
-    starts = row_starts(np.diff(np.searchsorted(places, np.arange(shape[0] + 1) << bits)))
+    starts = checked_row_starts(np.diff(np.searchsorted(places, np.arange(shape[0] + 1) << bits)))
     columns = places.astype(np.int32) & (1 << bits) - 1
     return assemble(shape, starts, columns, in_order("weight", weight), in_order("delay", delay), dtype, seed)

@@ -10,11 +10,11 @@ from eventsnn.connect.synapses import (
     Shape,
     Synapses,
     assemble,
+    checked_row_starts,
     checked_shape,
     from_rule,
     generator,
     require_room,
-    row_starts,
     rows_of,
 )
 from eventsnn.errors import ModelError
@@ -64,17 +64,7 @@ def random(
     barred = _barred(rows, range(targets), self_connections)
     degrees = rng.binomial(targets - (barred < targets), probability)
     starts, columns = _draw(degrees, targets, barred, rng)
-    return assemble(
-        shape,
-        _padded(starts, rows, shape),
-        columns,
-        weight,
-        delay,
-        dtype,
-        seed,
-        rows.start,
-        per_pair=per_pair,
-    )
+    return _assembled(shape, rows, starts, columns, weight, delay, dtype, seed, per_pair)
 
 
 def fixed_out_degree(
@@ -95,17 +85,7 @@ def fixed_out_degree(
     shape, rows = checked_shape(sources, targets), _part(part, sources)
     rng = generator(seed, "out", *shape, rows.start)
     starts, columns = _draw_fixed("out-degree", degree, rows, range(targets), self_connections, rng, repeats)
-    return assemble(
-        shape,
-        _padded(starts, rows, shape),
-        columns,
-        weight,
-        delay,
-        dtype,
-        seed,
-        rows.start,
-        per_pair=per_pair,
-    )
+    return _assembled(shape, rows, starts, columns, weight, delay, dtype, seed, per_pair)
 
 
 def fixed_in_degree(
@@ -135,17 +115,7 @@ def fixed_in_degree(
     pattern = sparse.csc_array((np.zeros(columns.size, bool), columns, starts), (len(rows), targets)).tocsr()
     starts, columns = pattern.indptr, pattern.indices
     del pattern
-    return assemble(
-        shape,
-        _padded(starts, rows, shape),
-        columns,
-        weight,
-        delay,
-        dtype,
-        seed,
-        rows.start,
-        per_pair=per_pair,
-    )
+    return _assembled(shape, rows, starts, columns, weight, delay, dtype, seed, per_pair)
 
 
 def fixed_total(
@@ -183,9 +153,9 @@ def one_to_one(
 ) -> Synapses:
     """Connect source i to target i. The keywords are those of `random`; only functions use the seed."""
     shape, rows = checked_shape(size, size), _part(part, size)
-    starts = _padded(np.arange(len(rows) + 1, dtype=np.int32), rows, shape)
+    starts = np.arange(len(rows) + 1, dtype=np.int32)
     columns = np.arange(rows.start, rows.stop, dtype=np.int32)
-    return assemble(shape, starts, columns, weight, delay, dtype, seed, rows.start, per_pair=per_pair)
+    return _assembled(shape, rows, starts, columns, weight, delay, dtype, seed, per_pair)
 
 
 def distance(
@@ -241,9 +211,9 @@ def distance(
         degrees[first:last] = np.bincount(i[keep], minlength=last - first)
         found.append(j[keep].astype(np.int32))
         require_room(count := count + found[-1].size)
-    starts, columns = _padded(row_starts(degrees), rows, shape), np.concatenate(found)
+    starts, columns = checked_row_starts(degrees), np.concatenate(found)
     del found
-    return assemble(shape, starts, columns, weight, delay, dtype, seed, rows.start, per_pair=per_pair)
+    return _assembled(shape, rows, starts, columns, weight, delay, dtype, seed, per_pair)
 
 
 def _positions(sources: Any, targets: Any, period: Any) -> tuple[Array, Array, Array | None]:
@@ -285,9 +255,20 @@ def _part(part: Any, sources: int) -> range:
     )
 
 
-def _padded(starts: Array, rows: range, shape: Shape) -> Array:
-    """Add the empty rows around a part."""
-    return np.pad(starts, (rows.start, shape[0] - rows.stop), "edge")
+def _assembled(
+    shape: Shape,
+    rows: range,
+    starts: Array,
+    columns: Array,
+    weight: Any,
+    delay: Any,
+    dtype: Any,
+    seed: int,
+    per_pair: int,
+) -> Synapses:
+    """`assemble` for a pattern of only these `rows`. All others are empty."""
+    starts = np.pad(starts, (rows.start, shape[0] - rows.stop), "edge")
+    return assemble(shape, starts, columns, weight, delay, dtype, seed, rows.start, per_pair=per_pair)
 
 
 def _barred(choosers: range, choices: range, self_connections: bool) -> Array:
@@ -313,7 +294,7 @@ def _draw_fixed(
     degrees = np.full(len(choosers), degree)
     if not repeats:
         return _draw(degrees, len(choices), barred, rng)
-    starts = row_starts(degrees)
+    starts = checked_row_starts(degrees)
     picks = rng.integers(allowed[:, None], size=(len(choosers), degree), dtype=np.int32)
     picks += picks >= barred[:, None]
     picks.sort()
@@ -322,7 +303,7 @@ def _draw_fixed(
 
 def _draw(degrees: Array, choices: int, barred: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """Return a CSR pattern in which each row holds a uniformly random subset of the choices."""
-    starts = row_starts(degrees)
+    starts = checked_row_starts(degrees)
     columns = np.empty(starts[-1], np.int32)
     for first, last in row_blocks(starts):
         out, skipped = columns[starts[first] : starts[last]], barred[first:last]

@@ -14,7 +14,7 @@ from eventsnn.model import Projection
 from eventsnn.model.connectivity.arrays import lazy_csr
 from eventsnn.model.connectivity.distributions import Distribution
 from eventsnn.model.connectivity.rules import ConnectionRule, RuleValues
-from eventsnn.model.csr import MAX_SYNAPSES, row_blocks, with_pattern
+from eventsnn.model.csr import MAX_SYNAPSES, row_blocks, row_starts, with_pattern
 from eventsnn.model.populations import MAX_NEURONS
 
 Shape = tuple[int, int]
@@ -67,11 +67,9 @@ def require_room(count: int) -> None:
     require_memory(f"A projection of {count:,} synapses", 8 * count, "Connect fewer.")
 
 
-def row_starts(degrees: Array) -> Array:
+def checked_row_starts(degrees: Array) -> Array:
     require_room(int(degrees.sum(dtype=np.int64)))
-    starts = np.zeros(degrees.size + 1, np.int32)
-    np.cumsum(degrees, out=starts[1:])
-    return starts
+    return row_starts(degrees)
 
 
 def rows_of(starts: Array, first: int, last: int) -> Array:

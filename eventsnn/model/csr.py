@@ -62,6 +62,13 @@ for _name in (
     setattr(FrozenCsr, _name, _on_a_copy(getattr(sparse.csr_array, _name)))
 
 
+def row_starts(sizes: Array) -> Array:
+    """The ``indptr`` of rows of these sizes, in 32 bits where they will do."""
+    starts = np.zeros(sizes.size + 1, np.int32 if sizes.sum(dtype=np.int64) <= MAX_SYNAPSES else np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
 def row_blocks(starts: Array, size: int = _BLOCK) -> Iterator[tuple[int, int]]:
     """Yield ranges of whole rows that hold about `size` synapses each, and leave out empty ones."""
     marks = np.arange(0, starts[-1], size, dtype=starts.dtype)

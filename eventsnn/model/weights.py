@@ -49,6 +49,11 @@ def bias_of(projection: Projection) -> Array:
     return np.asarray(0 if projection.bias is None else projection.bias, float)
 
 
+def shortest_delay(projection: Projection, dt: float) -> int:
+    """In steps."""
+    return int(delay_steps(projection.delay_range[0], dt))
+
+
 def longest_delay(projection: Projection, dt: float) -> int:
     """In steps."""
     return int(delay_steps(projection.delay_range[1], dt))

@@ -10,7 +10,8 @@ import numpy as np
 
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Call, Fixed, Kernel, aligned, lanes_of, traced
-from eventsnn.compiler.trace import Value, exp
+from eventsnn.compiler.jit.intrinsics import any_lane
+from eventsnn.compiler.trace import exp
 from eventsnn.model import Network
 from eventsnn.ops.buffers import STEP_OFFSET, Index, Rows, iota, load, row, store, zeros
 from eventsnn.ops.keys import RandomKeys, random_word, stream_keys
@@ -110,7 +111,7 @@ def _begin(a: DrawAtRates, words: Any, place: Index) -> tuple[Any, Any, Any]:
 
 @traced
 def _any_left(left: Any) -> Any:
-    return Value(left.tracer, left.tracer.bits(left > 0), np.int64)
+    return any_lane(left > 0)
 
 
 @traced

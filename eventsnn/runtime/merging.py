@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from eventsnn.model import Projection
-from eventsnn.model.timing import delay_steps
+from eventsnn.model.weights import shortest_delay
 from eventsnn.ops.sparse.layout import target_range
 from eventsnn.runtime.schedule import Stage, Update
 
@@ -16,7 +16,7 @@ from eventsnn.runtime.schedule import Stage, Update
 def waits_for_source(stage: Stage, projection: Projection, dt: float) -> bool:
     """Whether it delivers events that were sent within the same turn of the stage's loop."""
     within = projection.source in stage.populations and projection.synapse_count > 0
-    return within and bool(delay_steps(projection.delay_range[0], dt) < stage.stride)
+    return within and shortest_delay(projection, dt) < stage.stride
 
 
 def merged_deliveries(

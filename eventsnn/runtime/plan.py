@@ -11,7 +11,7 @@ from eventsnn.checks import Array
 from eventsnn.compiler.jit import aligned
 from eventsnn.errors import ModelError, SettingError
 from eventsnn.model import Network
-from eventsnn.model.timing import delay_steps
+from eventsnn.model.weights import shortest_delay
 from eventsnn.ops.background import PoissonBackground
 from eventsnn.ops.dense.saturating import Saturating
 from eventsnn.ops.layouts import (
@@ -112,9 +112,7 @@ class Plan(LoweredNetwork):
         self.chunk = 1 if self.propagators else min(max(_CHUNK_BYTES // row, 1), _MAX_BLOCK_STEPS)
         # Partitions exchange spikes in every block, so it lasts as long as the shortest delay lets them wait.
         delays = [stage.stride for stage in self.stages if stage.cyclic] or [
-            int(delay_steps(edge.delay_range[0], self.dt))
-            for edge in self.projections
-            if edge.source in self.cells
+            shortest_delay(edge, self.dt) for edge in self.projections if edge.source in self.cells
         ]
         longest = 1 if trainable else min(_BLOCK_BYTES // row, _MAX_BLOCK_STEPS)
         wait = max(min(*delays, longest), 1) if delays else 1

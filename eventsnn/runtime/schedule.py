@@ -7,7 +7,8 @@ from typing import NamedTuple
 import networkx as nx
 
 from eventsnn.model import Network
-from eventsnn.model.timing import MAX_DELAY_STEPS, delay_steps
+from eventsnn.model.timing import MAX_DELAY_STEPS
+from eventsnn.model.weights import shortest_delay
 from eventsnn.ops.plasticity.coupling import coupling_of
 
 
@@ -97,7 +98,7 @@ class _Edge(NamedTuple):
 
 def _edge(network: Network, number: int) -> _Edge:
     one = network.projections[number]
-    delay = int(delay_steps(one.delay_range[0], network.dt)) if one.synapse_count else None
+    delay = shortest_delay(one, network.dt) if one.synapse_count else None
     edge = _Edge(one.source, one.target, one.receptor, network.is_jump(one), delay)
     if (model := network.synapse_models.get(number)) is None:
         return edge

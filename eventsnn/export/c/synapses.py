@@ -11,13 +11,9 @@ from eventsnn.export.c.queues import SpikeQueue
 from eventsnn.export.c.text import Code, block, each, narrowest, quoted
 from eventsnn.model import Conv, Network, Projection
 from eventsnn.model.timing import delay_steps
-from eventsnn.model.weights import longest_delay, sum_range, synapse_list, to_dense
+from eventsnn.model.weights import longest_delay, shortest_delay, sum_range, synapse_list, to_dense
 from eventsnn.ops.dense.saturating import saturating_terms
 from eventsnn.ops.layouts import weights_in
-
-
-def shortest_delay(projection: Projection, dt: float) -> int:
-    return int(delay_steps(projection.delays, dt).min()) if projection.delays.size else 0
 
 
 def deepest_read(projection: Projection, network: Network) -> int:

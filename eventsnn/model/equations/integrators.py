@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 
 from eventsnn.compiler.derivative import adjoint, cotangent
@@ -56,11 +55,6 @@ class System:
 
     def is_affine(self, name: str, by: Collection[str]) -> bool:
         return is_affine(eliminate_dead_code(self.graph, [name]), by)
-
-    @cached_property
-    def has_additive_noise(self) -> bool:
-        slopes = (self.slopes(name, self.noises) for name in self.variables)
-        return not any(dependents(graph, self.variables) for graph in slopes)
 
     def obstacle(self, method: str) -> tuple[str, str] | None:
         """The first variable that the method cannot integrate, and why."""

@@ -17,7 +17,7 @@ from eventsnn.model import Projection
 from eventsnn.model.weights import coordinates
 from eventsnn.ops.layout_cache import find_layout, keep_layout
 from eventsnn.ops.sparse.layout import TrainableSparse
-from eventsnn.ops.sparse.table import CsrBlock, count_by_source
+from eventsnn.ops.sparse.table import first_onto
 
 # What a value may belong to. One of the source is kept for each segment, since its spikes arrive at each delay anew.
 OWNERS = SHARED, SOURCE, TARGET, SYNAPSE = "shared", "source", "target", "synapse"
@@ -69,10 +69,7 @@ class PlasticTable:
     def first_onto(self, target: int) -> Array:
         """For each segment, the place of its first synapse onto this target or a later one."""
         if target not in self._ends:
-            before = count_by_source(
-                self.count(SOURCE), [CsrBlock(False, 0, self.starts, self.targets, 0, target, 0)]
-            )
-            self._ends[target] = self.starts[:-1] + before.astype(np.int32)
+            self._ends[target] = first_onto(target, self.starts, self.targets)
         return self._ends[target]
 
     def places(self, owner: str) -> Array:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from eventsnn.checks import Array
 from eventsnn.model import Projection
-from eventsnn.model.csr import row_blocks
+from eventsnn.model.csr import row_blocks, row_starts
 from eventsnn.model.part import cached_with_part
 from eventsnn.model.timing import delay_steps
 from eventsnn.model.weights import coordinates, drawn_blocks
@@ -20,7 +20,7 @@ from eventsnn.ops.sparse.table import (
     SynapseTable,
     Values,
     count_by_source,
-    row_starts,
+    first_onto,
     sort_by_delay,
     sort_by_source,
 )
@@ -215,8 +215,7 @@ def _cut(matrix: Any, neuron: int) -> Array:
     indptr: Array = matrix.indptr
     if not 0 < neuron < matrix.shape[1]:
         return indptr[1:] if neuron else indptr
-    before = count_by_source(matrix.shape[0], [CsrBlock(False, 0, indptr, matrix.indices, 0, neuron, 0)])
-    return np.asarray(indptr[:-1] + before, indptr.dtype)
+    return first_onto(neuron, indptr, matrix.indices)
 
 
 def _overlap(one: range, other: range) -> bool:

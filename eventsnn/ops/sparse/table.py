@@ -11,6 +11,7 @@ import numpy as np
 from eventsnn.checks import Array
 from eventsnn.compiler.jit import Kernel, traced
 from eventsnn.compiler.jit.intrinsics import lower_bound
+from eventsnn.model.csr import row_starts
 from eventsnn.ops.buffers import Index
 
 _RADIX_BITS = 11
@@ -71,21 +72,17 @@ class Values(NamedTuple):
     delays: Array | None
 
 
-def index_type(count: int) -> type[np.signedinteger[Any]]:
-    return np.int32 if count < 2**31 else np.int64
-
-
-def row_starts(sizes: Array) -> Array:
-    starts = np.zeros(sizes.size + 1, np.int64)
-    np.cumsum(sizes, out=starts[1:])
-    return starts.astype(index_type(starts[-1]), copy=False)
-
-
 def count_by_source(sources: int, blocks: Iterable[CsrBlock]) -> Array:
     counts = np.zeros(sources, np.int64)
     for block in blocks:
         CountSynapses(block=block, counts=counts)(0, block.indptr.size - 1)
     return counts
+
+
+def first_onto(target: int, indptr: Array, targets: Array) -> Array:
+    """For each row of a CSR pattern, the place of its first synapse onto this target or a later one."""
+    before = count_by_source(indptr.size - 1, [CsrBlock(False, 0, indptr, targets, 0, target, 0)])
+    return np.asarray(indptr[:-1] + before, indptr.dtype)
 
 
 def sort_by_source(
